@@ -1,0 +1,61 @@
+"""An agent that lives in your Jupyter kernel. Start with `%load_ext kaji_nb`."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from kaji_nb.agent import Agent as Agent
+    from kaji_nb.events.errors import KajiError as KajiError
+    from kaji_nb.notebook.extension import ask as ask
+    from kaji_nb.notebook.extension import session as session
+    from kaji_nb.runtime.approval import Decision as Decision
+    from kaji_nb.runtime.cancellation import Cancellation as Cancellation
+    from kaji_nb.runtime.limits import Limits as Limits
+    from kaji_nb.runtime.policy import Policy as Policy
+    from kaji_nb.runtime.tools import Tool as Tool
+    from kaji_nb.runtime.tools import ToolContext as ToolContext
+    from kaji_nb.runtime.tools import ToolError as ToolError
+    from kaji_nb.runtime.tools import tool as tool
+
+# Each name is imported on first use, so that loading the extension costs next to nothing.
+_HOMES = {
+    "Agent": "agent",
+    "Cancellation": "runtime.cancellation",
+    "Decision": "runtime.approval",
+    "KajiError": "events.errors",
+    "Limits": "runtime.limits",
+    "Policy": "runtime.policy",
+    "Tool": "runtime.tools",
+    "ToolContext": "runtime.tools",
+    "ToolError": "runtime.tools",
+    "ask": "notebook.extension",
+    "session": "notebook.extension",
+    "tool": "runtime.tools",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kaji_nb' has no attribute {name!r}")
+    return getattr(import_module(f"kaji_nb.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def load_ipython_extension(shell: InteractiveShell) -> None:
+    from kaji_nb.notebook.extension import load
+
+    load(shell)
+
+
+def unload_ipython_extension(shell: InteractiveShell) -> None:
+    from kaji_nb.notebook.extension import unload
+
+    unload(shell)

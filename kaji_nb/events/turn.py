@@ -1,0 +1,90 @@
+"""What one turn's events add up to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from kaji_nb.events.extensions import ResponseEnded, Status, TurnEnded, Usage
+from kaji_nb.events.models import (
+    CancellationCompleted,
+    Event,
+    MessageCompleted,
+    TurnExhausted,
+    TurnFailed,
+    UserMessage,
+)
+
+_ENDINGS: dict[type[Event], Status] = {
+    TurnFailed: "failed",
+    TurnExhausted: "exhausted",
+    CancellationCompleted: "cancelled",
+}
+
+
+@dataclass(eq=False, repr=False)
+class Turn:
+    id: str
+    session_id: str
+    events: list[Event] = field(default_factory=list)
+
+    @property
+    def prompt(self) -> str:
+        return next((event.content for event in self.events if isinstance(event, UserMessage)), "")
+
+    @property
+    def text(self) -> str:
+        """All that the model said, a paragraph for each message."""
+        return "\n\n".join(event.content for event in self.events if isinstance(event, MessageCompleted))
+
+    @property
+    def value(self) -> Any:
+        """The answer: the model's last message."""
+        return next((e.content for e in reversed(self.events) if isinstance(e, MessageCompleted)), "")
+
+    @property
+    def status(self) -> Status:
+        """`waiting` until the turn ends."""
+        for event in reversed(self.events):
+            if isinstance(event, TurnEnded):
+                return event.status
+            if type(event) in _ENDINGS:
+                return _ENDINGS[type(event)]
+        return "waiting"
+
+    @property
+    def usage(self) -> Usage | None:
+        """Tokens, or None if the server did not count them."""
+        return total_usage(self.events)
+
+    @property
+    def cost(self) -> float | None:
+        """US dollars, or None if the price of any request is unknown."""
+        return total_cost(self.events)
+
+    def __repr__(self) -> str:
+        return f"<Turn {self.status}: {self.value[:60]!r}>"
+
+
+def _answered(events: Iterable[Event]) -> list[ResponseEnded]:
+    """Requests that were broken off before any count arrived are left out of the totals."""
+    return [e for e in events if isinstance(e, ResponseEnded) and (e.usage or e.stop_reason != "interrupted")]
+
+
+def total_usage(events: Iterable[Event]) -> Usage | None:
+    counts = [response.usage for response in _answered(events)]
+    if not counts or None in counts:
+        return None
+    return Usage(**{name: sum(getattr(count, name) for count in counts) for name in Usage.model_fields})
+
+
+def total_cost(events: Iterable[Event]) -> float | None:
+    costs = [response.cost_usd for response in _answered(events)]
+    if not costs or None in costs:
+        return None
+    return float(sum(Decimal(str(cost)) for cost in costs))
+
+
+def known_cost(events: Iterable[Event]) -> float:
+    """What was spent at the least."""
+    return sum(response.cost_usd or 0 for response in _answered(events))

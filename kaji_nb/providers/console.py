@@ -1,0 +1,40 @@
+"""Consent and progress outside a card."""
+
+import sys
+from typing import Any
+
+import anyio
+
+
+class ConsoleSetup:
+    def __init__(self) -> None:
+        self._bar: Any = None
+
+    async def confirm(self, question: str) -> bool:
+        if not (sys.stdin and sys.stdin.isatty()):
+            print(f"{question} Nobody can answer here, so going ahead.", file=sys.stderr)
+            return True
+        answer = await anyio.to_thread.run_sync(input, f"{question} [y/N] ", abandon_on_cancel=True)
+        return answer.strip().lower() in ("y", "yes")
+
+    def progress(self, label: str, done: int, total: int) -> None:
+        from tqdm import tqdm
+
+        if self._bar is None or self._bar.desc != label:
+            self.close()
+            style = None if total else "{desc}…"
+            self._bar = tqdm(
+                desc=label,
+                total=total,
+                initial=done,
+                unit="B",
+                unit_scale=True,
+                bar_format=style,
+                leave=False,
+            )
+        self._bar.update(done - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None

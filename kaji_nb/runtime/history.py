@@ -1,0 +1,196 @@
+"""The log folded into what the model sees."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kaji_nb.events import extensions as ext
+from kaji_nb.events import models
+from kaji_nb.events.canonical import canonical
+from kaji_nb.events.errors import KajiError, explain
+from kaji_nb.runtime.provider import Message, ToolCall
+
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+IMAGES_PER_RESULT = 8
+
+CallKey = tuple[str, str, str]
+"""Turn, call id and tool name."""
+
+
+@dataclass
+class _Exchange:
+    """A user message and all that follows it."""
+
+    turn_id: str | None
+    messages: list[Message] = field(default_factory=list)
+    size: int = 0
+
+
+@dataclass
+class _OpenCall:
+    edit: str = ""
+    images: dict[object, ext.Image] = field(default_factory=dict)
+
+
+class History:
+    """Feed it each event once, in order. Earlier messages never change, so that prompts can be cached."""
+
+    def __init__(self, events: Iterable[models.Event] = ()) -> None:
+        self.session_id: str | None = None
+        self.sequence = 0
+        self.is_active = False
+        self.call_ids: set[str] = set()
+        self.approvals: dict[CallKey, Literal["pending", "approved", "rejected"]] = {}
+        self._exchanges: list[_Exchange] = []
+        self._assistant: Message | None = None
+        self._provider_data: dict[str, object] | None = None
+        self._open: dict[str, _OpenCall] = {}
+        self._stray: list[str] = []
+        for event in events:
+            self.apply(event)
+
+    @property
+    def messages(self) -> list[Message]:
+        return [message for exchange in self._exchanges for message in exchange.messages]
+
+    def window(self, max_turns: int | None, max_characters: int | None) -> list[Message]:
+        """The newest whole turns that fit."""
+        if unmatched := [*self._open, *self._stray]:
+            raise KajiError("CONTEXT_INTEGRITY", f"Calls and results do not pair up: {', '.join(unmatched)}")
+        kept: list[_Exchange] = []
+        size = 0
+        for exchange in reversed(self._exchanges):
+            size += exchange.size
+            if max_characters is not None and size > max_characters:
+                if kept:
+                    break
+                raise KajiError(
+                    "CONTEXT_WINDOW_OVERFLOW",
+                    f"This turn holds {size:,} characters, and at most {max_characters:,} can be sent",
+                    hint="Ask in smaller parts, or raise the limit `history_characters`.",
+                )
+            kept.append(exchange)
+            if len(kept) == max_turns:
+                break
+        return [message for exchange in reversed(kept) for message in exchange.messages]
+
+    def apply(self, event: models.Event) -> None:
+        self._follow(event)
+        if event.fragment:
+            return
+        match event:
+            case models.SessionCreated() | models.SessionClosed():
+                self.is_active = isinstance(event, models.SessionCreated)
+            case models.UserMessage(content=text) | models.TranscriptFinal(text=text):
+                self._exchanges.append(_Exchange(event.turn_id))
+                self._assistant = None
+                self._add(Message("user", text))
+            case ext.ContextAttached() if self._exchanges:
+                self._attach(event)
+            case models.ReasoningStarted():
+                self._assistant = self._provider_data = None
+            case models.MessageCompleted():
+                self._assistant = self._add(Message("assistant", event.content))
+            case ext.ResponseEnded(partial=str(text)):
+                self._add(Message("assistant", text))
+            case ext.ResponseEnded():
+                self._provider_data = event.provider_data
+                if self._assistant:
+                    self._assistant.provider_data = event.provider_data
+            case ext.TurnEnded(status="failed"):
+                self._drop_if_unanswered(event.turn_id)
+            case models.ToolEvent():
+                self._apply_to_call(event)
+
+    def _follow(self, event: models.Event) -> None:
+        if self.session_id not in (None, event.session_id):
+            raise KajiError("CONTEXT_INTEGRITY", "The log mixes events of several sessions")
+        if (event.sequence or 0) <= self.sequence:
+            raise KajiError(
+                "CONTEXT_INTEGRITY", f"The log's sequence does not increase after {self.sequence}"
+            )
+        self.session_id, self.sequence = event.session_id, event.sequence or 0
+
+    def _apply_to_call(self, event: models.ToolEvent) -> None:
+        key = (event.turn_id or "", event.tool_call_id, event.tool_name)
+        call = self._open.get(event.tool_call_id, _OpenCall())
+        match event:
+            case models.CallRequested():
+                self._request(ToolCall(event.tool_call_id, event.tool_name, event.tool_args))
+            case models.ApprovalRequested():
+                self.approvals.setdefault(key, "pending")
+            case models.ApprovalRejected() if self.approvals.get(key) == "pending":
+                self.approvals[key] = "rejected"
+            case models.ApprovalApproved() if self.approvals.get(key) == "pending":
+                self.approvals[key] = "approved"
+                if "arguments" in event.metadata:
+                    edited = canonical(event.metadata["arguments"])
+                    call.edit = f"The user edited this call before it ran. It ran with: {edited}\n\n"
+            case ext.OutputDisplayed():
+                if kind := next(
+                    (kind for kind in IMAGE_TYPES if isinstance(event.data.get(kind), str)), None
+                ):
+                    image = ext.Image(media_type=kind, data="".join(event.data[kind].split()))
+                    call.images[event.display_id or event.sequence] = image
+            case models.CallCompleted():
+                self._answer(event, _result_text(event), bool(event.metadata.get("is_error")))
+            case models.CallFailed():
+                self._answer(
+                    event, "Error: " + explain(event.error, event.metadata.get("feedback", "")), True
+                )
+
+    def _request(self, call: ToolCall) -> None:
+        if self._assistant is None:
+            self._assistant = self._add(Message("assistant", provider_data=self._provider_data))
+        self._assistant.tool_calls.append(call)
+        self._exchanges[-1].size += len(call.id) + len(call.name) + len(canonical(call.arguments))
+        self._open[call.id] = _OpenCall()
+        self.call_ids.add(call.id)
+
+    def _answer(self, event: models.ToolEvent, text: str, is_error: bool) -> None:
+        if event.tool_call_id not in self._open:
+            self._stray.append(event.tool_call_id)
+        call = self._open.pop(event.tool_call_id, _OpenCall())
+        images = tuple(call.images.values())[-IMAGES_PER_RESULT:]
+        self._add(
+            Message(
+                "tool",
+                call.edit + text,
+                images,
+                tool_call_id=event.tool_call_id,
+                name=event.tool_name,
+                is_error=is_error,
+            )
+        )
+
+    def _attach(self, context: ext.ContextAttached) -> None:
+        exchange = self._exchanges[-1]
+        prompt = exchange.messages[0]
+        prompt.content = with_context(prompt.content, context.text)
+        prompt.images += context.images
+        exchange.size += len(context.text)
+
+    def _drop_if_unanswered(self, turn_id: str | None) -> None:
+        """Else a prompt that the server refused would be sent, and refused, with every later one."""
+        if self._exchanges and (last := self._exchanges[-1]).turn_id == turn_id and len(last.messages) == 1:
+            self._exchanges.pop()
+
+    def _add(self, message: Message) -> Message:
+        if not self._exchanges:
+            self._exchanges.append(_Exchange(None))
+        self._exchanges[-1].messages.append(message)
+        self._exchanges[-1].size += len(message.content) + len(message.tool_call_id) + len(message.name)
+        return message
+
+
+def with_context(prompt: str, context: str) -> str:
+    return f"{context}\n\n{prompt}" if context else prompt
+
+
+def _result_text(event: models.CallCompleted) -> str:
+    if event.metadata.get("verbatim") and isinstance(event.result, str):
+        return event.result
+    try:
+        return canonical(event.result)
+    except KajiError as error:
+        raise KajiError("EVENT_SCHEMA_INCOMPATIBLE", error.message, path="/result") from error

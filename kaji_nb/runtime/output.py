@@ -1,0 +1,93 @@
+"""What a running tool shows the user."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from kaji_nb.events.errors import KajiError
+from kaji_nb.events.extensions import OutputDelta, OutputDisplayed
+from kaji_nb.events.models import Event
+from kaji_nb.events.secrets import protect_environment
+from kaji_nb.runtime.fragments import INTERVAL, settle, split
+from kaji_nb.runtime.results import cut_middle
+
+STREAMED = 50_000
+"""Characters that stream at full pace. Past them, the log gets a sample of `SAMPLE` each second."""
+SAMPLE = 2_000
+
+
+class Clip:
+    """Text of any length in bounded memory: its start and its end are kept."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._pieces: list[str] = []
+        self._size = 0
+        self._missing = 0
+
+    def add(self, piece: str) -> None:
+        self._pieces.append(piece)
+        self._size += len(piece)
+        if self._size > 4 * self._limit + 100_000:
+            keep = self._limit + 1_000  # With a margin, so that no key is cut before it is masked.
+            text = "".join(self._pieces)
+            self._missing += len(text) - 2 * keep
+            self._pieces, self._size = [text[:keep], text[-keep:]], 2 * keep
+
+    def text(self, final: bool = True) -> tuple[str, str]:
+        """The text, and the end that `settle` holds back."""
+        text, held = settle("".join(self._pieces), final)
+        return cut_middle(text, self._limit, self._missing), held
+
+
+class CallOutput:
+    """Any thread may write. Once the call has ended, what it still writes is dropped."""
+
+    def __init__(self, emit: Callable[[Event], object], tool_name: str, tool_call_id: str) -> None:
+        self._emit = emit
+        self._call: dict[str, Any] = {"tool_name": tool_name, "tool_call_id": tool_call_id}
+        self._loop = asyncio.get_running_loop()
+        self._lock = threading.RLock()
+        self._room = STREAMED
+        self._pending = Clip(STREAMED)
+        self._due = False
+        self._closed = False
+
+    def write(self, text: str) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._pending.add(text)
+            if not self._due:
+                self._due = True
+                delay = INTERVAL if self._room > 0 else 1
+                self._loop.call_soon_threadsafe(lambda: self._loop.call_later(delay, self._flush))
+
+    def display(self, bundle: dict[str, Any], display_id: str | None = None) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._flush()
+            try:
+                self._emit(OutputDisplayed(**self._call, data=bundle, display_id=display_id))
+            except KajiError as error:
+                self.write(f"[An output was left out. {error}]\n")
+
+    def close(self) -> None:
+        with self._lock:
+            self._flush(final=True)
+            self._closed = True
+
+    def _flush(self, final: bool = False) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            if self._due:
+                protect_environment()  # The tool may just have loaded a key.
+            text, held = self._pending.text(final)
+            self._room -= len(text)
+            self._pending, self._due = Clip(max(self._room, SAMPLE)), False
+            self._pending.add(held)
+            for part in split(text):
+                self._emit(OutputDelta(**self._call, delta=part))

@@ -1,0 +1,36 @@
+"""Which tools may run at all, and which need approval first."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from kaji_nb.events.errors import KajiError
+from kaji_nb.events.models import Risk
+from kaji_nb.runtime.tools import RISKS, Tool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """Both lists match a tool's name or its catalogue name, and `denied` prevails."""
+
+    allowed: Collection[str] | None = None
+    denied: Collection[str] = ()
+    require_approval_for: Risk | None = "write"
+    """A threshold: this risk and all above it. None asks for nothing."""
+
+    def __post_init__(self) -> None:
+        if self.require_approval_for not in (*RISKS, None):
+            raise KajiError(
+                "INVALID_USAGE",
+                f"{self.require_approval_for!r} is not a risk",
+                hint=f"Use one of {', '.join(RISKS)}.",
+            )
+        for field in ("allowed", "denied"):
+            if isinstance(name := getattr(self, field), str):
+                object.__setattr__(self, field, [name])
+
+    def permits(self, tool: Tool) -> bool:
+        return not tool.is_among(self.denied) and (self.allowed is None or tool.is_among(self.allowed))
+
+    def needs_approval(self, tool: Tool) -> bool:
+        threshold = self.require_approval_for
+        return threshold is not None and RISKS.index(tool.risk) >= RISKS.index(threshold)

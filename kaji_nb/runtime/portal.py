@@ -1,0 +1,56 @@
+"""The private event loop behind every blocking entry point."""
+
+import atexit
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, wait
+from contextlib import ExitStack
+from typing import TypeVar
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from kaji_nb.events.errors import KajiError
+from kaji_nb.runtime.cancellation import Cancellation
+
+T = TypeVar("T")
+
+THREAD_NAME = "kaji-loop"
+_lock = threading.Lock()
+_stack = ExitStack()
+_portal: BlockingPortal | None = None
+
+
+def start(work: Callable[[], Awaitable[T]]) -> Future[T]:
+    global _portal
+    if threading.current_thread().name == THREAD_NAME:
+        raise KajiError(
+            "INVALID_USAGE",
+            "A blocking call from an async tool would wait for ever",
+            hint="Use `await agent.turn(...)` here.",
+        )
+    with _lock:
+        if _portal is None:
+            _portal = _stack.enter_context(start_blocking_portal(name=THREAD_NAME))
+        return _portal.start_task_soon(work)
+
+
+def run(work: Callable[[], Awaitable[T]], cancellation: Cancellation) -> T:
+    """Block until `work` is done. An interrupt cancels it, and is raised once the log is in order."""
+    future = start(work)
+    try:
+        return future.result()
+    except KeyboardInterrupt:
+        cancellation.cancel()
+        wait([future])
+        raise
+
+
+@atexit.register
+def stop() -> None:
+    """End the loop's thread. The next blocking call starts a new one."""
+    global _portal
+    with _lock:
+        if _portal is not None:
+            _portal.call(_portal.stop, True)
+            _portal = None
+            _stack.close()

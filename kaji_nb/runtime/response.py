@@ -1,0 +1,166 @@
+"""One request to the model: its pieces are logged as they come, and add up to text and calls."""
+
+import json
+import re
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from typing import Any
+
+from kaji_nb.events.canonical import canonical
+from kaji_nb.events.errors import KajiError
+from kaji_nb.events.extensions import ArgumentsDelta, Notice, RequestRetrying, ResponseEnded, ThinkingDelta
+from kaji_nb.events.models import MessageCompleted, MessageDelta, Tokens
+from kaji_nb.runtime.fragments import Fragments
+from kaji_nb.runtime.provider import PARSE_ERROR, Finish, ToolCall
+from kaji_nb.runtime.scope import TurnScope
+
+
+@dataclass
+class _Draft:
+    arguments: Fragments
+    id: str = ""
+    name: str = ""
+    size: int = 0
+
+
+class Response:
+    """The runtime's `Reply`."""
+
+    def __init__(self, scope: TurnScope) -> None:
+        self._scope = scope
+        self._limits = scope.limits
+        self._open = True
+        self._begin()
+
+    def _begin(self) -> None:
+        emit = self._scope.emit
+        self._scope.phase = "provider_open"
+        self._text = Fragments(lambda delta: emit(MessageDelta(delta=delta)))
+        self._thinking = Fragments(lambda delta: emit(ThinkingDelta(delta=delta)))
+        self._drafts: dict[int, _Draft] = {}
+        self._current = self._text
+        self._size = self._text_size = 0
+
+    def text(self, piece: str) -> None:
+        self._text_size += _bytes(piece)
+        if self._text_size > self._limits.text_bytes:
+            raise _too_much("text", "text_bytes", self._limits.text_bytes)
+        self._add(self._text, piece)
+
+    def thinking(self, piece: str) -> None:
+        self._add(self._thinking, piece)
+
+    def call(self, index: int, *, id: str = "", name: str = "", arguments: str = "") -> None:
+        if index not in self._drafts:
+            position = len(self._drafts)
+            if position >= self._limits.calls_per_step:
+                raise _too_much("list of calls", "calls_per_step", self._limits.calls_per_step)
+            self._drafts[index] = _Draft(
+                Fragments(
+                    lambda delta: self._scope.emit(
+                        ArgumentsDelta(index=position, name=draft.name, delta=delta)
+                    )
+                )
+            )
+        draft = self._drafts[index]
+        draft.id, draft.name = draft.id or id, draft.name or _tool_name(name)
+        draft.size += _bytes(arguments)
+        if draft.size > self._limits.arguments_bytes:
+            raise _too_much("call", "arguments_bytes", self._limits.arguments_bytes)
+        self._add(draft.arguments, arguments)
+
+    def retry(self, attempt: int, delay: float, reason: str) -> None:
+        if self._open:
+            self._flush()
+            self._scope.emit(RequestRetrying(attempt=attempt, delay=delay, reason=reason))
+            self._begin()
+
+    def notice(self, text: str) -> None:
+        if self._open:
+            self._scope.emit(Notice(text=text))
+
+    def finish(self, finish: Finish, used_ids: Container[str], new_id: Callable[[], str]) -> list[ToolCall]:
+        """Log the end of the response, and return its calls, each with an id of its own."""
+        self._open = False
+        thinking, text, arguments = self._flush()
+        usage = finish.usage
+        if text:
+            tokens = Tokens(input=usage.input, output=usage.output) if usage else None
+            self._scope.emit(MessageCompleted(content=text, tokens=tokens, cost_usd=finish.cost_usd))
+        self._scope.emit(
+            ResponseEnded(
+                stop_reason=finish.reason,
+                thinking=thinking or None,
+                usage=usage,
+                cost_usd=finish.cost_usd,
+                provider_data=finish.provider_data,
+            )
+        )
+        calls: dict[str, ToolCall] = {}
+        for draft, raw in zip(self._drafts.values(), arguments, strict=True):
+            usable = (
+                re.fullmatch(r"[!-~]{1,256}", draft.id) and draft.id not in used_ids and draft.id not in calls
+            )
+            id = draft.id if usable else new_id()
+            calls[id] = ToolCall(id, draft.name or "unnamed", parse_arguments(raw))
+        return list(calls.values())
+
+    def break_off(self) -> None:
+        """Keep what was streamed. Its calls never run."""
+        self._open = False
+        thinking, text, _ = self._flush()
+        self._scope.emit(
+            ResponseEnded(stop_reason="interrupted", thinking=thinking or None, partial=text or None)
+        )
+
+    def _add(self, stream: Fragments, piece: str) -> None:
+        if not self._open or not piece:  # An abandoned provider may go on talking.
+            return
+        self._scope.phase = "provider_stream"
+        self._size += _bytes(piece)
+        if self._size > self._limits.response_bytes:
+            raise _too_much("response", "response_bytes", self._limits.response_bytes)
+        if stream is not self._current:
+            self._current.flush()
+            self._current = stream
+        stream.add(piece)
+
+    def _flush(self) -> tuple[str, str, list[str]]:
+        return (
+            self._thinking.close(),
+            self._text.close(),
+            [d.arguments.close() for d in self._drafts.values()],
+        )
+
+
+def parse_arguments(raw: str) -> dict[str, Any]:
+    """Arguments are never completed by guesswork. Raw line breaks inside strings are taken as meant."""
+    try:
+        value = json.loads(raw.strip() or "{}", strict=False)
+        if isinstance(value, str):  # Some servers encode them twice.
+            value = json.loads(value or "{}", strict=False)
+        if value is None:
+            return {}
+        if isinstance(value, dict):
+            canonical(value)
+            return value
+    except (ValueError, RecursionError, KajiError):
+        pass
+    return {PARSE_ERROR: "invalid JSON"}
+
+
+def _tool_name(name: str) -> str:
+    """Vendors refuse a history with other names, even ones that their own model made up."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", name.strip())[:64]
+
+
+def _bytes(piece: str) -> int:
+    return len(piece) if piece.isascii() else len(piece.encode("utf-8", "surrogatepass"))
+
+
+def _too_much(what: str, setting: str, limit: int) -> KajiError:
+    return KajiError(
+        "PROVIDER_OUTPUT_LIMIT",
+        f"The model's {what} went past the limit of {limit:,}",
+        hint=f"Ask for less, or raise the limit `{setting}`.",
+    )

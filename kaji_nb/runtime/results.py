@@ -1,0 +1,126 @@
+"""What a tool returned, made fit for the log."""
+
+import base64
+import dataclasses
+import enum
+import io
+import math
+from collections.abc import Callable, Mapping, Set
+from itertools import islice
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from kaji_nb.events.canonical import MAX_SAFE_INTEGER, canonical, well_formed
+from kaji_nb.events.errors import KajiError
+from kaji_nb.events.secrets import redact
+
+MAX_DEPTH = 64
+MAX_ROWS = 200
+MAX_VALUES = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Verbatim:
+    """A result that the model reads as it is, not as a JSON string."""
+
+    text: str
+    is_error: bool = False
+
+
+def cut_middle(text: str, limit: int, missing: int = 0) -> str:
+    """Keep about `limit` characters. `missing` counts those already lost from the middle."""
+    if len(text) <= limit and not missing:
+        return text
+    half = min(limit, len(text)) // 2
+    left_out = len(text) - 2 * half + missing
+    return f"{text[:half]}\n[… {left_out:,} characters left out …]\n{text[len(text) - half :]}"
+
+
+def to_result(value: Any, max_bytes: int, display: Callable[[dict[str, Any]], None]) -> Any:
+    """JSON of at most `max_bytes`. Pictures inside `value` go to `display`."""
+    result = redact(_Converter(display).convert(value, 0))
+    text = result if isinstance(result, str) else canonical(result)
+    limit = len(text)
+    while (size := len(canonical(result).encode())) > max_bytes and limit:
+        limit = int(limit * max_bytes / size * 0.98)
+        result = cut_middle(text, limit)
+    return result
+
+
+class _Converter:
+    def __init__(self, display: Callable[[dict[str, Any]], None]) -> None:
+        self._display = display
+        self._count = 0
+
+    def convert(self, value: Any, depth: int) -> Any:
+        self._count += 1
+        if depth > MAX_DEPTH:
+            raise _invalid(f"it holds itself, or nests more than {MAX_DEPTH} deep")
+        if self._count > MAX_VALUES:
+            raise _invalid(f"it holds more than {MAX_VALUES:,} values")
+        match value:
+            case enum.Enum():
+                return self.convert(value.value, depth + 1)
+            case None | bool():
+                return value
+            case str():
+                return well_formed(str(value))
+            case int():
+                return int(value) if abs(value) <= MAX_SAFE_INTEGER else str(value)
+            case float():
+                return None if math.isnan(value) else float(value) if math.isfinite(value) else str(value)
+            case Mapping():
+                return {well_formed(str(key)): self.convert(item, depth + 1) for key, item in value.items()}
+            case list() | tuple() | Set() | range():
+                return [self.convert(item, depth + 1) for item in value]
+        return self.convert(self._simpler(value), depth + 1)
+
+    def _simpler(self, value: Any) -> Any:
+        library, kind = type(value).__module__.partition(".")[0], type(value).__name__
+        if png := _png(value):
+            self._display({"image/png": base64.b64encode(png).decode(), "text/plain": f"<{kind}>"})
+            return "[image]"
+        if isinstance(value, BaseModel):
+            return value.model_dump()
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if kind in ("NAType", "NaTType"):
+            return None
+        if library in ("pandas", "polars") and kind in ("DataFrame", "Series"):
+            return _table(value, library)
+        if library == "numpy" and getattr(value, "dtype", None) is not None and value.dtype.kind in "mM":
+            return value.astype(str).tolist()
+        if library in ("numpy", "pandas", "array") and hasattr(value, "tolist"):
+            return value.tolist() if getattr(value, "size", 0) <= MAX_VALUES else repr(value)
+        if hasattr(value, "__next__"):
+            return list(islice(value, MAX_VALUES + 1))
+        try:
+            return to_jsonable_python(value)  # Dates, decimals, paths, UUIDs and the like.
+        except ValueError:
+            raise _invalid(f"JSON has no form for a {kind}") from None
+
+
+def _table(table: Any, library: str) -> dict[str, Any]:
+    frame = table.head(MAX_ROWS)
+    frame = frame if hasattr(frame, "columns") else frame.to_frame()
+    if library == "polars":
+        result = {"columns": frame.columns, "data": frame.rows()}
+    else:
+        result = frame.to_dict(orient="split")
+    return result if len(table) <= MAX_ROWS else {**result, "rows_left_out": len(table) - MAX_ROWS}
+
+
+def _png(value: Any) -> bytes | None:
+    if hasattr(value, "savefig"):
+        value.savefig(buffer := io.BytesIO(), format="png", bbox_inches="tight")
+        return buffer.getvalue()
+    png = value._repr_png_() if hasattr(type(value), "_repr_png_") else None
+    png = png[0] if isinstance(png, tuple) else png
+    return base64.b64decode(png) if isinstance(png, str) else png
+
+
+def _invalid(reason: str) -> KajiError:
+    hint = f"The tool ran, but its result cannot be stored: {reason}."
+    return KajiError("INVALID_TOOL_RESULT", "Invalid tool result", hint=hint, outcome="unknown")

@@ -1,0 +1,54 @@
+"""The sessions of one agent, each with its queue of turns and its history."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from kaji_nb.events.errors import KajiError
+from kaji_nb.events.session import Ids, Session, random_id
+from kaji_nb.runtime.history import History
+from kaji_nb.runtime.limits import Limits
+from kaji_nb.runtime.slots import Slots
+
+
+@dataclass
+class Conversation:
+    session: Session
+    lease: Slots = field(default_factory=lambda: Slots(1))
+    """Held for the length of a turn."""
+    _history: History = field(default_factory=History)
+
+    def history(self) -> History:
+        while events := self.session.page(self._history.sequence):
+            for event in events:
+                self._history.apply(event)
+        return self._history
+
+
+class Sessions:
+    def __init__(self, clock: Callable[[], float] = time.time, ids: Ids = random_id) -> None:
+        self.ids = ids
+        self._clock = clock
+        self._open: dict[str, Conversation] = {}
+        self._lock = threading.Lock()
+
+    def open(self, id: str, limits: Limits) -> Conversation:
+        with self._lock:
+            if id not in self._open:
+                if len(self._open) >= limits.sessions:
+                    raise KajiError(
+                        "EVENT_STORE_CAPACITY_EXCEEDED",
+                        f"There are already {limits.sessions:,} sessions",
+                        hint="Forget some, or raise the limit `sessions`.",
+                    )
+                self._open[id] = Conversation(Session(id, clock=self._clock, ids=self.ids))
+            session = self._open[id].session
+            session.max_events, session.max_event_bytes = limits.events, limits.event_bytes
+            return self._open[id]
+
+    def forget(self, id: str) -> None:
+        self._open.pop(id, None)
+
+    def __iter__(self) -> Iterator[Session]:
+        return iter([conversation.session for conversation in self._open.values()])

@@ -1,0 +1,158 @@
+"""Tools: what a model may call, and what a tool may know about the call."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Collection
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, get_args
+
+from kaji_nb.events.errors import Code, KajiError, Outcome
+from kaji_nb.events.models import Risk
+from kaji_nb.runtime.provider import PARSE_ERROR
+from kaji_nb.runtime.schema import Schema, invalid_arguments
+from kaji_nb.runtime.signature import Signature
+
+if TYPE_CHECKING:
+    from kaji_nb.runtime.output import CallOutput
+
+RISKS: tuple[Risk, ...] = get_args(Risk)
+
+
+class ToolError(KajiError):
+    """Raise this in a tool to tell the model what went wrong, and to vouch that nothing took effect.
+
+    The model learns nothing from any other exception but that the tool failed.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: Code = "TOOL_EXECUTION_FAILED",
+        retryable: bool = True,
+        outcome: Outcome = "failed",
+    ) -> None:
+        super().__init__(code, str(message) or "Tool execution failed", retryable=retryable, outcome=outcome)
+
+
+@dataclass
+class ToolContext:
+    """Annotate a tool's parameter with this type to receive one. The model does not see it."""
+
+    session_id: str
+    turn_id: str
+    tool_call_id: str
+    principal: str
+    request_id: str
+    trace_id: str
+    idempotency_key: str
+    _output: CallOutput = field(repr=False)
+    cancelled: bool = False
+    """Set once nobody waits for the result. A thread cannot be stopped, so a long tool should look."""
+
+    def write(self, text: str) -> None:
+        """Stream text to the user. The model gets only what the tool returns."""
+        self._output.write(text)
+
+    def display(self, bundle: dict[str, Any], display_id: str | None = None) -> None:
+        """Show a Jupyter MIME bundle to the user. The model gets its image, if it has one."""
+        self._output.display(bundle, display_id)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tool:
+    """A function, sync or async, with the JSON Schema of its keyword arguments. Most come from `@tool`."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    function: Callable[..., Any]
+    _: KW_ONLY
+    risk: Risk = None  # type: ignore[assignment]  # Mandatory, and checked below for a better message.
+    parallel_safe: bool = False
+    timeout: float | None = None
+    catalog_name: str | None = None
+    _signature: Signature | None = None
+    _schema: Schema = field(init=False)
+
+    def __post_init__(self) -> None:
+        if self.risk not in RISKS:
+            raise unclassified(self.name)
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise KajiError(
+                "INVALID_TOOL_SCHEMA",
+                f"Models refuse the tool name {self.name!r}",
+                hint="Pass name= with at most 64 of A-Z, a-z, 0-9, _ and -.",
+                path="/name",
+            )
+        object.__setattr__(self, "_schema", Schema(self.parameters))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """A decorated function still works as before."""
+        return self.function(*args, **kwargs)
+
+    def is_among(self, names: Collection[str]) -> bool:
+        return self.name in names or self.catalog_name in names
+
+    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The function's keyword arguments, or INVALID_TOOL_ARGUMENTS."""
+        if PARSE_ERROR in arguments:
+            raise invalid_arguments("JSON", "/", "Send the arguments again, as one whole JSON object.")
+        self._schema.check(arguments)
+        return self._signature.convert(arguments) if self._signature else arguments
+
+    def bind(self, keywords: dict[str, Any], context: ToolContext) -> Callable[[], Any]:
+        if self._signature and self._signature.context_parameter:
+            keywords = {**keywords, self._signature.context_parameter: context}
+        return functools.partial(self.function, **keywords)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name} ({self.risk})>"
+
+
+def tool(
+    function: None = None,
+    /,
+    *,
+    risk: Risk | None = None,
+    name: str | None = None,
+    description: str | None = None,
+    parallel_safe: bool = False,
+    timeout: float | None = None,
+) -> Callable[[Callable[..., Any]], Tool]:
+    """Make a function a tool. Its schema comes from its signature and docstring.
+
+    Args:
+        risk: `read`, `write`, `external_effect`, `destructive` or `admin`. All but `read` need approval.
+        parallel_safe: Whether calls may overlap with other such calls.
+        timeout: Seconds. It can only shorten the agent's own limit.
+    """
+    if function is not None or risk is None:
+        raise unclassified(getattr(function, "__name__", "the tool"))
+
+    def decorate(function: Callable[..., Any]) -> Tool:
+        signature = Signature(function, ToolContext)
+        return Tool(
+            name or getattr(function, "__name__", ""),
+            description or signature.description,
+            signature.parameters,
+            function,
+            risk=risk,
+            parallel_safe=parallel_safe,
+            timeout=timeout,
+            _signature=signature,
+        )
+
+    return decorate
+
+
+def unclassified(name: str) -> KajiError:
+    return KajiError(
+        "UNCLASSIFIED_TOOL_RISK",
+        "Enabled tools require an explicit risk classification",
+        hint=f"Declare {name} with @kaji_nb.tool(risk=...), one of {', '.join(RISKS)}.",
+        outcome="not_started",
+        path="/risk",
+    )

@@ -1,0 +1,1 @@
+"""Events folded into blocks, and blocks rendered as HTML or text."""
