@@ -1,0 +1,94 @@
+"""Bytes in, JSON events out: server-sent events, JSON Lines or one JSON document, whatever the label says."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import from_json
+
+from kaji_nb.providers.failures import Failure, ended_early
+
+DONE = "[DONE]"
+"""The type of the event that stands for this marker."""
+MAX_EVENT_BYTES = 32 * 2**20
+_BOM = b"\xef\xbb\xbf"
+
+
+class Framing:
+    def __init__(self, emit: Callable[[dict[str, Any]], None]) -> None:
+        self._emit = emit
+        self._line = bytearray()
+        self._pending = bytearray()
+        """Lines that are not whole JSON by themselves."""
+        self._name = b""
+        self._is_document = False
+        self._has_events = False
+
+    def feed(self, chunk: bytes) -> None:
+        self._line += chunk
+        if len(self._line) + len(self._pending) > MAX_EVENT_BYTES:
+            raise Failure(f"one event is larger than {MAX_EVENT_BYTES >> 20} MB", problem="unreadable")
+        if b"\n" not in chunk and b"\r" not in chunk:
+            return
+        # A final CR may be half of a CRLF, so its line waits.
+        end = max(self._line.rfind(b"\n"), self._line.rfind(b"\r", 0, -1)) + 1
+        lines = bytes(self._line[:end]).splitlines()
+        del self._line[:end]
+        for line in lines:
+            self._read(line)
+
+    def close(self) -> None:
+        for line in bytes(self._line).splitlines():
+            self._read(line)
+        rest = bytes(self._pending).strip()
+        if rest and not self._deliver(rest):
+            if self._has_events or not self._is_document or rest.startswith((b"{", b"[")):
+                raise ended_early()
+            raise Failure(rest.decode(errors="replace"), problem="unreadable")
+
+    def _read(self, line: bytes) -> None:
+        if self._is_document:
+            self._pending += line + b"\n"
+        elif line.startswith(b"data:"):
+            self._data(line[5:])
+        elif not line:
+            if self._pending and not self._deliver(bytes(self._pending)):
+                raise Failure(self._pending.decode(errors="replace"), problem="unreadable")
+            self._name = b""
+        elif line.startswith(b"event:"):
+            self._name = line[6:].strip()
+        elif line.startswith(b"error:"):
+            self._name = b"error"
+            self._data(line[6:])
+        elif (bare := line.removeprefix(_BOM).strip()) != line:
+            if bare:
+                self._read(bare)
+        elif line.startswith((b"{", b"[", b"<")) and not self._deliver(line):
+            self._is_document = True
+            self._pending += line + b"\n"
+
+    def _data(self, data: bytes) -> None:
+        if self._pending or not self._deliver(data):
+            if self._pending or data.lstrip().startswith((b"{", b"[")):
+                self._pending += data + b"\n"
+            elif self._name == b"error":
+                self._emit({"type": "error", "message": data.decode(errors="replace")})
+
+    def _deliver(self, data: bytes) -> bool:
+        try:
+            value = from_json(data)
+        except ValueError:
+            try:  # Slower, but it lets half a surrogate pair, a raw line break or a broken byte through.
+                value = json.loads(data.decode(errors="replace"), strict=False)
+            except (ValueError, RecursionError):
+                if data.strip() != DONE.encode():
+                    return False
+                value = {"type": DONE}
+        self._pending.clear()
+        for event in value if isinstance(value, list) else (value,):
+            if isinstance(event, dict):
+                self._has_events = True
+                if self._name and "type" not in event:
+                    event["type"] = self._name.decode(errors="replace")
+                self._emit(event)
+        return True

@@ -1,0 +1,229 @@
+"""Anthropic's Messages API."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+
+from pydantic_core import to_json
+
+from kaji_nb.events.extensions import Usage
+from kaji_nb.providers.exchange import (
+    Exchange,
+    Json,
+    Model,
+    Part,
+    Reason,
+    arguments_text,
+    call_id,
+    content_of,
+    count,
+    in_order,
+    schema_of,
+)
+from kaji_nb.providers.failures import START_AFRESH
+from kaji_nb.providers.quirks import Concessions, Quirk
+from kaji_nb.runtime.provider import Message, Reply, Request
+
+DEFAULT_MAX_TOKENS = 20_000
+MAX_PAUSES = 5
+
+_REASONS: dict[str, Reason] = {
+    **dict.fromkeys(("max_tokens", "model_context_window_exceeded", "pause_turn"), "length"),
+    **dict.fromkeys(("refusal", "schema_enforcement_failed"), "refusal"),
+}
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_THINKING_MODEL = re.compile(r"claude-[a-z]+-[5-9]\b")
+
+
+class MessagesExchange(Exchange):
+    path = "/v1/messages"
+
+    def __init__(self, model: Model, request: Request, concessions: Concessions, reply: Reply) -> None:
+        super().__init__(model, request, concessions, reply)
+        self._blocks: dict[object, Part | None] = {}
+        self._counts: list[dict[str, int]] = [{}]
+        """One for each leg of a response that paused."""
+        self._is_paused = False
+        self._tools = [
+            {"name": tool.name, "description": tool.description, "input_schema": schema_of(tool)}
+            for tool in self.request.tools
+        ]
+        self._prefix = hashlib.sha256(to_json([self.system, self._tools]))
+        self._history: list[Json] = []
+        for message in self.request.messages:
+            self._append(message)
+
+    def fields(self) -> Json:
+        settings = self.model.settings
+        so_far = [_thought(p) or _text(p.text) for p in self.parts if _thought(p) or p.kind == "text"]
+        return {
+            "system": self.system or None,
+            "messages": [*self._history, {"role": "assistant", "content": so_far}]
+            if so_far
+            else self._history,
+            "tools": self._tools or None,
+            "max_tokens": settings.max_tokens or DEFAULT_MAX_TOKENS,
+            # At the top level, the marker moves on with the conversation, and no message has to change.
+            "cache_control": None if Quirk.NO_CACHE_CONTROL in self.quirks else {"type": "ephemeral"},
+            "thinking": self._thinking(),
+            "output_config": None if settings.effort in (None, "none") else {"effort": settings.effort},
+        }
+
+    def _thinking(self) -> Json | None:
+        settings = self.model.settings
+        if settings.effort == "none":
+            return {"type": "disabled"}
+        by_default = _THINKING_MODEL.search(self.model.name) and settings.temperature is None
+        if (settings.effort or by_default) and Quirk.NO_ADAPTIVE_THINKING not in self.quirks:
+            return {"type": "adaptive", "display": "summarized"}
+        return None
+
+    def _append(self, message: Message) -> None:
+        role = "assistant" if message.role == "assistant" else "user"
+        blocks = list(self._assistant(message)) if role == "assistant" else _user(message)
+        if not any(block["type"] in ("text", "tool_use", "tool_result") for block in blocks):
+            return
+        self._prefix.update(to_json([role, blocks]))
+        if self._history and self._history[-1]["role"] == role:
+            self._history[-1]["content"] += blocks
+        else:
+            self._history.append({"role": role, "content": blocks})
+
+    def _assistant(self, message: Message) -> Iterator[Json]:
+        kept = self.kept(message)
+        # Thinking is signed together with all that came before it, and is refused once any of that changes.
+        layout = kept.get("layout", ()) if kept.get("prefix") == self._fingerprint() else ()
+        said = list(in_order(message, layout))
+        while said and said[-1][0] is None:  # A message may not end with thinking.
+            said.pop()
+        for part, entry in said:
+            if part is None:
+                yield entry
+            elif isinstance(part, str):
+                yield _text(part)
+            else:
+                yield {"type": "tool_use", "id": call_id(part.id), "name": part.name, "input": part.arguments}
+
+    def _fingerprint(self) -> str:
+        return self._prefix.hexdigest()[:16]
+
+    def read(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                self._read_delta(event.get("index"), event["delta"])
+            case "content_block_start":
+                self._blocks[event.get("index")] = self._blocks[None] = self._start(event["content_block"])
+            case "message_start":
+                self._read_message(event.get("message") or {})
+            case "message_delta":
+                self._read_message(event.get("delta") or {})
+            case "message_stop":
+                self.end_without_reason()
+            case "message" | None if "content" in event:
+                self._read_message(event)
+                self.reason = self.reason or "stop"
+        if counts := event.get("usage"):
+            self._count(counts)
+
+    def _read_message(self, message: Json) -> None:
+        content = message.get("content") or ()
+        for block in [_text(content)] if isinstance(content, str) else content:
+            self._start(block)
+        self.served_by = self.served_by or str(message.get("model") or "")
+        self._count(message.get("usage"))
+        if reason := message.get("stop_reason"):
+            self.reason, self._is_paused = _REASONS.get(reason, "stop"), reason == "pause_turn"
+            if reason == "model_context_window_exceeded":
+                self.reply.notice(f"The conversation has filled the model's context. {START_AFRESH}")
+
+    def _start(self, block: Json) -> Part | None:
+        match block.get("type"):
+            case "text":
+                self.extend(part := self.open("text"), block.get("text"))
+            case "thinking":
+                part = self.open("thinking", signature=block.get("signature") or "")
+                self.extend(part, block.get("thinking"))
+            case "redacted_thinking":
+                part = self.open("thinking", redacted=block)
+            case "tool_use":
+                part = self.open("call", arguments=arguments_text(block.get("input") or None))
+                self.reply.call(part.position, id=str(block.get("id") or ""), name=block.get("name") or "")
+            case _:
+                return None  # The vendor's own tools, for example: nothing to run here.
+        return part
+
+    def _read_delta(self, index: object, delta: Json) -> None:
+        part = self._blocks.get(index)
+        if "text" in delta or "thinking" in delta:
+            kind = "text" if "text" in delta else "thinking"
+            if part is None or part.kind != kind:  # Its start was left out.
+                part = self._blocks[index] = self._start({"type": kind})
+            if part:
+                self.extend(part, delta[kind])
+        elif part and part.kind == "call":
+            self.extend(part, arguments_text(delta.get("partial_json")))
+        elif part and part.kind == "thinking":
+            part.data["signature"] = part.data.get("signature", "") + (delta.get("signature") or "")
+
+    def _count(self, counts: object) -> None:
+        """Counts are running totals, so the last of each holds. A 0 after a number is only filler."""
+        latest = self._counts[-1]
+        for name in _COUNTS:
+            if (number := count(counts, name)) is not None:
+                latest[name] = number or latest.get(name, 0)
+        input, output, read, written = (sum(leg.get(name, 0) for leg in self._counts) for name in _COUNTS)
+        if "input_tokens" in latest and "output_tokens" in latest and input + output:
+            self.usage = Usage(
+                input=input + read + written, output=output, cache_read=read, cache_write=written
+            )
+
+    def resume(self) -> bool:
+        if not self._is_paused or len(self._counts) > MAX_PAUSES or any(p.kind == "call" for p in self.parts):
+            return False
+        self._counts.append({})
+        self._blocks, self._is_paused, self.reason, self.is_over = {}, False, None, False
+        return True
+
+    def keep(self) -> Json:
+        layout: list[Json] = []
+        for part in self.parts:
+            if part.kind == "call":
+                if not part.pieces:  # They came whole, with the start of the block.
+                    self.extend(part, part.data["arguments"])
+                layout.append({"call": True})
+            elif part.kind == "text":
+                layout.append({"length": len(part.text)})
+            elif thought := _thought(part):
+                layout.append(thought)
+        return {"prefix": self._fingerprint(), "layout": layout} if any("type" in e for e in layout) else {}
+
+
+def _thought(part: Part) -> Json | None:
+    if part.kind != "thinking" or not (part.pieces or any(part.data.values())):
+        return None
+    return part.data.get("redacted") or {
+        "type": "thinking",
+        "thinking": part.text,
+        "signature": part.data["signature"],
+    }
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _user(message: Message) -> list[Json]:
+    images = [
+        {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}
+        for image in message.images
+    ]
+    blocks = [_text(content_of(message)), *images]
+    if message.role == "user":
+        return blocks
+    result = {
+        "type": "tool_result",
+        "tool_use_id": call_id(message.tool_call_id),
+        "content": blocks if images else content_of(message),
+    }
+    # A result that is marked as an error may hold only text. Its words say that it failed.
+    return [{**result, "is_error": True} if message.is_error and not images else result]

@@ -1,0 +1,88 @@
+"""Ways in which a server departs from its wire format, and what is sent to suit it."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from kaji_nb.runtime.provider import Message, Request
+
+IMAGE_LEFT_OUT = "[An image was left out here, because the model refused it.]"
+
+_UNWANTED = r"support|deprecated|not (permitted|allowed)|unknown|unrecogni[sz]ed"
+_NEEDED = r"missing|required|passed back"
+_ABOUT_IMAGES = re.compile(r"image|vision|multi-?modal|content.{0,40}\bstring", re.IGNORECASE)
+_ABOUT_THINKING = re.compile(r"signature|thinking|reasoning|encrypted|extra_content", re.IGNORECASE)
+
+
+def _both(first: str, second: str) -> str:
+    return f"^(?=.*({first}))(?=.*({second}))"
+
+
+class Quirk(Enum):
+    """Each value matches the refusal by which a server gives that quirk away."""
+
+    COMPLETION_CAP = "max_completion_tokens"
+    SHORT_IDS = r"tool.?call.?id|tool_calls\[\d+\]\.id"
+    ALTERNATING_ROLES = "must alternate|after role|successive user"
+    REASONING_REQUIRED = _both("reasoning_content", _NEEDED)
+    SIGNATURE_REQUIRED = _both("thought_signature", _NEEDED)
+    NO_SYSTEM_ROLE = _both("system (role|message|prompt)", _UNWANTED) + "|developer instruction"
+    NO_STREAM_OPTIONS = "stream_options|include_usage"
+    NO_SUMMARY = r"reasoning.summar|parameter: .reasoning\b"
+    NO_INCLUDE = _both(r"\binclude\b|encrypted content", _UNWANTED)
+    NO_CACHE_CONTROL = "cache_control"
+    NO_ADAPTIVE_THINKING = r"adaptive|thinking\.(type|display)|\bthinking: "
+    NO_TEMPERATURE = _both("temperature", _UNWANTED)
+    NO_TOOL_HISTORY = "tool"
+
+
+@dataclass(frozen=True)
+class Concessions:
+    quirks: frozenset[Quirk] = frozenset()
+    withheld: frozenset[int] = frozenset()
+    """Hashes of the images and the stored thinking that were refused. Later ones get their own chance."""
+
+    def after(self, refusal: str, request: Request) -> Iterator["Concessions"]:
+        """What might be conceded next, the mildest first."""
+        for quirk in Quirk:
+            if quirk not in self.quirks and re.search(quirk.value, refusal, re.IGNORECASE):
+                yield replace(self, quirks=self.quirks | {quirk})
+        if _ABOUT_IMAGES.search(refusal):
+            images = {hash(image.data) for message in request.messages for image in message.images}
+            yield replace(self, withheld=self.withheld | images)
+        if _ABOUT_THINKING.search(refusal):
+            thoughts = {_thought(message) for message in request.messages if message.provider_data}
+            yield replace(self, withheld=self.withheld | thoughts)
+
+    def apply(self, request: Request) -> Request:
+        if self.withheld:
+            request = replace(request, messages=[self._trimmed(message) for message in request.messages])
+        if Quirk.NO_TOOL_HISTORY in self.quirks and not request.tools:
+            request = replace(request, messages=[_as_prose(message) for message in request.messages])
+        return request
+
+    def withholds_image(self, message: Message) -> bool:
+        return any(hash(image.data) in self.withheld for image in message.images)
+
+    def _trimmed(self, message: Message) -> Message:
+        if message.provider_data and _thought(message) in self.withheld:
+            return replace(message, provider_data=None)
+        if self.withholds_image(message):
+            kept = tuple(image for image in message.images if hash(image.data) not in self.withheld)
+            return replace(message, content=f"{message.content}\n\n{IMAGE_LEFT_OUT}".lstrip(), images=kept)
+        return message
+
+
+def _thought(message: Message) -> int:
+    return hash(repr(message.provider_data))
+
+
+def _as_prose(message: Message) -> Message:
+    if message.role == "tool":
+        return Message("user", f"[{message.name} returned] {message.content}", message.images)
+    if not message.tool_calls:
+        return message
+    calls = [f"[Called {call.name} with {json.dumps(call.arguments)}]" for call in message.tool_calls]
+    return Message("assistant", "\n".join([message.content, *calls]).strip())

@@ -1,0 +1,147 @@
+"""The vendors' SDKs, used to sign and send a request. Their parsers are slow and brittle, so bytes come back."""
+
+import asyncio
+import inspect
+import os
+import socket
+from collections.abc import AsyncGenerator, Callable
+from contextlib import closing, suppress
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import anyio
+
+from kaji_nb.providers.exchange import Json, Model
+from kaji_nb.providers.failures import Failure
+from kaji_nb.providers.settings import protect_headers
+
+CONNECT_TIMEOUT = 4
+_NETWORK_VARIABLES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "SSL_CERT_FILE")
+
+Consumer = Callable[[bytes], None]
+
+_modules: dict[str, ModuleType] = {}
+_pools: dict[tuple[asyncio.AbstractEventLoop, object], tuple[Any, AsyncGenerator[None, None]]] = {}
+
+
+async def load(name: str) -> ModuleType:
+    """An import can take seconds, and Stop has to work meanwhile."""
+    if name not in _modules:
+        _modules[name] = await anyio.to_thread.run_sync(import_module, name, abandon_on_cancel=True)
+    return _modules[name]
+
+
+async def post(model: Model, path: str, body: Json, consume: Consumer) -> None:
+    """Pass the reply's bytes to `consume`, on this loop. What goes wrong on the way is a `Failure`."""
+    sdk, http = await load(model.vendor.sdk), await load("httpx2")
+    client, headers = model.settings.client, {}
+    if client is None:
+        client, headers = await _own_client(model, sdk, http)
+    is_async = inspect.iscoroutinefunction(client.post)
+    if is_async and client is model.settings.client:
+        headers["Connection"] = "close"  # A connection kept open would tie the user's client to this loop.
+    # A redirect would carry the conversation, and any key in a custom header, to a host that nobody named.
+    options = {"headers": {**headers, **model.settings.headers}, "max_retries": 0, "follow_redirects": False}
+
+    def send() -> Any:
+        return client.post(path, body=body, cast_to=http.Response, options=options, stream=True)
+
+    try:
+        await (_stream if is_async else _stream_from_thread)(send, consume)
+    except sdk.APIStatusError as error:
+        protect_headers(error.request.headers)  # A token that the client fetched is first seen here.
+        raise Failure.from_body(error.body, error.status_code, error.response.headers) from None
+    except (sdk.APIConnectionError, http.RequestError, OSError) as error:
+        raise _network_failure(error) from None
+
+
+async def _stream(send: Callable[[], Any], consume: Consumer) -> None:
+    response = await send()
+    try:
+        async for chunk in response.aiter_bytes():
+            consume(chunk)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await response.aclose()
+
+
+async def _stream_from_thread(send: Callable[[], Any], consume: Consumer) -> None:
+    response: Any = None
+    is_wanted = True
+
+    def deliver(chunk: bytes) -> None:
+        if is_wanted:
+            consume(chunk)
+
+    def pump() -> None:
+        nonlocal response
+        with closing(send()) as response:
+            chunks = response.iter_bytes()
+            while is_wanted and (chunk := next(chunks, None)) is not None:
+                anyio.from_thread.run_sync(deliver, chunk)
+
+    try:
+        await anyio.to_thread.run_sync(pump, abandon_on_cancel=True)
+    finally:
+        is_wanted = False
+        if response is not None and not response.is_closed and response.http_version == "HTTP/1.1":
+            with suppress(KeyError, AttributeError, OSError):  # Only this wakes a thread that waits to read.
+                response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+
+
+async def _own_client(model: Model, sdk: ModuleType, http: ModuleType) -> tuple[Any, Json]:
+    endpoint = model.endpoint
+    headers: Json = {}
+    if model.vendor.service != model.vendor.sdk:  # The SDK adds these from variables meant for OpenAI.
+        custom = [
+            line.partition(":")[0].strip() for line in os.getenv("OPENAI_CUSTOM_HEADERS", "").split("\n")
+        ]
+        headers = dict.fromkeys(filter(None, ["OpenAI-Organization", "OpenAI-Project", *custom]), sdk.omit)
+    if headers or not endpoint.key:
+        headers["Authorization"] = f"Bearer {endpoint.key}" if endpoint.key else sdk.omit
+    client = (sdk.AsyncAnthropic if model.vendor.sdk == "anthropic" else sdk.AsyncOpenAI)(
+        api_key=endpoint.key or "none",  # Given none, an SDK would look for a key of its own.
+        base_url=endpoint.url,
+        timeout=http.Timeout(model.settings.read_timeout, connect=CONNECT_TIMEOUT),
+        http_client=await _pool(http, is_direct=endpoint.is_loopback and endpoint.url.startswith("http:")),
+    )
+    protect_headers(client._custom_headers)
+    return client, headers
+
+
+async def _pool(http: ModuleType, is_direct: bool) -> Any:
+    """Connections belong to an event loop, so each loop has its own, shared by all providers."""
+    key = (asyncio.get_running_loop(), is_direct or tuple(map(os.getenv, _NETWORK_VARIABLES)))
+    if key not in _pools:
+        for stale in [other for other in list(_pools) if other[0].is_closed()]:
+            _pools.pop(stale, None)
+        # Plain HTTP to this machine must bypass a company's proxy, and has no certificates to load.
+        pool = http.AsyncClient(
+            trust_env=not is_direct,
+            verify=not is_direct,
+            limits=http.Limits(max_connections=None, max_keepalive_connections=100),
+        )
+
+        async def lifetime() -> AsyncGenerator[None, None]:
+            """A loop closes its unfinished generators as it shuts down, and offers no other such hook."""
+            try:
+                yield
+            finally:
+                if _pools.pop(key, None):
+                    await pool.aclose()
+
+        _pools[key] = pool, lifetime()
+        await anext(_pools[key][1])
+    return _pools[key][0]
+
+
+def _network_failure(error: BaseException) -> Failure:
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and len(causes) < 10:
+        causes.append(cause)
+    kinds = {type(cause).__name__ for cause in causes}
+    text = next((str(c) for c in reversed(causes) if isinstance(c, OSError) and str(c)), str(error))
+    if kinds & {"ConnectError", "ConnectTimeout", "ProxyError"}:
+        return Failure(text, problem="unreachable")
+    return Failure("", problem="silent") if "ReadTimeout" in kinds else Failure(text, problem="dropped")

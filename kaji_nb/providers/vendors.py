@@ -1,0 +1,164 @@
+"""The one table of vendors: wire format, address, key and quirks."""
+
+import ipaddress
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+from urllib.parse import unquote, urlsplit
+
+from kaji_nb.events.secrets import protect
+from kaji_nb.providers.quirks import Quirk
+from kaji_nb.providers.settings import ModelSettings, protect_headers
+from kaji_nb.runtime.provider import ProviderError
+
+
+@dataclass(frozen=True)
+class Vendor:
+    service: str
+    wire: Literal["chat", "responses", "messages"]
+    url: str
+    url_variable: str
+    key_variables: tuple[str, ...]
+    default_model: str = ""
+    """Used when no model is set and the first of the key variables is."""
+    price_list: str = ""
+    """Its name in genai-prices, where that is not `service`."""
+    quirks: tuple[Quirk, ...] = ()
+    """Those of the server at `url`. Any other server's are learnt from its refusals."""
+
+    @property
+    def sdk(self) -> str:
+        return "anthropic" if self.wire == "messages" else "openai"
+
+
+# fmt: off
+VENDORS = {
+    "openai": Vendor(
+        "openai", "responses", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",),
+        default_model="gpt-6.2-sol",
+    ),
+    "openai-chat": Vendor(
+        "openai", "chat", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",),
+        quirks=(Quirk.COMPLETION_CAP,),
+    ),
+    "anthropic": Vendor(
+        "anthropic", "messages", "https://api.anthropic.com", "ANTHROPIC_BASE_URL",
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), default_model="claude-sonnet-5-5",
+    ),
+    "azure": Vendor(
+        "azure", "responses", "", "AZURE_OPENAI_ENDPOINT", ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
+    ),
+    "ollama": Vendor("ollama", "chat", "http://127.0.0.1:11434/v1", "OLLAMA_HOST", ("OLLAMA_API_KEY",)),
+    "gemini": Vendor(
+        "gemini", "chat", "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_BASE_URL",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"), default_model="gemini-3.8-flash", price_list="google",
+        quirks=(Quirk.SIGNATURE_REQUIRED,),
+    ),
+    "openrouter": Vendor(
+        "openrouter", "chat", "https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL", ("OPENROUTER_API_KEY",),
+        default_model="openrouter/auto",
+    ),
+    "deepseek": Vendor(
+        "deepseek", "chat", "https://api.deepseek.com", "DEEPSEEK_BASE_URL", ("DEEPSEEK_API_KEY",),
+        default_model="deepseek-v4-pro", quirks=(Quirk.REASONING_REQUIRED,),
+    ),
+    "kimi": Vendor(
+        "kimi", "chat", "https://api.moonshot.ai/v1", "MOONSHOT_BASE_URL", ("MOONSHOT_API_KEY",),
+        default_model="kimi-k3", price_list="moonshotai", quirks=(Quirk.REASONING_REQUIRED,),
+    ),
+}
+# fmt: on
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """An address and its key, read together so that one never changes without the other."""
+
+    url: str = field(repr=False)
+    key: str = field(default="", repr=False)
+    url_source: str = "the client's base URL"
+    key_source: str = "the client's key"
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).netloc.rpartition("@")[2]
+
+    @property
+    def is_loopback(self) -> bool:
+        name = urlsplit(self.url).hostname or ""
+        try:
+            address = ipaddress.ip_address(name)
+        except ValueError:
+            return name == "localhost"
+        return address.is_loopback or address.is_unspecified
+
+
+def locate(vendor: Vendor, settings: ModelSettings) -> Endpoint:
+    if settings.client is not None:
+        return _of_client(vendor, settings.client)
+    variable = next(
+        (name for name in vendor.key_variables if from_environment(name)), vendor.key_variables[0]
+    )
+    endpoint = Endpoint(_url(vendor), from_environment(variable), vendor.url_variable, variable)
+    protect(endpoint.key)
+    if not re.fullmatch(r"[ -~]*", endpoint.key):
+        raise _unusable(vendor, f"{variable} holds characters that no key has", "Copy the key again.")
+    needs_key = endpoint.url == vendor.url and not endpoint.is_loopback
+    if needs_key and not endpoint.key and not protect_headers(settings.headers):
+        hint = f"Set it, or set {vendor.url_variable} to a server that needs no key."
+        raise _unusable(vendor, f"{variable} is not set", hint)
+    return endpoint
+
+
+def from_environment(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _url(vendor: Vendor) -> str:
+    url = from_environment(vendor.url_variable).rstrip("/") or vendor.url
+    if not url:
+        hint = "Set it to your resource, as in https://NAME.openai.azure.com."
+        raise _unusable(vendor, f"{vendor.url_variable} is not set", hint)
+    if vendor.service == "azure":
+        url = re.sub(r"/openai(/.*)?$", "", url) + "/openai/v1"
+    if vendor.service == "ollama":  # Its own client takes a bare host, with or without a port.
+        if "://" not in url:
+            url = f"http://{url}" if re.search(r":\d+(/|$)", url) else f"http://{url}:11434"
+        url = url.removesuffix("/v1") + "/v1"
+    if vendor.wire == "messages":
+        url = url.removesuffix("/messages").removesuffix("/v1")
+    url = url.removesuffix("/chat/completions").removesuffix("/responses")
+    if not _is_http(url):
+        hint = "Write it in full, as in http://localhost:8000/v1."
+        raise _unusable(vendor, f"{vendor.url_variable} is not an http or https URL", hint)
+    protect(unquote(urlsplit(url).password or ""))
+    return url
+
+
+def _is_http(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        reachable = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return reachable and parts.scheme in ("http", "https") and url.isprintable() and " " not in parts.netloc
+
+
+def _of_client(vendor: Vendor, client: object) -> Endpoint:
+    packages = {base.__module__.partition(".")[0] for base in type(client).__mro__}
+    if vendor.sdk not in packages or not hasattr(client, "post"):
+        raise _unusable(
+            vendor,
+            f"The setting `client` holds a {type(client).__name__}, which cannot serve this model",
+            f"Pass a client of the `{vendor.sdk}` package, or name a model that suits this one.",
+        )
+    for name in ("api_key", "auth_token"):
+        if isinstance(key := getattr(client, name, None), str):
+            protect(key)
+    protect_headers(getattr(client, "_custom_headers", {}))
+    return Endpoint(str(getattr(client, "base_url", "")).rstrip("/"))
+
+
+def _unusable(vendor: Vendor, message: str, hint: str) -> ProviderError:
+    return ProviderError("config", message, service=vendor.service, hint=hint)
