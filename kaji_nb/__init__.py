@@ -10,12 +10,17 @@ if TYPE_CHECKING:
 
     from kaji_nb.agent import Agent as Agent
     from kaji_nb.events.errors import KajiError as KajiError
+    from kaji_nb.execution import execute as execute
+    from kaji_nb.execution import execute_async as execute_async
+    from kaji_nb.integrations.pack import Integration as Integration
     from kaji_nb.notebook.extension import ask as ask
     from kaji_nb.notebook.extension import session as session
     from kaji_nb.runtime.approval import Decision as Decision
+    from kaji_nb.runtime.boundary import Execution as Execution
     from kaji_nb.runtime.cancellation import Cancellation as Cancellation
     from kaji_nb.runtime.limits import Limits as Limits
     from kaji_nb.runtime.policy import Policy as Policy
+    from kaji_nb.runtime.sqlite_ledger import SQLiteLedger as SQLiteLedger
     from kaji_nb.runtime.tools import Tool as Tool
     from kaji_nb.runtime.tools import ToolContext as ToolContext
     from kaji_nb.runtime.tools import ToolError as ToolError
@@ -26,13 +31,18 @@ _HOMES = {
     "Agent": "agent",
     "Cancellation": "runtime.cancellation",
     "Decision": "runtime.approval",
+    "Execution": "runtime.boundary",
+    "Integration": "integrations.pack",
     "KajiError": "events.errors",
     "Limits": "runtime.limits",
     "Policy": "runtime.policy",
+    "SQLiteLedger": "runtime.sqlite_ledger",
     "Tool": "runtime.tools",
     "ToolContext": "runtime.tools",
     "ToolError": "runtime.tools",
     "ask": "notebook.extension",
+    "execute": "execution",
+    "execute_async": "execution",
     "session": "notebook.extension",
     "tool": "runtime.tools",
 }

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import fields, replace
+from difflib import get_close_matches
 from functools import partial
+from inspect import signature
 from typing import Any
 
 from kaji_nb.events.errors import KajiError
+from kaji_nb.events.extensions import ContextAttached
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn
+from kaji_nb.integrations.discovery import gather
+from kaji_nb.integrations.pack import Integration
 from kaji_nb.providers.console import ConsoleSetup
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.providers.specs import resolve
@@ -16,11 +21,13 @@ from kaji_nb.runtime import portal
 from kaji_nb.runtime.approval import Approver
 from kaji_nb.runtime.budget import Budget
 from kaji_nb.runtime.cancellation import Cancellation
+from kaji_nb.runtime.images import to_image
 from kaji_nb.runtime.limits import Limits
 from kaji_nb.runtime.loop import DEFAULT_SYSTEM, Runtime
 from kaji_nb.runtime.policy import Policy
 from kaji_nb.runtime.provider import Provider
-from kaji_nb.runtime.tools import Tool, unclassified
+from kaji_nb.runtime.slots import Slots
+from kaji_nb.runtime.tools import Tool
 
 
 class Agent:
@@ -28,6 +35,7 @@ class Agent:
 
     Args:
         model: A spec such as `"anthropic:NAME"`, or a provider. None picks one as `%%kaji` does.
+        tools: Tools, tool packs, and the names of installed tool packs.
         approve: Decides on calls above risk `read`: a handler, or a function of the call that returns a
             bool or a `Decision`. Without one they are refused.
         budget: US dollars for each turn.
@@ -39,7 +47,7 @@ class Agent:
         self,
         model: str | Provider | None = None,
         *,
-        tools: Iterable[Tool] = (),
+        tools: Iterable[Tool | Integration | str] = (),
         system: str = DEFAULT_SYSTEM,
         approve: Approver | None = None,
         policy: Policy | None = None,
@@ -49,10 +57,17 @@ class Agent:
         session_budget: float | None = None,
         **settings: Any,
     ) -> None:
+        for name, value, kind in (
+            ("system", system, str),
+            ("policy", policy, Policy),
+            ("limits", limits, Limits),
+        ):
+            if not isinstance(value, kind) and (value is not None or kind is str):
+                message = f"`{name}` cannot be a {type(value).__name__}"
+                raise KajiError("INVALID_USAGE", message, hint=f"Give a {kind.__name__}.")
         limits = limits or Limits()
-        chosen = ModelSettings(**settings)
         self._runtime = Runtime(
-            provider=resolve(model, chosen) if model is None or isinstance(model, str) else model,
+            provider=_provider(model, _model_settings(settings)),
             tools=by_name(tools),
             system=system,
             approver=approve,
@@ -60,6 +75,7 @@ class Agent:
             limits=limits if max_steps is None else replace(limits, max_steps=max_steps),
             budget=Budget(budget, session_budget),
         )
+        self._preparing = Slots(1)
 
     def session(self, name: str = "default") -> Session:
         return self._runtime.sessions.open(name, self._runtime.limits).session
@@ -76,13 +92,32 @@ class Agent:
         principal: str = "user",
         cancellation: Cancellation | None = None,
         timeout: float | None = None,
+        request_id: str | None = None,
+        trace_id: str | None = None,
     ) -> Turn:
-        """Turns of one session run in order, and sessions in parallel. A failure raises `KajiError`."""
+        """Turns of one session run in order, and sessions in parallel. A failure raises `KajiError`.
+
+        Args:
+            images: Paths, bytes, PIL images, figures, or anything with `_repr_png_`.
+            timeout: Seconds. It can only shorten the limit `turn_timeout`.
+            request_id: Your own, for tools and spans. So is `trace_id`.
+        """
+        sources = images if isinstance(images, list | tuple) else [images]
+        preamble = [ContextAttached(images=(to_image(source),)) for source in sources]
         cancellation = cancellation or Cancellation()
+        # A provider may take its time to get ready, and turns must still queue in the order that they came.
         with cancellation.scope(), closing(ConsoleSetup()) as setup:
-            await self._runtime.provider.prepare(setup)
+            async with self._preparing:
+                await self._runtime.provider.prepare(setup)
         return await self._runtime.turn(
-            prompt, session=session, principal=principal, cancellation=cancellation, timeout=timeout
+            prompt,
+            session=session,
+            principal=principal,
+            preamble=preamble,
+            cancellation=cancellation,
+            timeout=timeout,
+            request_id=request_id,
+            trace_id=trace_id,
         )
 
     def run(self, prompt: str, *, cancellation: Cancellation | None = None, **options: Any) -> Turn:
@@ -96,13 +131,28 @@ class Agent:
         )
 
 
-def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
-    named: dict[str, Tool] = {}
-    for tool in tools:
-        if not isinstance(tool, Tool):
-            raise unclassified(getattr(tool, "__name__", repr(tool)))
-        if named.setdefault(tool.name, tool) is not tool:
-            raise KajiError(
-                "INVALID_USAGE", f"Two tools are named {tool.name}", hint="Give one another name=."
-            )
-    return named
+def by_name(tools: Iterable[Tool | Integration | str]) -> dict[str, Tool]:
+    return dict(gather(tools))
+
+
+def _provider(model: str | Provider | None, settings: ModelSettings) -> Provider:
+    if model is None or isinstance(model, str):
+        return resolve(model, settings)
+    if not all(hasattr(model, name) for name in ("info", "prepare", "respond")):
+        hint = 'Give a spec such as "anthropic:NAME". A client of an SDK goes in `client=`.'
+        raise KajiError("INVALID_USAGE", f"`model` cannot be a {type(model).__name__}", hint=hint)
+    return model
+
+
+def _model_settings(settings: dict[str, Any]) -> ModelSettings:
+    known = [field.name for field in fields(ModelSettings)]
+    for name in sorted(settings.keys() - known):
+        options = [*(option for option in signature(Agent).parameters if option != "settings"), *known]
+        if name in (field.name for field in fields(Limits)):
+            hint = f"It is a limit: pass limits=kaji_nb.Limits({name}=...)."
+        elif close := get_close_matches(name, options, 1):
+            hint = f"Did you mean `{close[0]}`?"
+        else:
+            hint = f"It takes: {', '.join(options)}."
+        raise KajiError("INVALID_USAGE", f"Agent has no setting `{name}`", hint=hint)
+    return ModelSettings(**settings)

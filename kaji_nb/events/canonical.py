@@ -14,7 +14,11 @@ def canonical(value: Any) -> str:
         return rfc8785.dumps(value).decode()
     except (rfc8785.CanonicalizationError, UnicodeError, RecursionError) as error:
         reason = "it holds itself or nests too deeply" if isinstance(error, RecursionError) else error
-        raise KajiError("INVALID_DURABLE_VALUE", f"The value cannot be stored as JSON: {reason}") from error
+        raise KajiError(
+            "INVALID_DURABLE_VALUE",
+            f"The value cannot be stored as JSON: {reason}",
+            hint="Use only str, bool, None, finite numbers within ±(2^53 − 1), lists and dicts.",
+        ) from error
 
 
 def well_formed(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from kaji_nb.events.secrets import redact
 
@@ -61,6 +61,7 @@ ExtensionCode = Literal[
     "CONTEXT_WINDOW_OVERFLOW",
     "INTERNAL_ERROR",
     "INVALID_USAGE",
+    "LEDGER_UNAVAILABLE",
     "UNKNOWN_TOOL",
 ]
 Code = ContractCode | ExtensionCode
@@ -94,9 +95,17 @@ class KajiError(Exception):
     def __str__(self) -> str:
         return explain(self.message, self.hint)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle by state, since each subclass has a constructor of its own."""
+        return _blank, (type(self), *self.args), self.__dict__
+
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of a traceback."""
         return [f"KajiError: {self}"]
+
+
+def _blank(kind: type[KajiError], *args: object) -> KajiError:
+    return kind.__new__(kind, *args)
 
 
 def explain(message: str, hint: str) -> str:

@@ -4,8 +4,9 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from kaji_nb.events.canonical import canonical
+from kaji_nb.events.canonical import canonical, well_formed
 from kaji_nb.events.errors import Outcome, Phase
+from kaji_nb.events.secrets import redact
 
 T = TypeVar("T")
 Risk = Literal["read", "write", "external_effect", "destructive", "admin"]
@@ -22,7 +23,8 @@ Brief = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 def brief(text: str) -> str:
-    """Fit `text` into a `Brief` field."""
+    """Fit `text` into a `Brief` field. Keys are masked first, since half a key cannot be recognised."""
+    text = redact(well_formed(text))
     return text if len(text) <= 200 else text[:199] + "…"
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from kaji_nb.events import extensions, models
+from kaji_nb.events.canonical import canonical
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.models import Event, ToolEvent, TurnFailed
 
@@ -24,6 +25,8 @@ def envelope(model: type[Event]) -> list[str]:
 
 
 def parse_event(data: Mapping[str, Any]) -> Event:
+    if not isinstance(data, Mapping):
+        raise _incompatible("/", "It is not a JSON object")
     model = EVENT_TYPES.get(str(data.get("type")), extensions.UnknownEvent)
     for name in envelope(model):
         if data.get(name) is None:
@@ -33,6 +36,17 @@ def parse_event(data: Mapping[str, Any]) -> Event:
     except ValidationError as error:
         first = error.errors()[0]
         raise _incompatible("/" + "/".join(map(str, first["loc"])), first["msg"]) from None
+    except KajiError as error:
+        name = next(name for name, value in data.items() if not _is_durable(value))
+        raise _incompatible(f"/{name}", error.message) from None
+
+
+def _is_durable(value: object) -> bool:
+    try:
+        canonical(value)
+    except KajiError:
+        return False
+    return True
 
 
 def _incompatible(path: str, reason: str) -> KajiError:

@@ -1,16 +1,19 @@
 """Keep API keys out of everything that is stored, shown or sent to a model."""
 
+import json
 import os
 import re
+import threading
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 MASK = "[redacted]"
-_KEY_VARIABLE = re.compile(r"(API_?KEY|AUTH_TOKEN|AD_TOKEN|^HF_TOKEN|^GITHUB_TOKEN)$")
+_KEY_VARIABLE = re.compile(r"(API_?KEY|SECRET_KEY|ACCESS_KEY|_TOKEN|_SECRET)$")
 # Keyless servers are given words such as these for a key. Masking them would mangle ordinary text.
 _PLACEHOLDER = re.compile(r".{0,7}|anything|lm-?studio|not-?needed|placeholder|required", re.IGNORECASE)
 _secrets: tuple[str, ...] = ()
+_lock = threading.Lock()
 
 
 def protect(secret: str | None) -> None:
@@ -18,12 +21,14 @@ def protect(secret: str | None) -> None:
     global _secrets
     secret = (secret or "").strip()
     if secret not in _secrets and not _PLACEHOLDER.fullmatch(secret):
-        _secrets = tuple(sorted((*_secrets, secret), key=len, reverse=True))
+        escaped = json.dumps(secret, ensure_ascii=False)[1:-1]  # As it looks inside JSON text.
+        with _lock:
+            _secrets = tuple(sorted({*_secrets, secret, escaped}, key=len, reverse=True))
 
 
 def protect_environment() -> None:
     for name in list(os.environ):
-        if name.endswith(("KEY", "TOKEN")) and _KEY_VARIABLE.search(name):
+        if name.endswith(("KEY", "TOKEN", "SECRET")) and _KEY_VARIABLE.search(name):
             protect(os.environ.get(name))
 
 
@@ -39,7 +44,7 @@ def redact(value: T) -> T:
             masked = masked.replace(secret, MASK)
     elif isinstance(value, dict):
         masked = {redact(key): redact(item) for key, item in value.items()}
-    elif isinstance(value, list):
+    elif isinstance(value, list | tuple):
         masked = [redact(item) for item in value]
     return masked  # type: ignore[no-any-return]
 

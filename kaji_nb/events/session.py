@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.extensions import Usage
-from kaji_nb.events.models import Event
+from kaji_nb.events.models import Event, ToolEvent, TurnFailed
 from kaji_nb.events.secrets import holds_secret, redact
 from kaji_nb.events.turn import Turn, total_cost, total_usage
 
@@ -77,6 +77,9 @@ class Session:
 
     def append(self, draft: E, turn_id: str | None = None) -> E:
         """Store `draft`, and return it with its envelope filled in and any API key masked."""
+        if not (turn_id or draft.turn_id) and isinstance(draft, ToolEvent | TurnFailed):
+            message = f"A {draft.type} event belongs to a turn"
+            raise KajiError("EVENT_SCHEMA_INCOMPATIBLE", message, hint="Give its turn_id.", path="/turn_id")
         draft = self._checked(draft)
         with self._lock:
             event = draft.model_copy(
@@ -105,7 +108,7 @@ class Session:
 
     def subscribe(self, *, after: int | None = None, max_lag: int = 1024) -> Subscription:
         """Follow the log with `async for`: from now, or from the event that follows `after`."""
-        return Subscription(self, self.last_sequence if after is None else after, max_lag)
+        return Subscription(self, self.last_sequence if after is None else max(after, 0), max_lag)
 
     def _checked(self, draft: E) -> E:
         try:
@@ -140,12 +143,13 @@ class Session:
         return same
 
     async def _grown_past(self, sequence: int) -> None:
-        with self._lock:
-            if len(self._events) > sequence:
-                return
-            waiter = asyncio.get_running_loop().create_future()
-            self._waiters.append(waiter)
-        await waiter
+        while True:
+            with self._lock:
+                if len(self._events) > sequence:
+                    return
+                waiter = asyncio.get_running_loop().create_future()
+                self._waiters = [*(other for other in self._waiters if not other.done()), waiter]
+            await waiter
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}: {len(self._turns)} turns, {len(self._events)} events>"

@@ -1,16 +1,19 @@
 """Asking whether a call may run."""
 
-import inspect
+import copy
+import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 import anyio
 
+from kaji_nb.events.canonical import canonical
 from kaji_nb.events.errors import Code, KajiError
-from kaji_nb.events.models import ApprovalApproved, ApprovalRejected, ApprovalRequested, Risk, brief
+from kaji_nb.events.models import ApprovalApproved, ApprovalRejected, ApprovalRequested, Event, Risk, brief
 from kaji_nb.events.session import Session
-from kaji_nb.runtime.cancellation import supervised
+from kaji_nb.runtime.cancellation import invoke, supervised
 from kaji_nb.runtime.provider import ToolCall
 from kaji_nb.runtime.scope import TurnScope
 from kaji_nb.runtime.tools import Tool, ToolContext
@@ -23,6 +26,7 @@ _REFUSALS: dict[Verdict, tuple[Code, str]] = {
     "timeout": ("APPROVAL_TIMEOUT", "Tool approval timed out"),
     "cancelled": ("TOOL_CANCELLED", "Tool approval cancelled"),
 }
+_VERDICTS: dict[str, Verdict] = {code: verdict for verdict, (code, _) in _REFUSALS.items()}
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Decision:
     """Run with these instead. They are validated again."""
     by: str | None = None
     """Who or what decided, for the log."""
+    recorded: bool = False
+    """It is in the log already. Only an event-backed handler may say so."""
 
     @classmethod
     def approve(cls, arguments: dict[str, Any] | None = None, *, by: str | None = None) -> Self:
@@ -47,6 +53,58 @@ class Decision:
     def granted(self) -> bool:
         return self.code == "approved"
 
+    def notes(self, asked: dict[str, Any]) -> dict[str, Any]:
+        """The metadata of its event. Edits are compared as JSON, in which true is not 1."""
+        notes: dict[str, Any] = {"by": brief(str(self.by))} if self.by else {}
+        if self.granted and self.arguments is not None and canonical(self.arguments) != canonical(asked):
+            notes["arguments"] = json.loads(json.dumps(self.arguments))
+        return notes
+
+
+class _Question:
+    """One call's approval, as the log has it."""
+
+    def __init__(self, call: ToolCall, risk: Risk, scope: TurnScope) -> None:
+        self.call = call
+        self._names: dict[str, Any] = {"tool_name": call.name, "tool_call_id": call.id}
+        self._draft = ApprovalRequested(**self._names, tool_args=call.arguments, risk=risk)
+        self._scope = scope
+        self._logged: ApprovalRequested | None = None
+
+    def log(self) -> ApprovalRequested:
+        self._logged = self._logged or self._scope.emit(self._draft)
+        return self._logged
+
+    def log_answer(self, decision: Decision, code: Code | None) -> None:
+        self.log()
+        notes = decision.notes(self.call.arguments)
+        if decision.granted:
+            self._scope.emit(ApprovalApproved(**self._names, metadata=notes))
+        else:
+            code, reason = code or refusal(decision).code, brief(decision.reason or "")
+            self._scope.emit(ApprovalRejected(**self._names, error_code=code, reason=reason, metadata=notes))
+
+    def stored_answers(self) -> list[ApprovalApproved | ApprovalRejected]:
+        """Those that follow the question. One that was stored ahead of it decides nothing."""
+        if self._logged is None:
+            return []
+        session, key = self._scope.session, (self._scope.turn_id, self.call.id, self.call.name)
+        return [
+            event
+            for event in session.page(self._logged.sequence or 0, session.last_sequence)
+            if isinstance(event, ApprovalApproved | ApprovalRejected)
+            and (event.turn_id, event.tool_call_id, event.tool_name) == key
+        ]
+
+    def stored_decision(self) -> Decision | None:
+        """The earliest wins."""
+        match self.stored_answers():
+            case [ApprovalApproved(metadata=notes), *_]:
+                return Decision("approved", None, notes.get("arguments"), notes.get("by"), recorded=True)
+            case [ApprovalRejected(error_code=code, reason=reason, metadata=notes), *_]:
+                return Decision(_VERDICTS.get(code, "rejected"), reason, by=notes.get("by"), recorded=True)
+        return None
+
 
 @dataclass(frozen=True)
 class ApprovalContext:
@@ -55,50 +113,72 @@ class ApprovalContext:
     session: Session = field(repr=False)
     deadline: float
     """On the clock of `anyio.current_time()`."""
+    _question: _Question = field(repr=False, default=None)  # type: ignore[assignment]
 
     @property
     def risk(self) -> Risk:
         return self.tool.risk
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return copy.deepcopy(self._question.call.arguments)
+
+    def request(self) -> ApprovalRequested:
+        """For an event-backed handler: log the question. It is logged only once."""
+        return self._question.log()
+
+    def observe(self, event: Event) -> Decision | None:
+        """For an event-backed handler: the recorded decision, if `event` is a stored answer to this call."""
+        return self._question.stored_decision() if event in self._question.stored_answers() else None
+
 
 @runtime_checkable
 class ApprovalHandler(Protocol):
+    """With a true attribute `event_backed`, it logs the question itself, and the log holds the answer."""
+
     async def request(self, call: ToolCall, context: ApprovalContext) -> Decision: ...
 
 
 Approver = ApprovalHandler | Callable[[ToolCall], bool | Decision | Awaitable[bool | Decision]]
 
 
+def check_approver(approver: object) -> None:
+    if not (approver is None or callable(approver) or isinstance(approver, ApprovalHandler)):
+        raise KajiError(
+            "INVALID_USAGE",
+            f"`approve` cannot be a {type(approver).__name__}",
+            hint="Give a function of the call, such as `lambda call: True`, or an object with `request`.",
+        )
+
+
 async def seek_approval(
     approver: Approver | None, call: ToolCall, tool: Tool, context: ToolContext, scope: TurnScope
 ) -> Decision:
     """Log the question, ask, and log the answer. Whatever goes wrong, the answer is no."""
-    names: dict[str, Any] = {"tool_name": call.name, "tool_call_id": call.id}
-    scope.emit(ApprovalRequested(**names, tool_args=call.arguments, risk=tool.risk))
+    question = _Question(call, tool.risk, scope)
+    event_backed = getattr(approver, "event_backed", False) is True
+    if not event_backed:
+        question.log()
     decision = Decision("timeout", "Nobody answered in time")
+    code: Code | None = None
     try:
         with anyio.move_on_after(scope.limits.approval_timeout) as timer:
-            asked = ApprovalContext(tool, context, scope.session, min(timer.deadline, scope.deadline))
-            decision = await supervised(_ask(approver, call, asked), scope.limits.cancellation_grace)
+            asked = ApprovalContext(
+                tool, context, scope.session, min(timer.deadline, scope.deadline), question
+            )
+            work = _ask(approver, copy.deepcopy(call), asked)
+            answer = await supervised(work, scope.limits.cancellation_grace)
+            decision = _checked(answer, event_backed, scope.limits.arguments_bytes)
     except Exception as error:
         decision = Decision("unavailable", f"The approval handler failed: {type(error).__name__}")
     except BaseException:
-        decision = Decision("timeout" if scope.timed_out else "cancelled", "The turn ended first")
+        code = scope.timeout_code if scope.timed_out else None
+        decision = Decision("timeout", "Time ran out") if code else Decision("cancelled", "It was stopped")
         raise
     finally:
-        metadata: dict[str, Any] = {"by": decision.by} if decision.by else {}
-        if decision.granted:
-            if decision.arguments not in (None, call.arguments):
-                metadata["arguments"] = decision.arguments
-            scope.emit(ApprovalApproved(**names, metadata=metadata))
-        else:
-            code = refusal(decision).code
-            scope.emit(
-                ApprovalRejected(
-                    **names, error_code=code, reason=brief(decision.reason or ""), metadata=metadata
-                )
-            )
-    return decision
+        if not (event_backed and question.stored_answers()):
+            question.log_answer(decision, code)
+    return (event_backed and question.stored_decision()) or decision
 
 
 def refusal(decision: Decision) -> KajiError:
@@ -107,19 +187,27 @@ def refusal(decision: Decision) -> KajiError:
     return KajiError(code, message, hint=decision.reason or "", retryable=retryable, outcome="not_started")
 
 
-async def _ask(approver: Approver | None, call: ToolCall, context: ApprovalContext) -> Decision:
-    answer: object
+async def _ask(approver: Approver | None, call: ToolCall, context: ApprovalContext) -> object:
     if approver is None:
         return Decision("unavailable", "No approval handler registered")
     if isinstance(approver, ApprovalHandler):
-        answer = await approver.request(call, context)
-    else:  # It may block, on input() for one.
-        answer = await anyio.to_thread.run_sync(approver, call, abandon_on_cancel=True)
-        answer = await answer if inspect.isawaitable(answer) else answer
+        return await invoke(partial(approver.request, call, context))
+    return await invoke(partial(approver, call))
+
+
+def _checked(answer: object, event_backed: bool, max_bytes: int) -> Decision:
+    """An event-backed handler's own word counts only as a refusal. Its grant must be found in the log."""
     if isinstance(answer, bool):
-        return Decision.approve() if answer else Decision.reject()
-    if isinstance(answer, Decision) and (
-        not answer.reason if answer.granted else answer.code in _REFUSALS and answer.reason
-    ):
-        return answer
+        answer = Decision.approve() if answer else Decision.reject()
+    match answer:
+        case Decision(recorded=True):
+            pass
+        case Decision("approved", None | "", None) if not event_backed:
+            return answer
+        case Decision("approved", None | "", dict(edited)) if not event_backed:
+            if len(canonical(edited).encode()) <= max_bytes:
+                return answer
+            return Decision("unavailable", f"The edited arguments are over the limit of {max_bytes:,} bytes")
+        case Decision(code, str(reason)) if code in _REFUSALS and reason.strip():
+            return answer
     return Decision("unavailable", "The approval handler gave no valid decision")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.extensions import Notice, ResponseEnded
 from kaji_nb.events.turn import known_cost
+from kaji_nb.runtime.limits import check_positive
 from kaji_nb.runtime.scope import TurnScope
 
 
@@ -14,6 +15,11 @@ class Budget:
 
     turn: float | None = None
     session: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, dollars in (("budget", self.turn), ("session_budget", self.session)):
+            if dollars != 0:  # Nothing may be spent, which is a budget too.
+                check_positive(name, dollars)
 
     def check(self, scope: TurnScope) -> None:
         if self.turn is not None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import anyio
 
@@ -45,6 +46,14 @@ class Cancellation:
 _abandoned: set[asyncio.Task[Any]] = set()
 
 
+async def invoke(function: Callable[[], T | Awaitable[T]]) -> T:
+    """Call foreign code, sync or async. Sync code may block, so it gets a thread."""
+    if inspect.iscoroutinefunction(function):
+        return cast(T, await function())
+    result = await anyio.to_thread.run_sync(function, abandon_on_cancel=True)
+    return cast(T, await result if inspect.isawaitable(result) else result)
+
+
 async def supervised(
     work: Coroutine[Any, Any, T], grace: float, on_abandon: Callable[[], None] | None = None
 ) -> T:
@@ -69,7 +78,9 @@ async def supervised(
 async def _contained(work: Coroutine[Any, Any, T]) -> T:
     try:
         return await work
-    except (SystemExit, KeyboardInterrupt) as error:  # Out of a task, these would stop the whole loop.
+    except (Exception, asyncio.CancelledError, GeneratorExit):
+        raise
+    except BaseException as error:  # Out of a task, SystemExit and its kin would stop the whole loop.
         raise RuntimeError(f"{type(error).__name__} was raised") from error
 
 

@@ -8,9 +8,9 @@ from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
 from kaji_nb.events.canonical import canonical
 from kaji_nb.events.errors import KajiError, explain
+from kaji_nb.runtime.images import IMAGE_TYPES
 from kaji_nb.runtime.provider import Message, ToolCall
 
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 IMAGES_PER_RESULT = 8
 
 CallKey = tuple[str, str, str]
@@ -41,6 +41,8 @@ class History:
         self.is_active = False
         self.call_ids: set[str] = set()
         self.approvals: dict[CallKey, Literal["pending", "approved", "rejected"]] = {}
+        self.rejection_codes: dict[CallKey, str] = {}
+        self._executions: set[str | None] = set()
         self._exchanges: list[_Exchange] = []
         self._assistant: Message | None = None
         self._provider_data: dict[str, object] | None = None
@@ -99,7 +101,9 @@ class History:
                     self._assistant.provider_data = event.provider_data
             case ext.TurnEnded(status="failed"):
                 self._drop_if_unanswered(event.turn_id)
-            case models.ToolEvent():
+            case models.CallRequested(metadata={"idempotency_key": _}):
+                self._executions.add(event.turn_id)  # No model made this call, so none is shown it.
+            case models.ToolEvent() if event.turn_id not in self._executions:
                 self._apply_to_call(event)
 
     def _follow(self, event: models.Event) -> None:
@@ -121,11 +125,14 @@ class History:
                 self.approvals.setdefault(key, "pending")
             case models.ApprovalRejected() if self.approvals.get(key) == "pending":
                 self.approvals[key] = "rejected"
+                self.rejection_codes[key] = event.error_code
             case models.ApprovalApproved() if self.approvals.get(key) == "pending":
                 self.approvals[key] = "approved"
                 if "arguments" in event.metadata:
                     edited = canonical(event.metadata["arguments"])
-                    call.edit = f"The user edited this call before it ran. It ran with: {edited}\n\n"
+                    call.edit = (
+                        f"The user edited this call before approving it. Its arguments became: {edited}\n\n"
+                    )
             case ext.OutputDisplayed():
                 if kind := next(
                     (kind for kind in IMAGE_TYPES if isinstance(event.data.get(kind), str)), None
@@ -181,6 +188,14 @@ class History:
         self._exchanges[-1].messages.append(message)
         self._exchanges[-1].size += len(message.content) + len(message.tool_call_id) + len(message.name)
         return message
+
+
+def replay(events: Iterable[models.Event]) -> History:
+    """The state that one session's whole log leads to."""
+    history = History(events)
+    if history.session_id is None:
+        raise KajiError("CONTEXT_INTEGRITY", "The log is empty")
+    return history
 
 
 def with_context(prompt: str, context: str) -> str:

@@ -1,6 +1,9 @@
 """Every bound that the runtime keeps. The defaults are those of the kaji contract."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import get_args
+
+from kaji_nb.events.errors import KajiError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +29,21 @@ class Limits:
 
     history_turns: int | None = 32
     history_characters: int | None = 100_000
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            types = get_args(field.type) or (field.type,)
+            value = getattr(self, field.name)
+            check_positive(field.name, value, whole=int in types, optional=type(None) in types)
+
+
+def check_positive(name: str, value: object, *, whole: bool = False, optional: bool = True) -> None:
+    if value is None and optional:
+        return
+    if isinstance(value, bool) or not isinstance(value, int if whole else (int, float)) or not value > 0:
+        wanted = "a whole number above 0" if whole else "a number above 0"
+        hint = f"Give {wanted}, or None for no limit." if optional else f"Give {wanted}."
+        raise KajiError("INVALID_USAGE", f"`{name}` cannot be {value!r}", hint=hint)
 
 
 def shortest(*timeouts: float | None) -> float | None:

@@ -1,6 +1,5 @@
 """The turn loop: ask the model, run the calls that it makes, and ask again."""
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, field
@@ -13,15 +12,16 @@ from kaji_nb.events.canonical import well_formed
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.secrets import protect_environment, redact
 from kaji_nb.events.turn import Turn
-from kaji_nb.runtime.approval import Approver
+from kaji_nb.runtime import telemetry
+from kaji_nb.runtime.approval import Approver, check_approver
 from kaji_nb.runtime.budget import Budget
 from kaji_nb.runtime.cancellation import Cancellation, supervised
-from kaji_nb.runtime.limits import Limits, shortest
+from kaji_nb.runtime.limits import Limits, check_positive
 from kaji_nb.runtime.pipeline import Pipeline
 from kaji_nb.runtime.policy import Policy
 from kaji_nb.runtime.provider import Finish, Message, Provider, Request, ToolCall
 from kaji_nb.runtime.response import Response
-from kaji_nb.runtime.scope import TurnScope
+from kaji_nb.runtime.scope import TurnScope, deadline_after
 from kaji_nb.runtime.sessions import Conversation, Sessions
 from kaji_nb.runtime.slots import Slots
 from kaji_nb.runtime.tools import Tool
@@ -50,6 +50,7 @@ class Runtime:
     """Off, the log holds only what the kaji contract defines."""
 
     def __post_init__(self) -> None:
+        check_approver(self.approver)
         self.pool = Slots(self.limits.parallel_tools)
 
     async def turn(
@@ -61,30 +62,37 @@ class Runtime:
         preamble: Sequence[models.Event] = (),
         cancellation: Cancellation | None = None,
         timeout: float | None = None,
+        request_id: str | None = None,
+        trace_id: str | None = None,
     ) -> Turn:
         """Run one turn. `preamble` is logged behind the prompt. A failure is logged, then raised."""
-        if self.tools and not principal.strip():
+        if not isinstance(prompt, str):
+            message = f"A prompt cannot be a {type(prompt).__name__}"
+            raise KajiError("INVALID_USAGE", message, hint="Give a string.")
+        if self.tools and not (isinstance(principal, str) and principal.strip()):
             raise KajiError("MISSING_TOOL_IDENTITY", "Tools need a principal", hint="Say whom they act for.")
+        check_positive("timeout", timeout)
         protect_environment()
         conversation, ids = self.sessions.open(session, self.limits), self.sessions.ids
-        timeout = shortest(self.limits.turn_timeout, timeout)
         scope = TurnScope(
             session=conversation.session,
             turn_id=ids("turn"),
             principal=principal,
-            request_id=ids("request"),
-            trace_id=ids("trace"),
+            request_id=request_id or ids("request"),
+            trace_id=trace_id or ids("trace"),
             limits=self.limits,
             cancellation=cancellation or Cancellation(),
-            deadline=math.inf if timeout is None else anyio.current_time() + timeout,
+            deadline=deadline_after(self.limits.turn_timeout, timeout),
             extensions=self.extensions,
         )
         # The lease outlasts the `try`, so that a turn's last events come before the next turn's first.
-        async with AsyncExitStack() as lease:
+        async with AsyncExitStack() as held:
+            measured = held.enter_context(telemetry.measure("turn", scope, {}))
             status: ext.Status = "cancelled"
             try:
                 with scope.cancellation.scope(), anyio.CancelScope(deadline=scope.deadline) as timer:
-                    await lease.enter_async_context(conversation.lease)
+                    await held.enter_async_context(conversation.lease)
+                    measured.dequeued()
                     self._begin(scope, prompt, preamble)
                     status = await self._converse(scope, conversation)
                 if timer.cancelled_caught and not scope.cancellation.requested:
@@ -96,6 +104,7 @@ class Runtime:
                 if status == "cancelled":
                     scope.emit(models.CancellationCompleted())
                 scope.emit(ext.TurnEnded(status=status))
+            measured.ended(status)
         return scope.session.turn(scope.turn_id)
 
     def _begin(self, scope: TurnScope, prompt: str, preamble: Sequence[models.Event]) -> None:
@@ -109,7 +118,7 @@ class Runtime:
             scope.emit(event)
 
     async def _converse(self, scope: TurnScope, conversation: Conversation) -> ext.Status:
-        pipeline = Pipeline(scope, self.tools, self.policy, self.approver, self.pool)
+        pipeline = Pipeline(scope, self.tools, self.policy, self.approver, self.pool, self.sessions.ledger)
         calls: list[ToolCall] = []
         for _ in range(self.limits.max_steps):
             await scope.checkpoint()
@@ -131,14 +140,16 @@ class Runtime:
         return "exhausted"
 
     async def _ask(self, scope: TurnScope, conversation: Conversation) -> tuple[list[ToolCall], Finish]:
+        scope.phase = "provider_open"
         scope.emit(models.ReasoningStarted())
         history = conversation.history()
         messages = history.window(self.limits.history_turns, self.limits.history_characters)
         request = Request(redact(self.system), [*self.examples, *messages], list(self.tools.values()))
         response = Response(scope)
         try:
-            work = self.provider.respond(request, response)
-            finish = await supervised(work, self.limits.cancellation_grace, _provider_ignored_cancellation)
+            with telemetry.measure("provider", scope, {"provider.family": self.provider.info.family}):
+                work, grace = self.provider.respond(request, response), self.limits.cancellation_grace
+                finish = await supervised(work, grace, _provider_ignored_cancellation)
         except BaseException:
             response.break_off()
             raise
@@ -153,7 +164,7 @@ def _logged(scope: TurnScope, cause: Exception) -> KajiError:
     )
     scope.emit(
         models.TurnFailed(
-            error=models.brief(well_formed(error.message)),
+            error=models.brief(error.message or error.code),
             error_code=error.code,
             phase=error.phase or scope.phase,
             retryable=error.retryable,

@@ -1,6 +1,7 @@
 """What a running tool shows the user."""
 
 import asyncio
+import base64
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -30,10 +31,12 @@ class Clip:
         self._pieces.append(piece)
         self._size += len(piece)
         if self._size > 4 * self._limit + 100_000:
-            keep = self._limit + 1_000  # With a margin, so that no key is cut before it is masked.
-            text = "".join(self._pieces)
-            self._missing += len(text) - 2 * keep
-            self._pieces, self._size = [text[:keep], text[-keep:]], 2 * keep
+            protect_environment()
+            text, held = settle("".join(self._pieces), final=False)  # Keys are masked before the cut.
+            if (excess := len(text) - 2 * self._limit) > 0:
+                text = text[: self._limit] + text[self._limit + excess :]
+                self._missing += excess
+            self._pieces, self._size = [text, held], len(text) + len(held)
 
     def text(self, final: bool = True) -> tuple[str, str]:
         """The text, and the end that `settle` holds back."""
@@ -51,14 +54,18 @@ class CallOutput:
         self._lock = threading.RLock()
         self._room = STREAMED
         self._pending = Clip(STREAMED)
+        self._written = False
         self._due = False
         self._closed = False
 
     def write(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"write() takes a str, not a {type(text).__name__}")
         with self._lock:
             if self._closed:
                 return
             self._pending.add(text)
+            self._written = True
             if not self._due:
                 self._due = True
                 delay = INTERVAL if self._room > 0 else 1
@@ -69,14 +76,17 @@ class CallOutput:
             if self._closed:
                 return
             self._flush()
+            protect_environment()
+            data = {k: base64.b64encode(v).decode() if isinstance(v, bytes) else v for k, v in bundle.items()}
             try:
-                self._emit(OutputDisplayed(**self._call, data=bundle, display_id=display_id))
+                self._emit(OutputDisplayed(**self._call, data=data, display_id=display_id))
             except KajiError as error:
                 self.write(f"[An output was left out. {error}]\n")
 
     def close(self) -> None:
         with self._lock:
-            self._flush(final=True)
+            if self._written:
+                self._flush(final=True)
             self._closed = True
 
     def _flush(self, final: bool = False) -> None:

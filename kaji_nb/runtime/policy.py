@@ -1,6 +1,6 @@
 """Which tools may run at all, and which need approval first."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from kaji_nb.events.errors import KajiError
@@ -25,8 +25,12 @@ class Policy:
                 hint=f"Use one of {', '.join(RISKS)}.",
             )
         for field in ("allowed", "denied"):
-            if isinstance(name := getattr(self, field), str):
-                object.__setattr__(self, field, [name])
+            if (given := getattr(self, field)) is None and field == "allowed":
+                continue
+            names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+            if not all(isinstance(name, str) for name in names):  # It would match nothing, and deny nothing.
+                raise KajiError("INVALID_USAGE", f"`{field}` cannot be {given!r}", hint="List tools by name.")
+            object.__setattr__(self, field, names)
 
     def permits(self, tool: Tool) -> bool:
         return not tool.is_among(self.denied) and (self.allowed is None or tool.is_among(self.allowed))

@@ -1,6 +1,7 @@
 """The private event loop behind every blocking entry point."""
 
 import atexit
+import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
@@ -18,6 +19,8 @@ THREAD_NAME = "kaji-loop"
 _lock = threading.Lock()
 _stack = ExitStack()
 _portal: BlockingPortal | None = None
+_inherited: list[ExitStack] = []
+"""Kept, because collecting one would wait for a thread that is not there."""
 
 
 def start(work: Callable[[], Awaitable[T]]) -> Future[T]:
@@ -26,7 +29,7 @@ def start(work: Callable[[], Awaitable[T]]) -> Future[T]:
         raise KajiError(
             "INVALID_USAGE",
             "A blocking call from an async tool would wait for ever",
-            hint="Use `await agent.turn(...)` here.",
+            hint="Use `await agent.turn(...)` or `await kaji_nb.execute_async(...)` here.",
         )
     with _lock:
         if _portal is None:
@@ -54,3 +57,14 @@ def stop() -> None:
             _portal.call(_portal.stop, True)
             _portal = None
             _stack.close()
+
+
+def _forget_after_fork() -> None:
+    """A child has the parent's portal, but not its thread."""
+    global _lock, _portal
+    _lock, _portal = threading.Lock(), None
+    _inherited.append(_stack.pop_all())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)

@@ -1,9 +1,7 @@
 """What a tool returned, made fit for the log."""
 
-import base64
 import dataclasses
 import enum
-import io
 import math
 from collections.abc import Callable, Mapping, Set
 from itertools import islice
@@ -14,7 +12,8 @@ from pydantic_core import to_jsonable_python
 
 from kaji_nb.events.canonical import MAX_SAFE_INTEGER, canonical, well_formed
 from kaji_nb.events.errors import KajiError
-from kaji_nb.events.secrets import redact
+from kaji_nb.events.secrets import protect_environment, redact
+from kaji_nb.runtime.images import recognised, rendered
 
 MAX_DEPTH = 64
 MAX_ROWS = 200
@@ -29,8 +28,17 @@ class Verbatim:
     is_error: bool = False
 
 
+class InvalidResult(KajiError):
+    def __init__(self, reason: str) -> None:
+        hint = f"The tool ran, but its result cannot be stored: {reason}."
+        super().__init__("INVALID_TOOL_RESULT", "Invalid tool result", hint=hint, outcome="unknown")
+
+
 def cut_middle(text: str, limit: int, missing: int = 0) -> str:
     """Keep about `limit` characters. `missing` counts those already lost from the middle."""
+    if len(text) <= limit and not missing:
+        return text
+    text = redact(text)  # Half a key cannot be recognised.
     if len(text) <= limit and not missing:
         return text
     half = min(limit, len(text)) // 2
@@ -40,7 +48,9 @@ def cut_middle(text: str, limit: int, missing: int = 0) -> str:
 
 def to_result(value: Any, max_bytes: int, display: Callable[[dict[str, Any]], None]) -> Any:
     """JSON of at most `max_bytes`. Pictures inside `value` go to `display`."""
-    result = redact(_Converter(display).convert(value, 0))
+    converted = _Converter(display).convert(value, 0)
+    protect_environment()  # The tool may just have loaded a key.
+    result = redact(converted)
     text = result if isinstance(result, str) else canonical(result)
     limit = len(text)
     while (size := len(canonical(result).encode())) > max_bytes and limit:
@@ -57,9 +67,9 @@ class _Converter:
     def convert(self, value: Any, depth: int) -> Any:
         self._count += 1
         if depth > MAX_DEPTH:
-            raise _invalid(f"it holds itself, or nests more than {MAX_DEPTH} deep")
+            raise InvalidResult(f"it holds itself, or nests more than {MAX_DEPTH} deep")
         if self._count > MAX_VALUES:
-            raise _invalid(f"it holds more than {MAX_VALUES:,} values")
+            raise InvalidResult(f"it holds more than {MAX_VALUES:,} values")
         match value:
             case enum.Enum():
                 return self.convert(value.value, depth + 1)
@@ -79,8 +89,8 @@ class _Converter:
 
     def _simpler(self, value: Any) -> Any:
         library, kind = type(value).__module__.partition(".")[0], type(value).__name__
-        if png := _png(value):
-            self._display({"image/png": base64.b64encode(png).decode(), "text/plain": f"<{kind}>"})
+        if image := recognised(value if isinstance(value, bytes) else rendered(value)):
+            self._display({image.media_type: image.data, "text/plain": f"<{kind}>"})
             return "[image]"
         if isinstance(value, BaseModel):
             return value.model_dump()
@@ -99,7 +109,7 @@ class _Converter:
         try:
             return to_jsonable_python(value)  # Dates, decimals, paths, UUIDs and the like.
         except ValueError:
-            raise _invalid(f"JSON has no form for a {kind}") from None
+            raise InvalidResult(f"JSON has no form for a {kind}") from None
 
 
 def _table(table: Any, library: str) -> dict[str, Any]:
@@ -110,17 +120,3 @@ def _table(table: Any, library: str) -> dict[str, Any]:
     else:
         result = frame.to_dict(orient="split")
     return result if len(table) <= MAX_ROWS else {**result, "rows_left_out": len(table) - MAX_ROWS}
-
-
-def _png(value: Any) -> bytes | None:
-    if hasattr(value, "savefig"):
-        value.savefig(buffer := io.BytesIO(), format="png", bbox_inches="tight")
-        return buffer.getvalue()
-    png = value._repr_png_() if hasattr(type(value), "_repr_png_") else None
-    png = png[0] if isinstance(png, tuple) else png
-    return base64.b64decode(png) if isinstance(png, str) else png
-
-
-def _invalid(reason: str) -> KajiError:
-    hint = f"The tool ran, but its result cannot be stored: {reason}."
-    return KajiError("INVALID_TOOL_RESULT", "Invalid tool result", hint=hint, outcome="unknown")

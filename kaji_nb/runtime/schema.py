@@ -1,26 +1,36 @@
 """Checking arguments against a JSON Schema (Draft 2020-12, formats asserted)."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 from kaji_nb.events.errors import KajiError
+from kaji_nb.runtime.results import cut_middle
 
 
 class Schema:
-    def __init__(self, schema: dict[str, Any]) -> None:
-        from jsonschema import Draft202012Validator as Validator
-        from referencing import Registry
+    """jsonschema-rs has every format built in, so what is asserted does not depend on what is installed."""
 
-        formats = Validator.FORMAT_CHECKER
-        faults = Validator(Validator.META_SCHEMA, format_checker=formats).iter_errors(schema)
-        if fault := min(faults, key=_order, default=None):
-            raise _invalid_schema(pointer(fault.absolute_path), fault.message)
-        # An empty registry has no way to retrieve anything, so no reference is ever fetched.
-        self._validator = Validator(schema, format_checker=formats, registry=Registry())
+    def __init__(self, schema: dict[str, Any]) -> None:
+        from jsonschema_rs import Draft202012Validator, ValidationError
+
+        if not isinstance(schema, dict):
+            raise _invalid_schema("/", f"Give a JSON Schema as a dict, not a {type(schema).__name__}.")
+        try:
+            self._validator = Draft202012Validator(schema, validate_formats=True, retriever=_never_fetch)
+        except ValidationError as fault:
+            cure = ". A $ref must point inside the schema" if fault.kind.name == "$ref" else ""
+            raise _invalid_schema(pointer(fault.instance_path), fault.message + cure) from None
+        except ValueError as error:
+            raise _invalid_schema("/", f"It is not JSON: {error}") from None
 
     def check(self, arguments: Any) -> None:
-        if fault := min(self._validator.iter_errors(arguments), key=_order, default=None):
-            raise invalid_arguments(str(fault.validator), pointer(fault.absolute_path), fault.message)
+        if self._validator.is_valid(arguments):
+            return
+        fault = min(
+            self._validator.iter_errors(arguments),
+            key=lambda fault: (pointer(fault.instance_path), pointer(fault.evaluation_path)),
+        )
+        raise invalid_arguments(fault.kind.name, pointer(fault.instance_path), fault.message)
 
 
 def pointer(path: Iterable[object]) -> str:
@@ -29,7 +39,9 @@ def pointer(path: Iterable[object]) -> str:
 
 def invalid_arguments(check: str, path: str, hint: str) -> KajiError:
     message = f"Tool arguments failed {check} validation at {path}"
-    return KajiError("INVALID_TOOL_ARGUMENTS", message, hint=hint[:500], outcome="not_started", path=path)
+    return KajiError(
+        "INVALID_TOOL_ARGUMENTS", message, hint=cut_middle(hint, 500), outcome="not_started", path=path
+    )
 
 
 def _invalid_schema(path: str, hint: str) -> KajiError:
@@ -37,5 +49,5 @@ def _invalid_schema(path: str, hint: str) -> KajiError:
     return KajiError("INVALID_TOOL_SCHEMA", message, hint=hint, outcome="not_started", path=path)
 
 
-def _order(fault: Any) -> tuple[str, str]:
-    return pointer(fault.absolute_path), pointer(fault.absolute_schema_path)
+def _never_fetch(uri: str) -> NoReturn:
+    raise LookupError("remote references are never fetched")

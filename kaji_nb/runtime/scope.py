@@ -6,11 +6,11 @@ from typing import TypeVar
 
 import anyio
 
-from kaji_nb.events.errors import Phase
+from kaji_nb.events.errors import Code, Phase
 from kaji_nb.events.models import Event
 from kaji_nb.events.session import Session
 from kaji_nb.runtime.cancellation import Cancellation
-from kaji_nb.runtime.limits import Limits
+from kaji_nb.runtime.limits import Limits, shortest
 
 E = TypeVar("E", bound=Event)
 
@@ -29,6 +29,8 @@ class TurnScope:
     deadline: float = math.inf
     extensions: bool = True
     phase: Phase = "queue"
+    timeout_code: Code = "TURN_TIMEOUT"
+    """What open calls end with when the deadline passes."""
 
     @property
     def timed_out(self) -> bool:
@@ -49,3 +51,8 @@ class TurnScope:
         if self.cancellation.requested or self.timed_out:
             await anyio.sleep_forever()
         await anyio.lowlevel.checkpoint_if_cancelled()
+
+
+def deadline_after(*timeouts: float | None) -> float:
+    timeout = shortest(*timeouts)
+    return math.inf if timeout is None else anyio.current_time() + timeout

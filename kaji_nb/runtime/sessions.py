@@ -5,9 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from kaji_nb.events.canonical import well_formed
 from kaji_nb.events.errors import KajiError
+from kaji_nb.events.models import CallRequested
 from kaji_nb.events.session import Ids, Session, random_id
 from kaji_nb.runtime.history import History
+from kaji_nb.runtime.ledger import CallLedger, call_key
 from kaji_nb.runtime.limits import Limits
 from kaji_nb.runtime.slots import Slots
 
@@ -27,13 +30,18 @@ class Conversation:
 
 
 class Sessions:
-    def __init__(self, clock: Callable[[], float] = time.time, ids: Ids = random_id) -> None:
+    def __init__(
+        self, clock: Callable[[], float] = time.time, ids: Ids = random_id, ledger: CallLedger | None = None
+    ) -> None:
         self.ids = ids
+        self.ledger = ledger or CallLedger()
         self._clock = clock
         self._open: dict[str, Conversation] = {}
         self._lock = threading.Lock()
 
     def open(self, id: str, limits: Limits) -> Conversation:
+        if not isinstance(id, str) or not id.strip() or well_formed(id) != id:
+            raise KajiError("INVALID_USAGE", f"A session cannot be named {id!r}", hint="Give a string.")
         with self._lock:
             if id not in self._open:
                 if len(self._open) >= limits.sessions:
@@ -48,7 +56,9 @@ class Sessions:
             return self._open[id]
 
     def forget(self, id: str) -> None:
-        self._open.pop(id, None)
+        if conversation := self._open.pop(id, None):
+            calls = (event for event in conversation.session.events if isinstance(event, CallRequested))
+            self.ledger.purge(call_key(id, call.tool_call_id) for call in calls)
 
     def __iter__(self) -> Iterator[Session]:
-        return iter([conversation.session for conversation in self._open.values()])
+        return iter([conversation.session for conversation in list(self._open.values())])

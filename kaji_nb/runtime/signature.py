@@ -1,50 +1,61 @@
 """A plain function's signature and docstring, read as a tool's schema."""
 
 import inspect
+import json
 from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
 from typing import Annotated, Any, get_type_hints
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic.fields import FieldInfo
+from pydantic_core import PydanticSerializationError
 
 from kaji_nb.events.errors import KajiError
+from kaji_nb.events.schema import Untitled
 from kaji_nb.runtime.schema import invalid_arguments, pointer
 
 
-class _Untitled(GenerateJsonSchema):
-    """Titles only repeat the names, at a cost in tokens."""
+class _Generator(Untitled):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
+    def encode_default(self, dft: Any) -> Any:
+        """A default that JSON cannot hold, such as infinity, is left out of the schema."""
+        encoded = super().encode_default(dft)
+        try:
+            json.dumps(encoded, allow_nan=False)
+        except ValueError as error:
+            raise PydanticSerializationError(str(error)) from None
+        return encoded
 
 
 class Signature:
     def __init__(self, function: Callable[..., Any], context_type: type) -> None:
         import docstring_parser
 
-        docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+        docstring = docstring_parser.parse(inspect.getdoc(_innermost(function)) or "")
         self.description = (docstring.description or "").strip()
         self.context_parameter: str | None = None
         notes = {parameter.arg_name: parameter.description for parameter in docstring.params}
+        self._field_defaults: list[str] = []
         fields: dict[str, Any] = {}
         try:
-            hints = get_type_hints(function, include_extras=True) if inspect.isroutine(function) else {}
             for name, parameter in inspect.signature(function).parameters.items():
-                hint = hints.get(
-                    name, Any if parameter.annotation is parameter.empty else parameter.annotation
-                )
-                if hint is context_type:
+                hint = _resolved(parameter, function)
+                if hint in (context_type, context_type | None):
                     self.context_parameter = name
                     continue
                 if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                     raise TypeError(f"a model cannot pass `{parameter}` by name")
                 described = Field(description=notes[name]) if notes.get(name) else Field()
                 default = ... if parameter.default is parameter.empty else parameter.default
+                if isinstance(default, FieldInfo):
+                    self._field_defaults.append(name)
                 # Under an alias, a parameter may have any name, even one that pydantic reserves.
                 fields[f"field_{name}"] = (Annotated[hint, described, Field(alias=name)], default)
             self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-            self.parameters = self._model.model_json_schema(schema_generator=_Untitled)
-        except (PydanticUserError, NameError, TypeError) as error:
+            self.parameters = self._model.model_json_schema(schema_generator=_Generator)
+        except (PydanticUserError, NameError, TypeError, ValueError) as error:
             cause = str(error).splitlines()[0].split(". ")[0]
             raise KajiError(
                 "INVALID_TOOL_SCHEMA",
@@ -60,4 +71,18 @@ class Signature:
         except ValidationError as error:
             first = error.errors()[0]
             raise invalid_arguments("type", pointer(first["loc"]), first["msg"]) from None
-        return {name: getattr(values, f"field_{name}") for name in arguments}
+        return {name: getattr(values, f"field_{name}") for name in (*arguments, *self._field_defaults)}
+
+
+def _innermost(function: Callable[..., Any]) -> Callable[..., Any]:
+    return _innermost(function.func) if isinstance(function, partial) else function
+
+
+def _resolved(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
+    """One annotation at a time, since the return type may name something that was never imported."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    source = inspect.unwrap(_innermost(function))
+    names = getattr(source, "__globals__", None) or vars(inspect.getmodule(source) or inspect)
+    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    return get_type_hints(holder, dict(names), include_extras=True)["hint"]

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from kaji_nb.events.errors import Code, KajiError, Outcome
 from kaji_nb.events.models import Risk
+from kaji_nb.events.secrets import protect_environment, redact
+from kaji_nb.runtime.limits import check_positive
 from kaji_nb.runtime.provider import PARSE_ERROR
 from kaji_nb.runtime.schema import Schema, invalid_arguments
 from kaji_nb.runtime.signature import Signature
@@ -34,7 +36,8 @@ class ToolError(KajiError):
         retryable: bool = True,
         outcome: Outcome = "failed",
     ) -> None:
-        super().__init__(code, str(message) or "Tool execution failed", retryable=retryable, outcome=outcome)
+        message = str(message).strip() or "Tool execution failed"
+        super().__init__(code, message, retryable=retryable, outcome=outcome)
 
 
 @dataclass
@@ -80,7 +83,12 @@ class Tool:
     def __post_init__(self) -> None:
         if self.risk not in RISKS:
             raise unclassified(self.name)
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+        check_positive("timeout", self.timeout)
+        if not callable(self.function):
+            raise KajiError(
+                "INVALID_USAGE", f"{self.name} has no function", hint="Give one that can be called."
+            )
+        if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise KajiError(
                 "INVALID_TOOL_SCHEMA",
                 f"Models refuse the tool name {self.name!r}",
@@ -88,10 +96,22 @@ class Tool:
                 path="/name",
             )
         object.__setattr__(self, "_schema", Schema(self.parameters))
+        protect_environment()  # A parameter's default may be a key, and the model reads the schema.
+        object.__setattr__(self, "parameters", redact(self.parameters))
+        object.__setattr__(self, "description", redact(self.description))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """A decorated function still works as before."""
         return self.function(*args, **kwargs)
+
+    def spec(self) -> dict[str, Any]:
+        """Its declaration as JSON, in the kaji contract's terms. Defaults are left out."""
+        spec = {name: getattr(self, name) for name in ("name", "description", "parameters", "risk")}
+        if self.parallel_safe:
+            spec["parallel_safe"] = True
+        if self.timeout is not None:
+            spec["timeout_ms"] = round(self.timeout * 1000)
+        return spec
 
     def is_among(self, names: Collection[str]) -> bool:
         return self.name in names or self.catalog_name in names

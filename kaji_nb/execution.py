@@ -1,0 +1,74 @@
+"""`execute`: one tool call behind the checks of an agent's calls, with no model."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from kaji_nb.runtime import portal
+from kaji_nb.runtime.approval import Approver
+from kaji_nb.runtime.boundary import PROCESS_LEDGER, Action, Boundary, Execution
+from kaji_nb.runtime.cancellation import Cancellation
+from kaji_nb.runtime.ledger import Ledger
+from kaji_nb.runtime.pipeline import Authorizer
+from kaji_nb.runtime.tools import Tool
+
+
+def run_plainly(boundary: Boundary, action: Action, cancellation: Cancellation) -> Execution:
+    return portal.run(partial(boundary.execute, action, cancellation), cancellation)
+
+
+runner: Callable[[Boundary, Action, Cancellation], Execution] = run_plainly
+"""How `execute` waits. A front end puts its own here, to show the call and ask for approval."""
+
+
+def execute(
+    tool: Tool,
+    arguments: Mapping[str, Any],
+    *,
+    principal: str,
+    key: str,
+    authorize: Authorizer | None = None,
+    approve: Approver | None = None,
+    ledger: Ledger | None = None,
+    timeout: float | None = None,
+    cancellation: Cancellation | None = None,
+) -> Execution:
+    """Run `tool` at most once for `key`. A repeat gets the recorded outcome, whatever that was.
+
+    It blocks, and also works while an event loop runs. Bad input raises `KajiError`; all else is a status.
+
+    Args:
+        principal: Whom the call acts for.
+        key: Names this one action, such as `"refund-order-17"`.
+        authorize: A function of the principal and the arguments. Anything but True denies.
+        approve: Decides on a tool above risk `read`, as for `Agent`.
+        ledger: By default, outcomes are kept for as long as this process lives.
+        timeout: Seconds for the whole, approval included.
+    """
+    action = Action(
+        tool=tool, arguments=arguments, principal=principal, key=key, authorize=authorize, timeout=timeout
+    )
+    return runner(_boundary(approve, ledger), action, cancellation or Cancellation())
+
+
+async def execute_async(
+    tool: Tool,
+    arguments: Mapping[str, Any],
+    *,
+    principal: str,
+    key: str,
+    authorize: Authorizer | None = None,
+    approve: Approver | None = None,
+    ledger: Ledger | None = None,
+    timeout: float | None = None,
+    cancellation: Cancellation | None = None,
+) -> Execution:
+    """`execute`, on the caller's event loop. It shows no card, so it asks only `approve`."""
+    action = Action(
+        tool=tool, arguments=arguments, principal=principal, key=key, authorize=authorize, timeout=timeout
+    )
+    return await _boundary(approve, ledger).execute(action, cancellation)
+
+
+def _boundary(approve: Approver | None, ledger: Ledger | None) -> Boundary:
+    return Boundary(approver=approve, ledger=PROCESS_LEDGER if ledger is None else ledger)

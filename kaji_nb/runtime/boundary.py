@@ -1,0 +1,209 @@
+"""The execution boundary: one action through the pipeline, with no model."""
+
+import copy
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import anyio
+
+from kaji_nb.events.canonical import canonical, well_formed
+from kaji_nb.events.errors import KajiError
+from kaji_nb.events.extensions import TurnEnded
+from kaji_nb.events.models import Event, SessionCreated
+from kaji_nb.events.secrets import protect_environment
+from kaji_nb.runtime.approval import Approver, check_approver
+from kaji_nb.runtime.call import Call
+from kaji_nb.runtime.cancellation import Cancellation
+from kaji_nb.runtime.ledger import Ledger, MemoryLedger, Settlement
+from kaji_nb.runtime.limits import Limits, check_positive
+from kaji_nb.runtime.pipeline import Authorizer, Pipeline
+from kaji_nb.runtime.policy import Policy
+from kaji_nb.runtime.provider import ToolCall
+from kaji_nb.runtime.scope import TurnScope, deadline_after
+from kaji_nb.runtime.sessions import Sessions
+from kaji_nb.runtime.slots import Slots
+from kaji_nb.runtime.tools import Tool, unclassified
+
+Status = Literal["succeeded", "denied", "rejected", "cancelled", "failed", "unknown"]
+
+PROCESS_LEDGER = MemoryLedger()
+LIMITS = Limits(
+    turn_timeout=None,
+    tool_timeout=None,
+    approval_timeout=None,
+    cancellation_grace=1,
+    arguments_bytes=1_048_576,
+    result_bytes=1_048_576,
+    event_bytes=4_194_304,
+)
+_NOT_STARTED: dict[str | None, Status] = {
+    "TOOL_NOT_ALLOWED": "denied",
+    "APPROVAL_REJECTED": "rejected",
+    "APPROVAL_UNAVAILABLE": "rejected",
+    "APPROVAL_TIMEOUT": "cancelled",
+    "TOOL_TIMEOUT": "cancelled",
+    "TOOL_CANCELLED": "cancelled",
+}
+
+
+@dataclass(kw_only=True)
+class Action:
+    """What to run, for whom, and under which key. A bad one raises here, before anything is claimed."""
+
+    tool: Tool
+    arguments: Mapping[str, Any]
+    principal: str
+    key: str
+    authorize: Authorizer | None = None
+    timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        protect_environment()
+        if not isinstance(self.tool, Tool):
+            raise unclassified(getattr(self.tool, "__name__", repr(self.tool)))
+        for name, text in (("principal", self.principal), ("key", self.key)):
+            if not isinstance(text, str) or not text.strip() or well_formed(text) != text:
+                hint = "Give a string that is not blank."
+                raise KajiError("MISSING_TOOL_IDENTITY", f"`{name}` cannot be {text!r}", hint=hint)
+        if not (self.authorize is None or callable(self.authorize)):
+            hint = "Give a function of the principal and the arguments."
+            raise KajiError("INVALID_USAGE", "`authorize` cannot be called", hint=hint)
+        if not isinstance(self.arguments, Mapping):
+            message = f"`arguments` cannot be a {type(self.arguments).__name__}"
+            raise KajiError("INVALID_TOOL_ARGUMENTS", message, hint="Give a dict, by parameter name.")
+        check_positive("timeout", self.timeout)
+        canonical(arguments := dict(self.arguments))
+        self.arguments = json.loads(json.dumps(arguments))
+        self.tool.validate(copy.deepcopy(dict(self.arguments)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """The same for every repeat. `execution_id` is empty if nothing was claimed."""
+
+    execution_id: str
+    tool: str
+    principal: str
+    key: str
+    fingerprint: str
+    approved_by: str | None = None
+    edited_arguments: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Execution:
+    status: Status
+    result: Any
+    """What the tool returned, as JSON."""
+    error: KajiError | None
+    evidence: Evidence
+    repeated: bool
+    """The outcome came from the ledger, and nothing ran."""
+    events: Sequence[Event]
+
+    def __repr__(self) -> str:
+        outcome = self.error or repr(self.result)[:200]
+        return f"<Execution {self.status}{' (repeated)' if self.repeated else ''}: {outcome}>"
+
+
+@dataclass(kw_only=True)
+class Boundary:
+    """Logs each execution in `session` as a turn with no prompt, which no model is shown."""
+
+    approver: Approver | None = None
+    ledger: Ledger = PROCESS_LEDGER
+    policy: Policy = field(default_factory=Policy)
+    limits: Limits = LIMITS
+    sessions: Sessions = field(default_factory=Sessions)
+    session: str = "executions"
+
+    def __post_init__(self) -> None:
+        check_approver(self.approver)
+        if not isinstance(self.ledger, Ledger):
+            message = f"`ledger` cannot be a {type(self.ledger).__name__}"
+            raise KajiError("INVALID_USAGE", message, hint="Give a kaji_nb.SQLiteLedger(path).")
+
+    async def execute(self, action: Action, cancellation: Cancellation | None = None) -> Execution:
+        self._check_size(action)
+        ids = self.sessions.ids
+        scope = TurnScope(
+            session=self.sessions.open(self.session, self.limits).session,
+            turn_id=ids("turn"),
+            principal=action.principal,
+            request_id=ids("request"),
+            trace_id=ids("trace"),
+            limits=self.limits,
+            cancellation=cancellation or Cancellation(),
+            deadline=deadline_after(self.limits.turn_timeout, action.timeout),
+            timeout_code="TOOL_TIMEOUT",
+        )
+        request = ToolCall(ids("tool_call"), action.tool.name, dict(action.arguments))
+        call = Call(scope, request, action.tool, self.ledger, action.key)
+        pipeline = Pipeline(scope, {}, self.policy, self.approver, Slots(1), self.ledger, action.authorize)
+        if not scope.session.last_sequence:
+            scope.emit(SessionCreated())
+        try:
+            with scope.cancellation.scope(), anyio.CancelScope(deadline=scope.deadline):
+                await pipeline.carry([call])
+        finally:
+            if call.settlement:
+                stopped = call.context.cancelled and call.settlement.error_code == "TOOL_CANCELLED"
+                scope.emit(TurnEnded(status="cancelled" if stopped else "completed"))
+        return _execution(action, call, scope.session.turn(scope.turn_id).events)
+
+    def _check_size(self, action: Action) -> None:
+        if (size := len(canonical(action.arguments).encode())) > self.limits.arguments_bytes:
+            raise KajiError(
+                "EVENT_PAYLOAD_TOO_LARGE",
+                f"Arguments of {size:,} bytes are over the limit of {self.limits.arguments_bytes:,}",
+                hint="Pass a path or an id in place of the data.",
+            )
+
+
+def _execution(action: Action, call: Call, events: Sequence[Event]) -> Execution:
+    settlement = copy.deepcopy(call.settlement)  # The ledger and the log keep the original.
+    assert settlement
+    refused = settlement.error_code in ("IDEMPOTENCY_CONFLICT", "TOOL_NOT_ALLOWED")
+    if call.cause and not call.claim and not refused:  # The claim itself failed.
+        raise call.cause
+    approval = settlement.metadata.get("approval", {})
+    return Execution(
+        status=_status(settlement),
+        result=settlement.result,
+        error=_error(settlement, call.cause),
+        evidence=Evidence(
+            execution_id=call.claim.execution_id if call.claim else "",
+            tool=action.tool.catalog_name or action.tool.name,
+            principal=action.principal,
+            key=action.key,
+            fingerprint=call.fingerprint,
+            approved_by=approval.get("by"),
+            edited_arguments=approval.get("arguments"),
+        ),
+        repeated="repeated" in settlement.metadata,
+        events=events,
+    )
+
+
+def _status(settlement: Settlement) -> Status:
+    if settlement.outcome == "not_started":
+        return _NOT_STARTED.get(settlement.error_code, "failed")
+    return settlement.outcome or "succeeded"
+
+
+def _error(settlement: Settlement, cause: Exception | None) -> KajiError | None:
+    if settlement.error_code is None:
+        return None
+    notes = settlement.metadata
+    error = KajiError(
+        settlement.error_code,
+        settlement.error,
+        hint=notes.get("feedback") or notes.get("detail", "").rstrip().rpartition("\n")[2],
+        retryable=settlement.retryable,
+        outcome=settlement.outcome,
+        path=settlement.error_path,
+    )
+    error.__cause__ = cause
+    return error
