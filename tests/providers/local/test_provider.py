@@ -1,0 +1,137 @@
+import base64
+import subprocess
+import sys
+
+import anyio
+import psutil
+import pytest
+
+from kaji_nb import Agent, KajiError, tool
+from kaji_nb.events import extensions as ext
+from kaji_nb.events.models import CallCompleted
+from kaji_nb.notebook import small_model
+from kaji_nb.providers.local import LocalProvider, stop_servers
+from kaji_nb.providers.settings import ModelSettings
+from kaji_nb.runtime.loop import Runtime
+from kaji_nb.runtime.provider import ProviderError
+from kaji_nb.runtime.results import Verbatim
+from tests.support.llama import SMALL_MODEL
+
+pytestmark = pytest.mark.anyio
+runs_a_model = pytest.mark.xdist_group("llama")
+
+
+def provider(source=None, **settings):
+    return LocalProvider(source and str(source), ModelSettings(**settings))
+
+
+@pytest.fixture
+def started():
+    """Lists the servers that the test has started, and stops them after it."""
+    stop_servers()
+    before = psutil.Process().children()
+    yield lambda: [child for child in psutil.Process().children() if child not in before]
+    stop_servers()
+
+
+def test_the_default_model_says_what_it_is():
+    info = provider().info
+    assert (info.spec, info.host, info.small) == ("local:SmolLM2-1.7B-Instruct", "this machine", True)
+    assert "for trying things out" in info.note
+
+
+def test_making_a_provider_imports_nothing_heavy():
+    script = (
+        "import sys, kaji_nb; repr(kaji_nb.Agent('local'));"
+        "print({'numpy', 'gguf', 'xllamacpp', 'openai', 'httpx2'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(("parts", "small"), [(1, True), (2, False)])
+def test_a_file_is_small_by_the_size_of_all_its_parts(tmp_path, parts, small):
+    paths = [tmp_path / f"chat[1]-0000{n + 1}-of-0000{parts}.gguf" for n in range(parts)]
+    for path in paths:
+        with path.open("wb") as sparse:
+            sparse.truncate(1_500_000_000)
+    info = provider(paths[0]).info
+    assert (info.small, bool(info.note)) == (small, small)
+
+
+async def test_a_missing_file_is_named(tmp_path, user):
+    with pytest.raises(ProviderError, match=r"no file .*gone\.gguf"):
+        await provider(tmp_path / "gone.gguf").prepare(user)
+
+
+async def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch, user):
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)
+    with pytest.raises(ProviderError, match=r'xllamacpp.*pip install "\.\[local\]".*OPENAI_API_KEY'):
+        await provider().prepare(user)
+
+
+async def test_parallel_turns_ask_once_and_later_ones_need_no_hub(hub, user):
+    hub.repositories["acme/chat"] = {"chat.gguf": b"no model at all"}
+
+    async def prepare():
+        with pytest.raises(ProviderError, match="could not start"):
+            await provider("acme/chat").prepare(user)
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(prepare)
+        group.start_soon(prepare)
+    hub.requests.clear()
+    await prepare()
+    assert (len(user.questions), hub.requests) == (1, [])
+    assert provider("acme/chat").info.small
+
+
+@runs_a_model
+async def test_one_server_is_shared_and_restarted(llama_server, started, user, dead_proxy):
+    source = SMALL_MODEL.removeprefix("local:")
+    local = provider(source, headers={"Authorization": "Bearer for-another-server"})
+    async with anyio.create_task_group() as group:
+        group.start_soon(local.prepare, user)
+        group.start_soon(provider(source).prepare, user)
+    (server,) = started()
+    server.kill()
+    with pytest.raises(KajiError, match=r"not running\. Ask again"):
+        await Runtime(provider=local).turn("Hello", session="s", principal="user")
+
+    turn = await Agent(local).turn("What is the capital of France?")
+    assert "Paris" in turn.text
+    assert turn.cost == 0
+    stop_servers()
+    assert not started()
+
+
+@runs_a_model
+async def test_the_small_model_prompt_leads_to_a_call_and_an_answer(llama_server, started, user):
+    @tool(risk="read", description=small_model.RUN_PYTHON_DESCRIPTION)
+    def run_python(code: str):
+        assert "penguins" in code
+        return Verbatim("344")
+
+    runtime = Runtime(
+        provider=provider(SMALL_MODEL.removeprefix("local:")),
+        tools={"run_python": run_python},
+        system=small_model.SYSTEM,
+        examples=small_model.EXAMPLES,
+    )
+    await runtime.provider.prepare(user)
+    context = "<notebook>\nVariables:\n- penguins: DataFrame\n</notebook>"
+    turn = await runtime.turn(
+        f"{context}\n\nHow many rows does penguins have?", session="s", principal="user"
+    )
+    assert [event.result for event in turn.events if isinstance(event, CallCompleted)] == ["344"]
+    assert "344" in turn.value
+
+
+@runs_a_model
+async def test_an_image_is_left_out_and_the_cap_holds(llama_server, started, user):
+    runtime = Runtime(provider=provider(SMALL_MODEL.removeprefix("local:"), max_tokens=3))
+    await runtime.provider.prepare(user)
+    plot = ext.Image(media_type="image/png", data=base64.b64encode(b"a plot").decode())
+    preamble = [ext.ContextAttached(text="", images=(plot,))]
+    turn = await runtime.turn("Tell me a long story.", session="s", principal="user", preamble=preamble)
+    assert turn.usage.output == 3
+    assert any("without seeing it" in event.text for event in turn.events if isinstance(event, ext.Notice))
