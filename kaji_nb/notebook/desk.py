@@ -1,0 +1,156 @@
+"""Where questions wait for the user: approvals, and a provider's request for consent."""
+
+import asyncio
+import json
+import os
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from kaji_nb.events.canonical import canonical, well_formed
+from kaji_nb.events.errors import KajiError
+from kaji_nb.runtime.approval import ApprovalContext, Decision
+from kaji_nb.runtime.provider import ToolCall
+from kaji_nb.runtime.tools import RISKS, Tool
+from kaji_nb.transcript.blocks import code_argument
+
+_UNANSWERED = Decision("unavailable", "Nobody is there to approve it")
+
+
+@dataclass
+class Grants:
+    """What runs without a question."""
+
+    allow: list[str] = field(default_factory=list)
+    """Tool names, and risks up to which every tool is approved."""
+    always: set[str] = field(default_factory=set)
+    """The session's own set, which Always allow adds to."""
+
+    def source(self, tool: Tool) -> str | None:
+        if tool.is_among(self.allow) or any(risk in self.allow for risk in RISKS[RISKS.index(tool.risk) :]):
+            return "allow"
+        return "always" if tool.name in self.always else None
+
+
+@dataclass(eq=False)
+class Question:
+    id: str = field(default_factory=lambda: os.urandom(8).hex(), kw_only=True)
+    decision: Future[Decision] = field(default_factory=Future, kw_only=True)
+
+
+@dataclass(eq=False)
+class Consent(Question):
+    text: str
+
+
+@dataclass(eq=False)
+class Approval(Question):
+    call: ToolCall
+    tool: Tool
+    problem: str = ""
+    """Why the last edit was not accepted."""
+
+    @property
+    def code_name(self) -> str | None:
+        """The argument to edit as plain code, if that is all there is to the call."""
+        code = code_argument(self.call.arguments)
+        return code[0] if code and len(self.call.arguments) == 1 else None
+
+    @property
+    def editable(self) -> str:
+        arguments = self.call.arguments
+        return (
+            arguments[self.code_name]
+            if self.code_name
+            else json.dumps(arguments, ensure_ascii=False, indent=2)
+        )
+
+    @property
+    def always_means(self) -> str:
+        if code_argument(self.call.arguments):
+            return (
+                "Approval is consent, not a sandbox: Always allow lets any code run unasked in this session."
+            )
+        return (
+            f"Always allow covers every {self.tool.name} call in this session. Its risk is {self.tool.risk}."
+        )
+
+    def edited(self, text: str) -> dict[str, Any] | None:
+        try:
+            arguments: dict[str, Any] = {self.code_name: text} if self.code_name else json.loads(text)
+            if not isinstance(arguments, dict):
+                raise ValueError("the arguments must be one JSON object")
+            canonical(arguments)
+            self.tool.validate(arguments)
+        except (ValueError, KajiError) as error:
+            self.problem = f"That edit is not valid: {error}"
+            return None
+        return arguments
+
+
+@dataclass(frozen=True)
+class Progress:
+    label: str
+    done: int
+    total: int
+
+    def __str__(self) -> str:
+        amount = f": {self.done / 1e6:,.0f} of {self.total / 1e6:,.0f} MB" if self.total else "…"
+        return self.label + amount
+
+
+class Desk:
+    """An `ApprovalHandler` and a provider's `Setup`. A view shows `question` and calls `answer`."""
+
+    def __init__(self, grants: Grants) -> None:
+        self._grants = grants
+        self.question: Question | None = None
+        self.underway: Progress | None = None
+        self.unanswered: list[str] = []
+        """Tools that were refused because nobody could be asked."""
+
+    async def request(self, call: ToolCall, context: ApprovalContext) -> Decision:
+        if source := self._grants.source(context.tool):
+            return Decision.approve(by=source)
+        decision = await self._ask(Approval(call, context.tool))
+        if decision is _UNANSWERED:
+            self.unanswered.append(call.name)
+        return decision
+
+    async def confirm(self, question: str) -> bool:
+        return (await self._ask(Consent(question))).code != "rejected"
+
+    def progress(self, label: str, done: int, total: int) -> None:
+        self.underway = Progress(label, done, total)
+
+    def answer(self, question_id: str, action: str, text: str = "") -> None:
+        """Any thread may call this. An answer counts once, and only for the question that it names."""
+        question = self.question
+        if question is None or question.id != question_id or question.decision.done():
+            return
+        if decision := self._decide(question, action, well_formed(text)):
+            with suppress(InvalidStateError):  # The turn was stopped this very moment.
+                question.decision.set_result(decision)
+
+    def _decide(self, question: Question, action: str, text: str) -> Decision | None:
+        match action, question:
+            case "approve", _:
+                return Decision.approve(by="user")
+            case "reject", _:
+                return Decision.reject(text, by="user")
+            case "nobody", _:
+                return _UNANSWERED
+            case "always", Approval(tool=tool):
+                self._grants.always.add(tool.name)
+                return Decision.approve(by="user")
+            case "edit", Approval() as approval if (arguments := approval.edited(text)) is not None:
+                return Decision.approve(arguments, by="user")
+        return None
+
+    async def _ask(self, question: Question) -> Decision:
+        self.question = question
+        try:
+            return await asyncio.wrap_future(question.decision)
+        finally:
+            self.question = None

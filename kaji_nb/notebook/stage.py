@@ -1,0 +1,117 @@
+"""One blocking piece of work in a cell: it runs on the private loop, and is shown and steered from here."""
+
+import contextvars
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, TypeVar
+
+from kaji_nb.events.errors import KajiError
+from kaji_nb.events.session import Session
+from kaji_nb.notebook.desk import Desk, Grants
+from kaji_nb.notebook.main_thread import MainThread, on_main_thread
+from kaji_nb.notebook.pump import can_pump, cell_request
+from kaji_nb.notebook.views.base import Scene, View
+from kaji_nb.notebook.views.terminal import TerminalView
+from kaji_nb.notebook.views.updating import UpdatingView
+from kaji_nb.runtime import portal
+from kaji_nb.runtime.cancellation import Cancellation
+
+T = TypeVar("T")
+
+FRAME = 0.06
+"""Seconds between drawings. A Jupyter server drops messages past 1,000 a second."""
+
+
+class Stopped(KeyboardInterrupt):
+    """Like any interrupt, it gets past `except Exception` and ends Run All."""
+
+    def __str__(self) -> str:
+        return "The turn was stopped. What it had done so far is kept."
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]
+
+
+def front_end(shell: Any) -> type[View]:
+    kernel = getattr(shell, "kernel", None)
+    if not on_main_thread():
+        return View
+    if kernel is None:
+        return TerminalView
+    if not cell_request(kernel).allows_input:
+        return View
+    if not can_pump(kernel):
+        return UpdatingView
+    from kaji_nb.notebook.views.card import CardView
+
+    return CardView
+
+
+class Stage:
+    _taken: ClassVar[threading.Lock] = threading.Lock()
+
+    def __init__(
+        self, shell: Any, session: Session, grants: Grants, cancellation: Cancellation | None = None
+    ) -> None:
+        self.shell = shell
+        self.cancellation = cancellation or Cancellation()
+        self.desk = Desk(grants)
+        self.main = MainThread(self.cancellation)
+        self.view = front_end(shell)(Scene(shell, session, self.desk, self.main, self.cancellation))
+
+    def run(self, work: Callable[[], Awaitable[T]], metadata: Callable[[], dict[str, Any]] = dict) -> T:
+        """Block until `work` is done, and leave its static card in the cell, with `metadata()` attached."""
+        if not self._taken.acquire(blocking=False):
+            hint = "A kernel runs one turn at a time. Inside a tool or a thread, use kaji_nb.Agent."
+            raise KajiError("INVALID_USAGE", "Another turn is running", hint=hint)
+        try:
+            with self.main.taming_interrupts():
+                self.view.open()
+                with self._painting():
+                    future = portal.start(work)
+                    try:
+                        self.main.serve(future, self.view.attend)
+                    finally:
+                        if not future.done():
+                            self.cancellation.cancel()
+                with self.view.lock:
+                    self.view.close(metadata())
+        finally:
+            self.view.release()
+            self._taken.release()
+        if self.cancellation.requested:
+            raise Stopped
+        return future.result()
+
+    def check_nothing_went_unasked(self) -> None:
+        if names := list(dict.fromkeys(self.desk.unanswered)):
+            raise KajiError(
+                "APPROVAL_UNAVAILABLE",
+                f"{', '.join(names)} did not run, because nobody can approve it here",
+                hint=f"To let it run unasked, add --allow {names[0]}, or set KAJI_ALLOW={','.join(names)}.",
+            )
+
+    @contextmanager
+    def _painting(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def paint() -> None:
+            spent = 0.0
+            while not done.wait(max(FRAME, 3 * spent)):  # A heavy card is drawn less often.
+                began = time.thread_time()
+                with self.view.lock:
+                    self.view.paint()
+                spent = time.thread_time() - began
+
+        # The context tells ipykernel which cell the thread's output belongs to.
+        painter = threading.Thread(
+            target=contextvars.copy_context().run, args=[paint], name="kaji-paint", daemon=True
+        )
+        painter.start()
+        try:
+            yield
+        finally:
+            done.set()
+            painter.join()

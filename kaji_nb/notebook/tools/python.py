@@ -1,0 +1,75 @@
+"""`run_python`: a model's code, run like a cell of the user's, but outside `In`, `Out` and `_`."""
+
+import ast
+import inspect
+import linecache
+import re
+import traceback
+from collections.abc import Coroutine
+from itertools import count
+from types import CodeType
+from typing import Any
+
+from kaji_nb.events.secrets import redact
+from kaji_nb.notebook.tools.awaiting import Awaiter
+from kaji_nb.notebook.tools.capture import Capture
+from kaji_nb.runtime.results import Verbatim, cut_middle
+from kaji_nb.transcript.plain import as_printed
+
+LIBRARY_FRAMES = 2
+
+_numbers = count(1)
+
+
+def run_code(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> Verbatim:
+    """Code that fails is an ordinary result, which the model can learn from."""
+    problem = ""
+    with shell.builtin_trap:
+        try:
+            _execute(shell, code, capture, awaiter)
+        except KeyboardInterrupt:
+            raise
+        except SystemExit:
+            problem = "SystemExit: the code stopped here. The kernel is still running."
+        except BaseException as error:
+            problem = _traceback(error)
+    capture.flush_figures()
+    if problem:
+        capture.error(problem)
+    return Verbatim(as_printed(capture.text.text()[0]) or "(no output)", is_error=bool(problem))
+
+
+def _execute(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> None:
+    source, name = shell.transform_cell(code), f"<run_python {next(_numbers)}>"
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    module = ast.parse(source, name)
+    last = module.body.pop() if module.body and isinstance(module.body[-1], ast.Expr) else None
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    steps = [compile(module, name, "exec", flags, dont_inherit=True)]
+    if isinstance(last, ast.Expr):
+        steps.append(compile(ast.Expression(last.value), name, "eval", flags, dont_inherit=True))
+    value = None
+    for step in steps:
+        value = _evaluate(shell, step, awaiter)
+    if value is not None and not shell.displayhook.semicolon_at_end_of_expression(source):
+        data, metadata = shell.display_formatter.format(value)
+        if data:
+            capture.publish(data, metadata)
+
+
+def _evaluate(shell: Any, code: CodeType, awaiter: Awaiter) -> object:
+    value: Coroutine[Any, Any, object] = eval(code, shell.user_global_ns, shell.user_ns)
+    return awaiter.run(value) if code.co_flags & inspect.CO_COROUTINE else value
+
+
+def _traceback(error: BaseException) -> str:
+    """The code's own frames and the last few of a library's: enough to mend it, at little cost in tokens."""
+    report = traceback.TracebackException.from_exception(error)
+    part: traceback.TracebackException | None = report
+    while part:
+        own = [n for n, frame in enumerate(part.stack) if frame.filename.startswith("<run_python")]
+        tail = range(max(own[-1] + 1, len(part.stack) - LIBRARY_FRAMES), len(part.stack)) if own else ()
+        part.stack[:] = [part.stack[n] for n in (*own, *tail)]
+        part = part.__cause__ or part.__context__
+    text = re.sub(r'File "[^"]*[/\\](?:site-packages|python3\.\d+)[/\\]', 'File "', "".join(report.format()))
+    return cut_middle(redact(text.rstrip()), 10_000)

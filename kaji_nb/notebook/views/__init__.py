@@ -1,0 +1,1 @@
+"""The ways to show a running turn: one for each kind of front end."""

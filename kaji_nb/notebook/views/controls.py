@@ -1,0 +1,67 @@
+"""The live card's controls, as HTML. `widgets/card.js` acts on their `data-` attributes."""
+
+from html import escape
+
+from kaji_nb.notebook.desk import Approval, Consent, Progress, Question
+from kaji_nb.transcript.html import text_html
+
+
+def question_html(question: Question) -> str:
+    if isinstance(question, Consent):
+        buttons = _row(_button("Yes, go ahead", "approve", primary=True), _button("No", "reject"))
+        return _box(question, "", "Consent", f"<p>{text_html(question.text)}</p>{buttons}")
+    assert isinstance(question, Approval)
+    back = '<button data-show="choose">Back</button>'
+    choose = _row(
+        _button("Approve", "approve", primary=True),
+        '<button data-show="edit">Edit</button><button data-show="reject">Reject</button>',
+        _button("Always allow", "always"),
+    )
+    rows = min(question.editable.count("\n") + 2, 24)
+    what = "Code" if question.code_name else "Arguments, as JSON"
+    # HTML drops a line break that directly follows <textarea>.
+    editor = f'<textarea rows="{rows}" spellcheck="false" aria-label="{what} to run">\n'
+    editor += f"{escape(question.editable)}</textarea>"
+    edit = editor + _row(_button("Run edited", "edit", primary=True), back)
+    reason = (
+        '<input aria-label="Reason for rejecting" placeholder="Why not? The model reads this. Optional.">'
+    )
+    reject = _row(reason, _button("Reject call", "reject", primary=True), back)
+    problem = (
+        f'<p class="k-note k-error" role="alert">{text_html(question.problem)}</p>'
+        if question.problem
+        else ""
+    )
+    body = (
+        f'<div data-for="choose">{choose}<p class="k-fine">{text_html(question.always_means)}</p></div>'
+        f'<div data-for="edit">{edit}{problem}</div><div data-for="reject">{reject}</div>'
+    )
+    return _box(question, "k-attached", f"Approval for {question.tool.name}", body)
+
+
+def progress_html(progress: Progress) -> str:
+    amount = f' max="{progress.total}" value="{progress.done}"' if progress.total else ""
+    bar = f'<progress aria-label="{escape(progress.label)}"{amount}></progress>'
+    return f"<p>{bar}{text_html(str(progress))}</p>"
+
+
+def footer_html(text: str, status: str, can_stop: bool) -> str:
+    stop = _button("Stop", "stop") if can_stop else "<button disabled>To stop, interrupt the kernel</button>"
+    said = f'<small role="status">{status}</small>'
+    return (
+        f'<div class="k-foot"><span class="k-pulse"></span>{said}<small>{text_html(text)}</small>{stop}</div>'
+    )
+
+
+def _box(question: Question, classes: str, label: str, body: str) -> str:
+    about = f'role="group" aria-label="{escape(label)}" data-question="{question.id}"'
+    return f'<div class="k-ask {classes}" {about}>{body}</div>'
+
+
+def _row(*items: str) -> str:
+    return f'<div class="k-row">{"".join(items)}</div>'
+
+
+def _button(label: str, action: str, primary: bool = False) -> str:
+    style = ' class="k-primary"' if primary else ""
+    return f'<button{style} data-action="{action}">{label}</button>'

@@ -1,0 +1,42 @@
+"""Questions through `input()`, where there are no buttons."""
+
+from kaji_nb.notebook.desk import Approval, Consent, Question
+from kaji_nb.notebook.views.base import Scene
+from kaji_nb.transcript.plain import plain
+
+_ACTIONS = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject", "e": "edit", "edit": "edit"}
+_ACTIONS |= {"a": "always", "always": "always", "s": "stop", "stop": "stop"}
+
+
+def ask_by_input(scene: Scene, question: Question, shown: str = "") -> None:
+    """Ask once. An answer that settles nothing leaves the question open, and it is asked again."""
+    try:
+        with scene.main.interruptible():
+            word, _, text = input(shown + _prompt(question)).strip().partition(" ")
+            action = _ACTIONS.get(word.lower().rstrip(",:"), "")
+            if action == "edit" and isinstance(question, Approval):
+                text = text or _read_lines("code" if question.code_name else "arguments as JSON")
+    except KeyboardInterrupt:
+        action = "stop"
+    except (EOFError, OSError, NotImplementedError):
+        action, text = "nobody", ""
+    if action == "stop":
+        scene.cancellation.cancel()
+    else:
+        scene.desk.answer(question.id, action, text)
+
+
+def _prompt(question: Question) -> str:
+    if isinstance(question, Consent):
+        return f"{plain(question.text)} [y]es, [n]o: "
+    assert isinstance(question, Approval)
+    lines = [plain(question.problem), question.always_means]
+    lines.append(f"Approve {question.tool.name}? [y]es, [n]o REASON, [e]dit, [a]lways, [s]top: ")
+    return "\n".join(filter(None, lines))
+
+
+def _read_lines(what: str) -> str:
+    lines = [input(f"Type the new {what}, then a line with a single dot:\n")]
+    while lines[-1].strip() != ".":
+        lines.append(input())
+    return "\n".join(lines[:-1])

@@ -1,0 +1,60 @@
+"""A front end without the widget: one output that is redrawn, and questions through `input()`."""
+
+import os
+import time
+from typing import Any
+
+from kaji_nb.notebook.desk import Approval, Question
+from kaji_nb.notebook.pump import cell_request
+from kaji_nb.notebook.views.base import Scene, View
+from kaji_nb.notebook.views.prompting import ask_by_input
+from kaji_nb.transcript.text import call_text
+
+INTERVAL = 0.25
+# Each update carries the whole card, and a Jupyter server drops output past 1 MB a second.
+BYTES_PER_SECOND = 300_000
+
+
+class UpdatingView(View):
+    description = "display updates, with approvals by input()"
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self.request = cell_request(scene.shell.kernel)
+        # Consoles ignore updates. A front end with cell ids is a notebook, and does not.
+        self.takes_updates = bool(self.request.cell_id)
+        self._display = {"display_id": os.urandom(8).hex()}
+        self._due = 0.0
+
+    def open(self) -> None:
+        self.display({"text/plain": "…"})
+
+    def display(self, output: dict[str, Any]) -> None:
+        self.publish(output, {}, transient=self._display)
+
+    def update(self, output: dict[str, str], metadata: dict[str, Any] | None = None) -> None:
+        self.publish(output, metadata or {}, transient=self._display, update=True)
+
+    def paint(self) -> None:
+        if time.monotonic() >= self._due:
+            self._redraw()
+
+    def ask(self, question: Question) -> None:
+        with self.lock:
+            self._redraw()
+        call = question.call if isinstance(question, Approval) else None
+        ask_by_input(self.scene, question, call_text(call.name, call.arguments) + "\n" if call else "")
+
+    def finish(self, output: dict[str, str], metadata: dict[str, Any]) -> None:
+        if self.takes_updates and output:
+            self.update(output, metadata)
+        else:
+            self.update({"text/plain": ""})
+            super().finish(output, metadata)
+
+    def _redraw(self) -> None:
+        self.catch_up()
+        if self.transcript.changed:
+            self.transcript.changed.clear()
+            self.update(output := self.output())
+            self._due = time.monotonic() + max(INTERVAL, sum(map(len, output.values())) / BYTES_PER_SECOND)

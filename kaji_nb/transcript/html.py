@@ -1,0 +1,123 @@
+"""Blocks as HTML. It is plain enough to read well where a viewer strips the styles."""
+
+import math
+import re
+from collections.abc import Mapping
+from functools import cache
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from kaji_nb.transcript.blocks import Block, Call, Note, Prose, Raw, Retry, Stream, Thinking, code_argument
+from kaji_nb.transcript.code import code_html
+from kaji_nb.transcript.fold import Transcript, pretty
+from kaji_nb.transcript.markdown import markdown_html
+from kaji_nb.transcript.outputs import bundle_html, printed_html
+from kaji_nb.transcript.plain import plain, revealed
+from kaji_nb.transcript.summary import MARKS, call_summary, footer
+
+# The last two keep MathJax from typesetting prices.
+ROOT_CLASSES = "kaji tex2jax_ignore mathjax_ignore"
+
+
+def text_html(text: str) -> str:
+    return escape(plain(text))
+
+
+def block_html(block: Block, now: float = 0, opened: bool | None = None) -> str:
+    """`opened` overrides whether a foldable block is open."""
+    match block:
+        case Prose():
+            return prose_html(markdown_html(block.text))
+        case Thinking():
+            last = block.text.rstrip().rpartition("\n")[2][-100:]
+            line = "Thought" if block.done else f'Thinking <span class="k-meta">{text_html(last)}</span>'
+            return _foldable("k-aside", line, f"<p>{text_html(block.text.strip())}</p>", bool(opened))
+        case Call():
+            return _call(block, opened is not False or block.state == "asking")
+        case Note():
+            return f'<p class="k-note k-{block.tone}">{text_html(block.text)}</p>'
+        case Retry():
+            return block_html(Note(retry_text(block, now), "warning"))
+        case Raw():
+            return _foldable(
+                "k-aside", text_html(block.label), code_html(pretty(block.data), "json"), bool(opened)
+            )
+    raise TypeError(block)
+
+
+def retry_text(retry: Retry, now: float) -> str:
+    seconds = math.ceil(retry.due - now)
+    return f"{retry.reason.rstrip('.')}. Trying again{f' in {seconds} s.' if seconds > 0 else '…'}"
+
+
+def prose_html(html: str) -> str:
+    return f'<div class="k-prose">{html}</div>'
+
+
+def arguments_html(arguments: dict[str, Any]) -> str:
+    """All of the arguments, with nothing cut."""
+    rest = dict(arguments)
+    code = code_argument(arguments)
+    html = code_html(rest.pop(code[0]), code[1]) if code else ""
+    return html + (code_html(pretty(rest), "json") if rest else "")
+
+
+def card_html(transcript: Transcript, opened: Mapping[str, bool] | None = None, prompt: bool = False) -> str:
+    """A turn that stands alone, with only the styles that it uses."""
+    blocks = [
+        block_html(block, transcript.ended, (opened or {}).get(block.key)) for block in transcript.blocks
+    ]
+    if prompt:
+        blocks.insert(0, f'<blockquote class="k-prompt">{text_html(transcript.prompt)}</blockquote>')
+    blocks.append(f'<p class="k-foot"><small>{text_html(footer(transcript))}</small></p>')
+    return standalone("".join(blocks))
+
+
+def standalone(body: str) -> str:
+    html = f'<div class="{ROOT_CLASSES}">{body}</div>'
+    used = {
+        *re.findall(r"<(\w+)", html),
+        *(f".{name}" for names in re.findall(r'class="([^"]*)"', html) for name in names.split()),
+    }
+    rules = "".join(rule for needs, rule in _rules() if any(need <= used for need in needs))
+    return f"<style>{rules}</style>{html}"
+
+
+@cache
+def asset(name: str) -> str:
+    """A file of `widgets/`, which lies inside the package in a wheel and beside it in a checkout."""
+    package = Path(__file__).parent.parent
+    folder = package / "widgets" if (package / "widgets").is_dir() else package.parent / "widgets"
+    return (folder / name).read_text(encoding="utf-8")
+
+
+@cache
+def _rules() -> list[tuple[list[set[str]], str]]:
+    """Each rule of the stylesheet, with the classes and tags that each of its selectors needs."""
+    css = re.sub(
+        r"\s*([{};,>]|:(?=\s))\s*", r"\1", re.sub(r"/\*.*?\*/", "", asset("card.css"), flags=re.DOTALL)
+    )
+    return [
+        (
+            [set(re.findall(r"\.[\w-]+|(?<=[ >])\w+", selector)) for selector in selectors.split(",")],
+            f"{selectors}{{{body}}}",
+        )
+        for selectors, body in re.findall(r"\s*([^{}]+)\{([^}]*?);?\}", css)
+    ]
+
+
+def _call(call: Call, opened: bool) -> str:
+    head = (
+        f'<span class="k-mark" aria-hidden="true">{MARKS.get(call.state, "●")}</span> '
+        f'<b>{escape(revealed(call.name))}</b> <span class="k-meta">{escape(call_summary(call))}</span>'
+    )
+    outputs = (printed_html(o.text) if isinstance(o, Stream) else bundle_html(o.bundle) for o in call.outputs)
+    ending = printed_html(call.result) + printed_html(call.problem, error=call.state == "failed")
+    return _foldable(
+        f"k-call k-{call.state}", head, arguments_html(call.arguments) + "".join(outputs) + ending, opened
+    )
+
+
+def _foldable(classes: str, head: str, body: str, opened: bool) -> str:
+    return f'<details class="{classes}"{" open" if opened else ""}><summary>{head}</summary>{body}</details>'

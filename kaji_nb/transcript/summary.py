@@ -1,0 +1,63 @@
+"""The few words that sum up a call or a turn."""
+
+from kaji_nb.events.extensions import Usage
+from kaji_nb.events.turn import total_cost, total_usage
+from kaji_nb.transcript.blocks import Call, CallState
+from kaji_nb.transcript.fold import Transcript
+
+MARKS: dict[CallState, str] = {"done": "✓", "failed": "✗", "refused": "⊘", "stopped": "■"}
+_STATES: dict[CallState, str] = {
+    "writing": "writing",
+    "asking": "waiting for approval",
+    "refused": "not run",
+    "done": "",
+}
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 60:
+        return f"{int(seconds // 60)} min {int(seconds % 60)} s"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s" if seconds >= 0.1 else "<0.1 s"
+
+
+def tokens(usage: Usage | None) -> str:
+    if usage is None:
+        return "tokens unknown"
+    cached = f" ({usage.cache_read:,} cached)" if usage.cache_read else ""
+    return f"{usage.input:,} in{cached}, {usage.output:,} out"
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "cost unknown"
+    return (
+        "free"
+        if cost == 0
+        else "<$0.0001"
+        if cost < 0.0001
+        else f"${cost:.4f}"
+        if cost < 1
+        else f"${cost:,.2f}"
+    )
+
+
+def call_summary(call: Call) -> str:
+    ran = duration(call.ended - call.started) if call.started and call.ended else ""
+    return _joined(call.approval, _STATES.get(call.state, call.state), ran)
+
+
+def footer(transcript: Transcript, now: float | None = None) -> str:
+    """`now` is given while the turn runs."""
+    responses = [r for r in transcript.responses if r.usage or r.stop_reason != "interrupted"]
+    spent = (tokens(total_usage(responses)), dollars(total_cost(responses))) if responses else ()
+    if now is None:
+        elapsed = duration(transcript.ended - transcript.started)
+    else:
+        seconds = int(now - (transcript.started or now))
+        elapsed = f"{seconds} s" if seconds < 60 else duration(seconds)
+    ending = {"failed": "Failed", "cancelled": "Stopped"}.get(transcript.status, "")
+    return _joined(ending, transcript.model, transcript.host, *spent, elapsed)
+
+
+def _joined(*parts: str) -> str:
+    return " · ".join(filter(None, parts))

@@ -1,0 +1,52 @@
+"""Blocks as plain text, for terminals and for the saved output's fallback."""
+
+from textwrap import indent
+from typing import Any
+
+from kaji_nb.transcript.blocks import Block, Call, Note, Prose, Raw, Retry, Stream, Thinking, code_argument
+from kaji_nb.transcript.fold import Transcript, pretty
+from kaji_nb.transcript.html import retry_text
+from kaji_nb.transcript.outputs import bundle_text, printed
+from kaji_nb.transcript.plain import plain, revealed
+from kaji_nb.transcript.summary import MARKS, call_summary, footer
+
+
+def card_text(transcript: Transcript, prompt: bool = False) -> str:
+    parts = [block_text(block, transcript.ended) for block in transcript.blocks]
+    asked = indent(plain(transcript.prompt), "> ") if prompt else ""
+    return "\n\n".join(filter(None, [asked, *parts, plain(footer(transcript))]))
+
+
+def block_text(block: Block, now: float) -> str:
+    match block:
+        case Prose():
+            return plain(block.text).strip()
+        case Thinking():
+            return "(thought)"
+        case Call():
+            outputs = (o.text if isinstance(o, Stream) else bundle_text(o.bundle) for o in block.outputs)
+            return "\n".join(
+                filter(
+                    None, [call_text(block.name, block.arguments), *map(printed, outputs), call_ending(block)]
+                )
+            )
+        case Note():
+            return f"[{plain(block.text)}]"
+        case Retry():
+            return f"[{plain(retry_text(block, now))}]"
+        case Raw():
+            return plain(f"[{block.label}] {pretty(block.data)}")
+    raise TypeError(block)
+
+
+def call_text(name: str, arguments: dict[str, Any]) -> str:
+    rest = dict(arguments)
+    code = code_argument(arguments)
+    parts = [rest.pop(code[0])] if code else []
+    body = "\n".join([*parts, pretty(rest)] if rest else parts)
+    return revealed(f"▸ {name}\n{indent(body, '│ ', lambda line: True)}".rstrip("\n"))
+
+
+def call_ending(call: Call) -> str:
+    verdict = f"{MARKS.get(call.state, '…')} {call_summary(call)}"
+    return "\n".join(filter(None, [printed(call.result), printed(call.problem), verdict]))

@@ -1,0 +1,46 @@
+import os
+import re
+
+import pytest
+
+from tests.support.vendor import Vendor
+
+pytest_plugins = ["tests.support.llama", "tests.support.kernel", "tests.support.lab"]
+
+_MODEL_VARIABLE = re.compile(
+    r".*_API_KEY|(OPENAI|ANTHROPIC|AZURE_OPENAI|OLLAMA)_.*|KAJI_(?!REQUIRE_SHARED|CACHE_DIR).*"
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """No test can reach a real vendor, or touch the settings and history of the person who runs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in filter(_MODEL_VARIABLE.fullmatch, list(os.environ)):
+            patch.delenv(name)
+        for name in ("IPYTHONDIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "KAJI_DATA_DIR"):
+            patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
+        yield
+
+
+@pytest.fixture(scope="session")
+def running_vendor():
+    with Vendor() as vendor:
+        yield vendor
+
+
+@pytest.fixture
+def vendor(monkeypatch):
+    with Vendor() as vendor:
+        for name, value in vendor.env.items():
+            monkeypatch.setenv(name, value)
+        yield vendor
+
+
+@pytest.fixture
+def model(running_vendor):
+    """The vendor that long-lived kernels and servers talk to, with nothing queued."""
+    yield running_vendor
+    refusals = running_vendor.refusals[:]
+    running_vendor.reset()
+    assert not refusals

@@ -1,0 +1,224 @@
+"""A real kernel, driven by a raw jupyter_client that plays the card's part of the page."""
+
+import ast
+import os
+import re
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from queue import Empty
+
+import pytest
+from jupyter_client import KernelManager
+from jupyter_client.kernelspec import KernelSpec
+
+from tests.support.waiting import until
+
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+@dataclass
+class Cell:
+    """One execute request, and all that has come back for it."""
+
+    id: str
+    messages: list = field(default_factory=list)
+    outputs: list = field(default_factory=list)
+    reply: dict | None = None
+    idle: bool = False
+    comm_id: str | None = None
+    parts: dict = field(default_factory=dict)
+    order: list = field(default_factory=list)
+
+    @property
+    def status(self):
+        return self.reply["status"]
+
+    @property
+    def card(self):
+        """The live card's HTML."""
+        return "".join(self.parts[key] for key in self.order)
+
+    @property
+    def text(self):
+        return "\n".join(
+            o.get("text") or o.get("data", {}).get("text/plain", "") for o in self.outputs
+        ).strip()
+
+    @property
+    def html(self):
+        return "".join(output.get("data", {}).get("text/html", "") for output in self.outputs)
+
+    @property
+    def error(self):
+        return "\n".join(line for output in self.outputs for line in output.get("traceback", []))
+
+
+class Kernel:
+    def __init__(self, manager):
+        self.manager, self.client = manager, manager.client()
+        self.client.start_channels()
+        self.client.wait_for_ready(90)
+        self.cells = {}
+        self.prompts = []
+        self.shows_widgets = True
+
+    def start(self, code, cell_id=None, allow_stdin=True):
+        content = {"code": code, "silent": False, "allow_stdin": allow_stdin, "stop_on_error": True}
+        message = self.client.session.msg(
+            "execute_request", content, metadata={"cellId": cell_id} if cell_id else {}
+        )
+        self.client.shell_channel.send(message)
+        return self.cells.setdefault(message["msg_id"], Cell(message["msg_id"]))
+
+    def finish(self, cell, seconds=90):
+        self.wait(lambda: cell.reply and cell.idle, seconds)
+        return cell
+
+    def run(self, code, **options):
+        # For a moment after a failure, a kernel aborts whatever arrives.
+        return until(lambda: (cell := self.finish(self.start(code, **options))).status != "aborted" and cell)
+
+    def value(self, expression):
+        cell = self.run(f"print(repr(({expression})))")
+        assert cell.status == "ok", cell.error
+        return ast.literal_eval(cell.text)
+
+    def wait(self, condition, seconds=90):
+        return until(lambda: self._receive() or condition(), seconds)
+
+    def question(self, cell, after=None):
+        """The id of the question that the card shows, once it shows one other than `after`."""
+        return self.wait(
+            lambda: next((q for q in re.findall(r'data-question="(\w+)"', cell.card) if q != after), None)
+        )
+
+    def send(self, cell, **content):
+        message = {"comm_id": cell.comm_id, "data": {"method": "custom", "content": content}}
+        self.client.shell_channel.send(self.client.session.msg("comm_msg", message))
+
+    def click(self, cell, action, text=None, after=None):
+        question = self.question(cell, after)
+        self.send(cell, action=action, question=question, text=text)
+        return question
+
+    def type(self, answer):
+        """Answer the next input(), and return its prompt."""
+        prompt = self.wait(lambda: self.prompts and self.prompts.pop(0))
+        self.client.input(answer)
+        return prompt
+
+    def _receive(self):
+        for channel in (self.client.iopub_channel, self.client.shell_channel, self.client.stdin_channel):
+            while True:
+                try:
+                    message = channel.get_msg(timeout=0)
+                except Empty:
+                    break
+                if cell := self.cells.get(message["parent_header"].get("msg_id")):
+                    cell.messages.append(message)
+                    self._handle(cell, message["msg_type"], message["content"])
+
+    def _handle(self, cell, kind, content):
+        if kind == "execute_reply":
+            cell.reply = content
+        elif kind == "status":
+            cell.idle = cell.idle or content["execution_state"] == "idle"
+        elif kind == "input_request":
+            self.prompts.append(content["prompt"])
+        elif kind in ("stream", "display_data", "execute_result", "error"):
+            cell.outputs.append(dict(content))
+        elif kind == "update_display_data":
+            for output in cell.outputs:
+                if output.get("transient") == content["transient"]:
+                    output.update(content)
+        elif kind == "comm_open" and "cell" in content["data"].get("state", {}):
+            cell.comm_id = content["comm_id"]
+            if self.shows_widgets:
+                self.send(cell, action="hello")
+        elif kind == "comm_msg" and "parts" in (patch := content["data"].get("content", {})):
+            for key, keep, rest in patch["parts"]:
+                cell.parts[key] = (
+                    cell.parts.get(key, "").encode("utf-16-le")[: 2 * keep].decode("utf-16-le") + rest
+                )
+            if "order" in patch:
+                cell.order[patch["order"][0] :] = patch["order"][1]
+
+
+@contextmanager
+def start_kernel(env, cwd, python=sys.executable):
+    manager = KernelManager(ip="127.0.0.1")
+    manager._kernel_spec = KernelSpec(
+        argv=[str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    )
+    manager.start_kernel(env={**os.environ, **env}, cwd=str(cwd))
+    try:
+        kernel = Kernel(manager)
+        yield kernel
+        kernel.client.stop_channels()
+    finally:
+        manager.shutdown_kernel(now=True)
+
+
+@pytest.fixture(scope="session")
+def ipykernel_6(tmp_path_factory):
+    """The environment of a kernel on the oldest ipykernel that we support."""
+    folder = tmp_path_factory.mktemp("ipykernel6")
+    packages = ["ipykernel==6.29.5", "nest-asyncio"]
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, *packages], check=True
+    )
+    return {"PYTHONPATH": str(folder)}
+
+
+@pytest.fixture(scope="session")
+def running_kernels(request, running_vendor, tmp_path_factory):
+    """Starts one kernel for each major version of ipykernel, on demand."""
+    kernels = {}
+
+    def get(major):
+        if major not in kernels:
+            env = {**running_vendor.env, "KAJI_MODEL": "openai-chat:gpt-5.4-mini"}
+            env |= request.getfixturevalue("ipykernel_6") if major == 6 else {}
+            folder = tmp_path_factory.mktemp("kernel")
+            kernels[major] = stack.enter_context(start_kernel(env, folder))
+            kernels[major].major, kernels[major].folder = major, folder
+            assert kernels[major].value("__import__('ipykernel').version_info[0]") == major
+        return kernels[major]
+
+    with ExitStack() as stack:
+        yield get
+
+
+_FRESH = """\
+get_ipython().config.pop("Kaji", None)
+%reset -f
+%reload_ext kaji_nb
+import kaji_nb
+"""
+
+
+@contextmanager
+def _fresh(kernel):
+    kernel.cells.clear()
+    kernel.prompts.clear()
+    kernel.shows_widgets = True
+    # A new client, as far as the kernel can tell.
+    kernel.client.session.session = os.urandom(8).hex()
+    assert kernel.run(_FRESH).status == "ok"
+    yield kernel
+    if not all(cell.reply for cell in kernel.cells.values()):  # The test failed halfway.
+        kernel.manager.interrupt_kernel()
+
+
+@pytest.fixture
+def kernel(running_kernels, model):
+    with _fresh(running_kernels(7)) as kernel:
+        yield kernel
+
+
+@pytest.fixture(params=[6, 7], ids=["ipykernel6", "ipykernel7"])
+def any_kernel(request, running_kernels, model):
+    with _fresh(running_kernels(request.param)) as kernel:
+        yield kernel
