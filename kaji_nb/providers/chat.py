@@ -110,7 +110,7 @@ class ChatExchange(Exchange):
             }
             for position, call in enumerate(message.tool_calls)
         ]
-        return written | kept.get("fields", {}) | ({"tool_calls": calls} if calls else {})
+        return {**written, **kept.get("fields", {}), **present({"tool_calls": calls or None})}
 
     def _id(self, id: str) -> str:
         return call_id(id, "[A-Za-z0-9]{9}") if Quirk.SHORT_IDS in self.quirks else id
@@ -198,6 +198,8 @@ class ChatExchange(Exchange):
             if not (id or name or piece):
                 return
             call = self.open("call", index=index, id="", name="")
+            if self.reason == "stop":  # Some servers say it after each call, so it must come again.
+                self.reason = None
         elif id and name and piece == "".join(call.pieces):
             piece = ""  # The whole call, said once more.
         if name and not call.pieces and name != call.data["name"]:

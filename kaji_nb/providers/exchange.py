@@ -81,6 +81,10 @@ class Exchange(ABC):
         if self.reason is None:
             raise ended_early()
         kept = self.keep()
+        if self.reason == "stop" and self.parts and _is_cut_short(self.parts[-1]):  # Mislabelled as finished.
+            self.reply.notice(
+                "A call broke off, most likely at the output cap. If it recurs, raise `max_tokens`."
+            )
         return Finish(
             self.reason, self.usage, provider_data={"by": self.model.spec, **kept} if kept else None
         )
@@ -159,6 +163,10 @@ def is_whole(call: Part) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
+
+
+def _is_cut_short(part: Part) -> bool:
+    return part.kind == "call" and part.text.lstrip().startswith("{") and not part.text.rstrip().endswith("}")
 
 
 def arguments_text(arguments: object) -> str:

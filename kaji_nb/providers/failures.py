@@ -21,7 +21,8 @@ LONGEST_BACKOFF = 8
 LONGEST_WAIT = 120
 START_AFRESH = "Start afresh with %kaji_reset (in Python, `agent.forget()`), or send less."
 
-Problem = Literal["refused", "unreachable", "silent", "dropped", "unreadable"]
+Problem = Literal["refused", "unreachable", "silent", "dropped", "unreadable", "unsent"]
+_KINDS: dict[Problem, ErrorKind] = {"refused": "api", "unreadable": "api", "unsent": "config"}
 
 # An error inside a stream comes with status 200, and only its type tells what it is.
 _STATUS_OF_TYPE = {
@@ -34,7 +35,8 @@ _STATUS_OF_TYPE = {
     "api_error|server_error|internal|unavailable|timeout": 500,
 }
 _OVERFLOW = (
-    r"context.(length|window|size|limit)|(prompt|input) is too long|too many (input )?tokens|request_too_large"
+    r"context.(length|window|size|limit)|(prompt|input) is too long|too many (input )?tokens"
+    r"|request_too_large"
     r"|maximum (number of tokens|model length|prompt length)|exceeded model token limit"
 )
 _NO_CREDIT = r"insufficient.(quota|balance|credits)|credit balance"
@@ -92,7 +94,7 @@ class Failure(Exception):
             passing = self.status in (408, 409, 429) or (self.status or 0) >= 500
             if not passing or self._is_final or self._says(f"{_NO_CREDIT}|{_OVERFLOW}|{_NO_TOOLS}"):
                 return None
-        elif self.problem == "unreadable" or (self.problem != "dropped" and attempt > 1):
+        elif self.problem in ("unreadable", "unsent") or (self.problem != "dropped" and attempt > 1):
             return None
         if self.wait is not None:
             return self.wait if self.wait <= LONGEST_WAIT else None
@@ -100,7 +102,7 @@ class Failure(Exception):
         return round(backoff * _jitter.uniform(0.75, 1), 2)
 
     def explain(self, model: Model) -> ProviderError:
-        kind: ErrorKind = "api" if self.problem in ("refused", "unreadable") else "network"
+        kind = _KINDS.get(self.problem, "network")
         if self.status in (401, 403, 429):
             kind = "rate_limit" if self.status == 429 else "auth"
         cause, cure = self._diagnose(model)
@@ -120,6 +122,11 @@ class Failure(Exception):
         match self.problem:
             case "unreachable":
                 return f"Cannot reach {host}", f"Check the network, that the server runs, and {url}."
+            case "unsent":
+                return (
+                    f"The request to {host} could not be sent",
+                    "Check the client, and any proxy variables.",
+                )
             case "silent":
                 return f"{host} went silent", "Try again, or raise the setting `read_timeout`."
             case "dropped":

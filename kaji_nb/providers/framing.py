@@ -20,6 +20,8 @@ class Framing:
         self._line = bytearray()
         self._pending = bytearray()
         """Lines that are not whole JSON by themselves."""
+        self._prose = b""
+        """Lines that are neither fields nor JSON. If nothing else comes, they show what answered."""
         self._name = b""
         self._is_document = False
         self._has_events = False
@@ -40,11 +42,11 @@ class Framing:
     def close(self) -> None:
         for line in bytes(self._line).splitlines():
             self._read(line)
-        rest = bytes(self._pending).strip()
-        if rest and not self._deliver(rest):
-            if self._has_events or not self._is_document or rest.startswith((b"{", b"[")):
-                raise ended_early()
-            raise Failure(rest.decode(errors="replace"), problem="unreadable")
+        if self._pending and not self._deliver(bytes(self._pending)):
+            raise ended_early()
+        prose = self._prose.strip()
+        if not (self._has_events or b"data".startswith(prose) or b"event".startswith(prose)):
+            raise Failure(prose.decode(errors="replace"), problem="unreadable")
 
     def _read(self, line: bytes) -> None:
         if self._is_document:
@@ -63,9 +65,12 @@ class Framing:
         elif (bare := line.removeprefix(_BOM).strip()) != line:
             if bare:
                 self._read(bare)
-        elif line.startswith((b"{", b"[", b"<")) and not self._deliver(line):
-            self._is_document = True
-            self._pending += line + b"\n"
+        elif line.startswith((b"{", b"[")):
+            if not self._deliver(line):
+                self._is_document = True
+                self._pending += line + b"\n"
+        elif len(self._prose) < 4000 and not line.startswith((b":", b"id:", b"retry:")):
+            self._prose += line + b" "
 
     def _data(self, data: bytes) -> None:
         if self._pending or not self._deliver(data):

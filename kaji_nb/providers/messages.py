@@ -55,7 +55,7 @@ class MessagesExchange(Exchange):
 
     def fields(self) -> Json:
         settings = self.model.settings
-        so_far = [_thought(p) or _text(p.text) for p in self.parts if _thought(p) or p.kind == "text"]
+        so_far = [_thought(p) or _text(p.text) for p in self.parts if _thought(p) or p.text.strip()]
         return {
             "system": self.system or None,
             "messages": [*self._history, {"role": "assistant", "content": so_far}]

@@ -40,7 +40,7 @@ def _listing(names: tuple[str, ...], price_list: str, url: str) -> tuple[str, st
     import genai_prices
 
     nothing = genai_prices.Usage()
-    for name in filter(None, (variant for name in names for variant in (name, _SNAPSHOT.sub("", name)))):
+    for name in filter(None, (variant for full in names for variant in (full, _SNAPSHOT.sub("", full)))):
         with suppress(LookupError):
             return name, genai_prices.calc_price(nothing, name, provider_api_url=url).provider.id
         with suppress(LookupError):

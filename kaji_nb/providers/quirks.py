@@ -33,7 +33,7 @@ class Quirk(Enum):
     NO_SUMMARY = r"reasoning.summar|parameter: .reasoning\b"
     NO_INCLUDE = _both(r"\binclude\b|encrypted content", _UNWANTED)
     NO_CACHE_CONTROL = "cache_control"
-    NO_ADAPTIVE_THINKING = r"adaptive|thinking\.(type|display)|\bthinking: "
+    NO_ADAPTIVE_THINKING = r"adaptive|thinking\.(type|display)|(?<![.\w])thinking: "
     NO_TEMPERATURE = _both("temperature", _UNWANTED)
     NO_TOOL_HISTORY = "tool"
 

@@ -1,5 +1,6 @@
 """A model behind HTTP: send, adapt to refusals, retry, and price the answer."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 
@@ -32,11 +33,24 @@ class RemoteProvider:
         await transport.load(self._model.vendor.sdk)
 
     async def respond(self, request: Request, reply: Reply) -> Finish:
+        attempt = 1
+        while isinstance(outcome := await self._negotiate(request, reply), Failure):
+            error, delay = outcome.explain(self._model), outcome.delay(attempt)
+            if delay is None or attempt > self._model.settings.retries:
+                raise error
+            reply.retry(attempt, delay, error.message)
+            await anyio.sleep(delay)
+            attempt += 1
+        return outcome
+
+    async def _negotiate(self, request: Request, reply: Reply) -> Finish | Failure:
+        """Send the request, and again at once while the refusal names something that can be done without."""
         model = self._model
         server = (model.endpoint.url, model.spec)
         known = model.vendor.quirks if model.endpoint.url == model.vendor.url else ()
         concessions = _learnt.get(server) or Concessions(frozenset(known))
-        attempt = 1
+        # A refusal that comes again takes its next remedy in place of the last, which did not help.
+        remedies: dict[str, Iterator[Concessions]] = {}
         while True:
             exchange = self._wire(model, request, concessions, reply)
             outcome = await self._attempt(exchange)
@@ -44,15 +58,14 @@ class RemoteProvider:
                 _learnt[server] = concessions
                 self._own_up(concessions, request, reply)
                 return await self._priced(outcome, exchange.served_by)
-            if not exchange.parts and (milder := self._concede(outcome, concessions, request, reply)):
-                concessions = milder
-                continue
-            error, delay = outcome.explain(model), outcome.delay(attempt)
-            if delay is None or attempt > model.settings.retries:
-                raise error
-            reply.retry(attempt, delay, error.message)
-            await anyio.sleep(delay)
-            attempt += 1
+            if exchange.parts or not outcome.may_be_quirk:
+                return outcome
+            untried = remedies.setdefault(
+                outcome.wording, self._remedies(outcome, concessions, request, reply)
+            )
+            if (remedy := next(untried, None)) is None:
+                return outcome
+            concessions = remedy
 
     async def _attempt(self, exchange: Exchange) -> Finish | Failure:
         try:
@@ -81,17 +94,13 @@ class RemoteProvider:
             if exchange.reason is None or failure.problem not in ("dropped", "silent"):
                 raise
 
-    def _concede(
+    def _remedies(
         self, refusal: Failure, made: Concessions, request: Request, reply: Reply
-    ) -> Concessions | None:
-        """The first concession that the refusal asks for and that changes the request."""
-        if not refusal.may_be_quirk:
-            return None
+    ) -> Iterator[Concessions]:
         refused = self._wire(self._model, request, made, reply).body()
-        for candidate in made.after(refusal.wording, request):
-            if self._wire(self._model, request, candidate, reply).body() != refused:
-                return candidate
-        return None
+        for remedy in made.after(refusal.wording, request):
+            if self._wire(self._model, request, remedy, reply).body() != refused:
+                yield remedy
 
     def _own_up(self, concessions: Concessions, request: Request, reply: Reply) -> None:
         new = list(takewhile(lambda message: message.role != "assistant", reversed(request.messages)))

@@ -133,10 +133,10 @@ class ResponsesExchange(Exchange):
         return part if part and not part.is_closed else self._open(kind, id, index)
 
     def _write(self, part: Part, piece: str | None) -> None:
-        if piece and not part.pieces and part.kind != "call":
-            if any(other.kind == part.kind and other.pieces for other in self.parts):
-                part.data["lead"] = _BREAK
-                self.extend(part, _BREAK)
+        starts_paragraph = piece and not part.pieces and part.kind != "call"
+        if starts_paragraph and any(other.kind == part.kind and other.pieces for other in self.parts):
+            part.data["lead"] = _BREAK
+            self.extend(part, _BREAK)
         self.extend(part, piece)
 
     def _describe(self, part: Part, item: Json) -> None:

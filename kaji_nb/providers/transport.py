@@ -1,4 +1,4 @@
-"""The vendors' SDKs, used to sign and send a request. Their parsers are slow and brittle, so bytes come back."""
+"""The vendors' SDKs, used only to sign and send: their stream parsers are slow and brittle."""
 
 import asyncio
 import inspect
@@ -6,12 +6,14 @@ import os
 import socket
 from collections.abc import AsyncGenerator, Callable
 from contextlib import closing, suppress
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 import anyio
 
+from kaji_nb.events.errors import KajiError
 from kaji_nb.providers.exchange import Json, Model
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.settings import protect_headers
@@ -35,25 +37,34 @@ async def load(name: str) -> ModuleType:
 async def post(model: Model, path: str, body: Json, consume: Consumer) -> None:
     """Pass the reply's bytes to `consume`, on this loop. What goes wrong on the way is a `Failure`."""
     sdk, http = await load(model.vendor.sdk), await load("httpx2")
-    client, headers = model.settings.client, {}
-    if client is None:
-        client, headers = await _own_client(model, sdk, http)
-    is_async = inspect.iscoroutinefunction(client.post)
-    if is_async and client is model.settings.client:
-        headers["Connection"] = "close"  # A connection kept open would tie the user's client to this loop.
-    # A redirect would carry the conversation, and any key in a custom header, to a host that nobody named.
-    options = {"headers": {**headers, **model.settings.headers}, "max_retries": 0, "follow_redirects": False}
-
-    def send() -> Any:
-        return client.post(path, body=body, cast_to=http.Response, options=options, stream=True)
-
     try:
-        await (_stream if is_async else _stream_from_thread)(send, consume)
+        await _post(model, sdk, http, path, body, consume)
     except sdk.APIStatusError as error:
         protect_headers(error.request.headers)  # A token that the client fetched is first seen here.
         raise Failure.from_body(error.body, error.status_code, error.response.headers) from None
     except (sdk.APIConnectionError, http.RequestError, OSError) as error:
         raise _network_failure(error) from None
+    except (Failure, KajiError):
+        raise
+    except Exception as error:  # Such as a token that cannot be had, or a proxy that cannot be used.
+        raise Failure(f"{type(error).__name__}: {error}", problem="unsent") from None
+
+
+async def _post(
+    model: Model, sdk: ModuleType, http: ModuleType, path: str, body: Json, consume: Consumer
+) -> None:
+    client = model.settings.client
+    headers: Json = {}
+    if client is None:
+        client, headers = await _own_client(model, sdk, http)
+    is_async = inspect.iscoroutinefunction(client.post)
+    if is_async and client is model.settings.client:
+        headers["Connection"] = "close"  # A connection kept open would tie the user's client to this loop.
+    headers |= {name: value.strip() for name, value in model.settings.headers.items()}
+    # A redirect would carry the conversation, and any key in a custom header, to a host that nobody named.
+    options = {"headers": headers, "max_retries": 0, "follow_redirects": False}
+    send = partial(client.post, path, body=body, cast_to=http.Response, options=options, stream=True)
+    await (_stream if is_async else _stream_from_thread)(send, consume)
 
 
 async def _stream(send: Callable[[], Any], consume: Consumer) -> None:

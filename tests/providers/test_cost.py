@@ -1,0 +1,75 @@
+import pytest
+
+from kaji_nb import KajiError
+from kaji_nb.events.turn import total_cost
+from tests.support.vendor import Call
+from tests.support.vendor_agents import CHAT, MESSAGES, RESPONSES, Adder, chunk, each_format, events, notices
+
+CACHED = {"input": 1000, "output": 100, "cache_read": 800}
+
+
+@pytest.mark.parametrize(("spec", "each"), [(CHAT, 0.00066), (RESPONSES, 0.00066), (MESSAGES, 0.00234)])
+def test_cached_tokens_and_cost_by_request_turn_and_session(vendor, spec, each):
+    for parts in ([Call("add")], ["a"], ["b"]):
+        vendor.answer(*parts, usage=CACHED)
+    agent = Adder(spec)
+    turn = agent.run("go")
+    agent.run("more")
+    assert [event.cost_usd for event in events(turn, "agent.response.ended")] == [each, each]
+    assert (turn.usage.input, turn.usage.cache_read, turn.usage.output, turn.cost) == (
+        2000,
+        1600,
+        200,
+        2 * each,
+    )
+    assert total_cost(agent.session().events) == pytest.approx(3 * each)
+
+
+def test_cache_writes_are_counted_and_priced(vendor):
+    usage = {"input_tokens": 10, "cache_creation_input_tokens": 1000, "output_tokens": 0}
+    vendor.raw({"type": "message", "content": "ok", "usage": usage})
+    turn = Adder(MESSAGES).run("hi")
+    assert (turn.usage.input, turn.usage.cache_write, turn.cost) == (1010, 1000, 0.00378)
+
+
+@pytest.mark.parametrize("suffix", ["-2027-01-01", "-20270101", "-001"])
+def test_a_snapshot_costs_what_its_model_does(vendor, suffix):
+    vendor.answer("ok", usage={"input": 5, "output": 3})
+    assert Adder(CHAT + suffix).run("hi").cost == 1.725e-05
+
+
+def test_an_alias_costs_what_the_model_behind_it_does(vendor):
+    vendor.raw(
+        chunk("stop") | {"model": "gpt-5.4-mini", "usage": {"prompt_tokens": 5, "completion_tokens": 3}}
+    )
+    assert Adder("openai-chat:our-default").run("hi").cost == 1.725e-05
+
+
+@pytest.mark.parametrize("prefix", ["openai-chat", "openai", "anthropic"])
+def test_an_unknown_price_is_unknown_and_a_budget_says_so(vendor, prefix):
+    vendor.answer("ok")
+    turn = Adder(f"{prefix}:homemade", budget=1).run("hi")
+    assert (turn.cost, turn.usage.input) == (None, 100)
+    assert "cannot be enforced" in notices(turn)
+
+
+@pytest.mark.parametrize(
+    ("price", "cost"),
+    [
+        ({"input": 1, "output": 10}, 0.002),
+        ({"input": 1, "output": 10, "cache_read": 0.1}, 0.00128),
+        ({"input": 0, "output": 0}, 0),
+    ],
+)
+def test_a_price_of_ones_own(vendor, price, cost):
+    vendor.answer("ok", usage=CACHED)
+    assert Adder(CHAT, price=price).run("hi").cost == cost
+
+
+@each_format
+@pytest.mark.parametrize("setting", ["budget", "session_budget"])
+def test_a_budget_stops_before_the_next_request(vendor, spec, setting):
+    vendor.answer(Call("add"), usage=CACHED)
+    with pytest.raises(KajiError, match=f"`{setting}`") as caught:
+        Adder(spec, **{setting: 0.0005}).run("go")
+    assert (caught.value.code, len(vendor.requests)) == ("BUDGET_EXCEEDED", 1)

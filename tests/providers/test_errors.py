@@ -1,0 +1,157 @@
+"""Failures take one shape and one line, and only those that may pass are retried."""
+
+import logging
+import os
+import socket
+import time
+import traceback
+from email.utils import formatdate
+
+import pytest
+
+import kaji_nb
+from kaji_nb.providers.settings import ModelSettings
+from tests.support.vendor import Call, Gate
+from tests.support.vendor_agents import CHAT, MESSAGES, Adder, each_format, events
+
+pytestmark = pytest.mark.usefixtures("quick_retries")
+
+
+@each_format
+@pytest.mark.parametrize(
+    ("status", "message", "type", "retryable", "attempts", "cure"),
+    [
+        (401, "Bad key", "auth", False, 1, "_API_KEY"),
+        (403, "Forbidden", "auth", False, 1, "_API_KEY"),
+        (404, "The model `x` does not exist", "api", False, 1, "Check its name"),
+        (404, "Not Found", "api", False, 1, "_BASE_URL"),
+        (400, "Line one\nline two \x1b[31m" + "x" * 5000, "api", False, 1, "settings"),
+        (400, "prompt is too long: 300000 tokens > 200000 maximum", "api", False, 1, "%kaji_reset"),
+        (500, "the request exceeds the available context size", "api", True, 1, "%kaji_reset"),
+        (429, "insufficient_quota", "rate_limit", True, 1, "out of credit"),
+        (429, "Slow down", "rate_limit", True, 3, "Wait"),
+        (503, "Unavailable", "api", True, 3, "Try again"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_statuses(vendor, spec, status, message, type, retryable, attempts, cure):
+    for _ in range(4):
+        vendor.fail(status, message)
+    error = Adder(spec, retries=2).fails()
+    assert (error.type, error.status, error.retryable, error.action) == (type, status, retryable, "stream")
+    assert error.service == ("anthropic" if spec == MESSAGES else "openai")
+    assert cure in str(error) and str(error).isprintable() and len(str(error)) < 500
+    assert len(vendor.requests) == attempts
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "said"),
+    [
+        (400, b'[{"error": {"code": 400, "message": "Nope"}}]', "(400: Nope)"),
+        (400, b'{"error": "Nope"}', "(400: Nope)"),
+        (422, b'{"detail": [{"msg": "Nope"}]}', "(422: Nope)"),
+        (400, b"Nope", "(400: Nope)"),
+        (400, b"", "(400)"),
+        (502, b"<html><title>Bad gateway</title>\n<body>", "(502: a web page: Bad gateway)"),
+        (200, b"<!doctype html>\n<title>Sign in</title>", "(a web page: Sign in). Check OPENAI_BASE_URL"),
+        (200, b"It works!", "(It works!). Check OPENAI_BASE_URL"),
+        (200, b'{"error": "Unexpected endpoint"}', "(Unexpected endpoint)"),
+        (200, b'data: {"error": {"code": 429, "message": "Nope"}}\n\n', "limiting requests (429: Nope)"),
+        (200, b'error: {"code": 400, "message": "Nope"}\n\n', "(400: Nope)"),
+        (200, b"event: error\ndata: Nope\n\n", "(Nope)"),
+    ],
+)
+def test_error_bodies(vendor, status, body, said):
+    vendor.raw(body, status=status)
+    assert said in str(Adder(CHAT, retries=0).fails())
+
+
+@each_format
+def test_a_dead_server_fails_soon(vendor, monkeypatch, spec):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{reserved.getsockname()[1]}"
+        for variable in ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"):
+            monkeypatch.setenv(variable, f"http://{host}")
+        error = Adder(spec, stream=False).fails()
+    assert (error.code, error.status, error.action) == ("PROVIDER_NETWORK_ERROR", None, "request")
+    assert str(error).startswith(f"Cannot reach {host}") and "_BASE_URL" in str(error)
+    assert len(events(error.turn, "agent.request.retrying")) == 1
+
+
+def test_a_silent_server_is_given_up_on(vendor):
+    vendor.answer("So", gate := Gate())
+    assert "read_timeout" in str(Adder(CHAT, read_timeout=0.2, retries=0).fails())
+    assert gate.disconnected.wait(10)
+
+
+@each_format
+def test_a_redirect_is_not_followed(vendor, spec):
+    vendor.raw(status=307, headers={"Location": f"{vendor.url}/elsewhere"})
+    assert (Adder(spec).fails().status, len(vendor.requests)) == (307, 1)
+
+
+@each_format
+@pytest.mark.parametrize("header", [{"Retry-After": "0.1"}, {"retry-after-ms": "100"}])
+def test_retry_after_is_waited_for(vendor, spec, header):
+    vendor.fail(429, "Slow down", header)
+    vendor.answer("ok")
+    turn = Adder(spec).run("hi")
+    (retrying,), (answer,) = events(turn, "agent.request.retrying"), events(turn, "agent.message.completed")
+    assert retrying.delay == pytest.approx(0.1) and "Slow down" in retrying.reason
+    assert answer.timestamp - retrying.timestamp >= 0.09
+
+
+def test_a_very_long_wait_is_reported_instead(vendor):
+    vendor.fail(429, "Slow down", {"Retry-After": "3600"})
+    assert "Wait 3600 s" in str(Adder(CHAT).fails())
+
+
+def test_a_wait_until_a_date_can_be_interrupted(vendor):
+    vendor.fail(503, "Busy", {"Retry-After": formatdate(time.time() + 100, usegmt=True)})
+    agent, cancellation = Adder(CHAT), kaji_nb.Cancellation()
+    agent.session().subscribe(lambda event: event.type == "agent.request.retrying" and cancellation.cancel())
+    turn = agent.run("hi", cancellation=cancellation)
+    assert (turn.status, len(vendor.requests)) == ("cancelled", 1)
+    assert 60 < events(turn, "agent.request.retrying")[0].delay <= 100
+
+
+@each_format
+@pytest.mark.parametrize("source", ["environment", "header", "client", "token"])
+def test_an_echoed_key_shows_nowhere(vendor, monkeypatch, caplog, spec, source):
+    import anthropic
+    import openai
+
+    canary = f"canary-{source}-{len(spec)}-secret"
+    settings = {}
+    if source == "environment":
+        monkeypatch.setenv("OPENAI_API_KEY", canary)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", canary)
+    elif source == "header":
+        settings["headers"] = {"Authorization": f"Bearer {canary}"}
+    elif spec == MESSAGES:
+        settings["client"] = anthropic.Anthropic(**{"auth_token" if source == "token" else "api_key": canary})
+    else:
+        settings["client"] = openai.OpenAI(api_key=(lambda: canary) if source == "token" else canary)
+    caplog.set_level(logging.DEBUG)
+    agent = Adder(spec, **settings)
+    error = agent.fails()
+    assert vendor.headers[0]["authorization"] == f"Bearer {canary}"
+    assert "Incorrect API key provided: [redacted]" in str(error)
+    shown = [agent, agent._runtime, ModelSettings(**settings), error, error.__context__, caplog.text]
+    shown += [*traceback.format_exception(error), *(event.to_json() for event in error.turn.events)]
+    assert canary not in repr(shown)
+
+
+@each_format
+def test_a_key_that_a_tool_prints_or_a_model_says_is_masked(vendor, spec):
+    @kaji_nb.tool(risk="read")
+    def environment() -> str:
+        """Print the keys."""
+        return str({name: os.environ[name] for name in vendor.env})
+
+    vendor.answer(vendor.key[:5], vendor.key[5:], Call("environment"))
+    vendor.answer("ok")
+    turn = Adder(spec, tools=[environment]).run("go")
+    assert "'OPENAI_API_KEY': '[redacted]'" in str(vendor.requests[-1]).replace("\\", "")
+    assert vendor.key not in str([vendor.requests, [event.to_json() for event in turn.events]])
