@@ -28,6 +28,7 @@ from kaji_nb.runtime.policy import Policy
 from kaji_nb.runtime.provider import Provider
 from kaji_nb.runtime.slots import Slots
 from kaji_nb.runtime.tools import Tool
+from kaji_nb.runtime.typed import AnswerType
 
 
 class Agent:
@@ -89,6 +90,7 @@ class Agent:
         *,
         session: str = "default",
         images: Sequence[object] = (),
+        type: Any = None,
         principal: str = "user",
         cancellation: Cancellation | None = None,
         timeout: float | None = None,
@@ -99,11 +101,13 @@ class Agent:
 
         Args:
             images: Paths, bytes, PIL images, figures, or anything with `_repr_png_`.
+            type: Any type that pydantic takes. `turn.value` is then of it.
             timeout: Seconds. It can only shorten the limit `turn_timeout`.
             request_id: Your own, for tools and spans. So is `trace_id`.
         """
         sources = images if isinstance(images, list | tuple) else [images]
         preamble = [ContextAttached(images=(to_image(source),)) for source in sources]
+        answer = None if type is None else AnswerType(type)
         cancellation = cancellation or Cancellation()
         # A provider may take its time to get ready, and turns must still queue in the order that they came.
         with cancellation.scope(), closing(ConsoleSetup()) as setup:
@@ -114,6 +118,7 @@ class Agent:
             session=session,
             principal=principal,
             preamble=preamble,
+            answer=answer,
             cancellation=cancellation,
             timeout=timeout,
             request_id=request_id,

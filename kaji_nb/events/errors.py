@@ -60,8 +60,12 @@ ExtensionCode = Literal[
     "CONTEXT_INTEGRITY",
     "CONTEXT_WINDOW_OVERFLOW",
     "INTERNAL_ERROR",
+    "INVALID_ANSWER",
+    "INVALID_LOG",
     "INVALID_USAGE",
     "LEDGER_UNAVAILABLE",
+    "REPLAY_DIFFERED",
+    "REPLAY_MISSED",
     "UNKNOWN_TOOL",
 ]
 Code = ContractCode | ExtensionCode

@@ -29,11 +29,39 @@ class Image(Record):
 
 
 class ContextAttached(Extension):
-    """What was sent along with the prompt before it."""
+    """What was sent along with the prompt."""
 
     type: Literal["user.context"] = "user.context"
     text: str = ""
     images: tuple[Image, ...] = ()
+    summary: str = ""
+    """A few words on what it is, with no values. A saved card shows only these."""
+    trailing: bool = False
+    """It follows the prompt."""
+
+
+class TurnsWithdrawn(Extension):
+    """These turns leave the conversation. They stay in the log."""
+
+    type: Literal["session.turns.withdrawn"] = "session.turns.withdrawn"
+    turn_ids: tuple[str, ...]
+    reason: Literal["undo", "rerun"]
+    closing = True
+
+
+class Compacted(Extension):
+    """From here on the model gets `summary` in place of all earlier turns but the last `kept`."""
+
+    type: Literal["agent.history.compacted"] = "agent.history.compacted"
+    summary: str
+    kept: int = 0
+
+
+class AnswerRefused(Extension):
+    """The answer was not of the type asked for. The model reads `feedback`, and tries again."""
+
+    type: Literal["agent.answer.refused"] = "agent.answer.refused"
+    feedback: str
 
 
 class ThinkingDelta(Extension):
@@ -81,6 +109,7 @@ class Notice(Extension):
 
     type: Literal["agent.notice"] = "agent.notice"
     text: str
+    warning: bool = False
     closing = True
 
 
@@ -110,6 +139,41 @@ class CallFinished(Extension, ToolEvent):
     type: Literal["tool.call.finished"] = "tool.call.finished"
     ok: bool
     closing = True
+
+
+class EffectsObserved(Extension, ToolEvent):
+    """What a call changed, in words such as "new `model`"."""
+
+    type: Literal["tool.effects.observed"] = "tool.effects.observed"
+    changes: tuple[str, ...]
+    closing = True
+
+
+class FileChanged(Extension, ToolEvent):
+    """`before` and `after` are SHA-256 digests of the file. A file that did not exist has none."""
+
+    type: Literal["tool.file.changed"] = "tool.file.changed"
+    path: str
+    before: str | None = None
+    after: str
+    closing = True
+
+
+class ResultReleased(Extension, ToolEvent):
+    """In a turn that holds results back, whether the model may see this one. Without the event it may not."""
+
+    type: Literal["tool.result.released"] = "tool.result.released"
+    released: bool
+
+
+class CallReplayed(Extension, ToolEvent):
+    """A recorded call did not simply come out the same again."""
+
+    type: Literal["tool.call.replayed"] = "tool.call.replayed"
+    skipped: str | None = None
+    """Why it did not run again. Its result is the recorded one."""
+    recorded: str | None = None
+    """The recorded result, from which the new one differs."""
 
 
 class UnknownEvent(Event):

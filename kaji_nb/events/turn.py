@@ -27,6 +27,7 @@ class Turn:
     id: str
     session_id: str
     events: list[Event] = field(default_factory=list)
+    _typed: tuple[Any] | None = None
 
     @property
     def prompt(self) -> str:
@@ -39,7 +40,11 @@ class Turn:
 
     @property
     def value(self) -> Any:
-        """The answer: the model's last message."""
+        """The answer: the model's last message, or the object of the type that was asked for."""
+        return self._typed[0] if self._typed else self._last_message
+
+    @property
+    def _last_message(self) -> str:
         return next((e.content for e in reversed(self.events) if isinstance(e, MessageCompleted)), "")
 
     @property
@@ -63,7 +68,7 @@ class Turn:
         return total_cost(self.events)
 
     def __repr__(self) -> str:
-        return f"<Turn {self.status}: {self.value[:60]!r}>"
+        return f"<Turn {self.status}: {self._last_message[:60]!r}>"
 
 
 def _answered(events: Iterable[Event]) -> list[ResponseEnded]:

@@ -17,6 +17,11 @@ class ConsoleSetup:
         answer = await anyio.to_thread.run_sync(input, f"{question} [y/N] ", abandon_on_cancel=True)
         return answer.strip().lower() in ("y", "yes")
 
+    async def inquire(self, question: str) -> str | None:
+        if not (sys.stdin and sys.stdin.isatty()):
+            return None
+        return await anyio.to_thread.run_sync(input, f"{question}\n> ", abandon_on_cancel=True) or None
+
     def progress(self, label: str, done: int, total: int) -> None:
         from tqdm import tqdm
 

@@ -1,7 +1,7 @@
 """The log folded into what the model sees."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from kaji_nb.events import extensions as ext
@@ -12,18 +12,29 @@ from kaji_nb.runtime.images import IMAGE_TYPES
 from kaji_nb.runtime.provider import Message, ToolCall
 
 IMAGES_PER_RESULT = 8
+IMAGE_SIZE = 4_000
+"""What a picture counts for, in characters."""
+WITHHELD = "The user has seen this call's result, and has not released it to you."
 
 CallKey = tuple[str, str, str]
 """Turn, call id and tool name."""
 
 
 @dataclass
-class _Exchange:
+class Exchange:
     """A user message and all that follows it."""
 
     turn_id: str | None
     messages: list[Message] = field(default_factory=list)
     size: int = 0
+    holds_results: bool = False
+
+
+@dataclass(frozen=True)
+class _Summary:
+    text: str
+    end: int
+    """It stands for the exchanges before this position."""
 
 
 @dataclass
@@ -43,7 +54,10 @@ class History:
         self.approvals: dict[CallKey, Literal["pending", "approved", "rejected"]] = {}
         self.rejection_codes: dict[CallKey, str] = {}
         self._executions: set[str | None] = set()
-        self._exchanges: list[_Exchange] = []
+        self.held: dict[str, tuple[Message, Message]] = {}
+        """By call id: what the model gets in place of a result, and the result."""
+        self._exchanges: list[Exchange] = []
+        self._summaries: list[_Summary] = []
         self._assistant: Message | None = None
         self._provider_data: dict[str, object] | None = None
         self._open: dict[str, _OpenCall] = {}
@@ -55,13 +69,22 @@ class History:
     def messages(self) -> list[Message]:
         return [message for exchange in self._exchanges for message in exchange.messages]
 
+    @property
+    def summary(self) -> str:
+        return self._summaries[-1].text if self._summaries else ""
+
+    @property
+    def recent(self) -> list[Exchange]:
+        """The exchanges that no summary stands for."""
+        return self._exchanges[self._summaries[-1].end if self._summaries else 0 :]
+
     def window(self, max_turns: int | None, max_characters: int | None) -> list[Message]:
         """The newest whole turns that fit."""
         if unmatched := [*self._open, *self._stray]:
             raise KajiError("CONTEXT_INTEGRITY", f"Calls and results do not pair up: {', '.join(unmatched)}")
-        kept: list[_Exchange] = []
+        kept: list[Exchange] = []
         size = 0
-        for exchange in reversed(self._exchanges):
+        for exchange in reversed(self.recent):
             size += exchange.size
             if max_characters is not None and size > max_characters:
                 if kept:
@@ -74,21 +97,35 @@ class History:
             kept.append(exchange)
             if len(kept) == max_turns:
                 break
-        return [message for exchange in reversed(kept) for message in exchange.messages]
+        messages = [message for exchange in reversed(kept) for message in exchange.messages]
+        if self.summary and messages:
+            earlier = f"<earlier_turns>\n{self.summary}\n</earlier_turns>"
+            messages[0] = replace(messages[0], content=with_context(messages[0].content, earlier))
+        return messages
 
     def apply(self, event: models.Event) -> None:
         self._follow(event)
-        if event.fragment:
+        if event.fragment or "parent" in event.metadata:  # What a nested call or agent did is its own.
             return
         match event:
             case models.SessionCreated() | models.SessionClosed():
                 self.is_active = isinstance(event, models.SessionCreated)
             case models.UserMessage(content=text) | models.TranscriptFinal(text=text):
-                self._exchanges.append(_Exchange(event.turn_id))
+                self._exchanges.append(
+                    Exchange(event.turn_id, holds_results="holds_results" in event.metadata)
+                )
                 self._assistant = None
                 self._add(Message("user", text))
             case ext.ContextAttached() if self._exchanges:
                 self._attach(event)
+            case ext.AnswerRefused():
+                self._add(Message("user", event.feedback))
+            case ext.Compacted():
+                self._summaries.append(_Summary(event.summary, max(len(self._exchanges) - 1 - event.kept, 0)))
+            case ext.TurnsWithdrawn():
+                self._withdraw(event.turn_ids)
+            case ext.ResponseEnded(stop_reason="summary"):
+                pass
             case models.ReasoningStarted():
                 self._assistant = self._provider_data = None
             case models.MessageCompleted():
@@ -139,12 +176,12 @@ class History:
                 ):
                     image = ext.Image(media_type=kind, data="".join(event.data[kind].split()))
                     call.images[event.display_id or event.sequence] = image
-            case models.CallCompleted():
-                self._answer(event, _result_text(event), bool(event.metadata.get("is_error")))
-            case models.CallFailed():
-                self._answer(
-                    event, "Error: " + explain(event.error, event.metadata.get("feedback", "")), True
-                )
+            case models.CallCompleted() | models.CallFailed():
+                self._answer(event)
+            case ext.ResultReleased(released=True) if event.tool_call_id in self.held:
+                stand_in, result = self.held.pop(event.tool_call_id)
+                self._exchanges[-1].size += _size(result) - _size(stand_in)
+                stand_in.content, stand_in.images = result.content, result.images
 
     def _request(self, call: ToolCall) -> None:
         if self._assistant is None:
@@ -154,28 +191,40 @@ class History:
         self._open[call.id] = _OpenCall()
         self.call_ids.add(call.id)
 
-    def _answer(self, event: models.ToolEvent, text: str, is_error: bool) -> None:
+    def _answer(self, event: models.CallCompleted | models.CallFailed) -> None:
         if event.tool_call_id not in self._open:
             self._stray.append(event.tool_call_id)
         call = self._open.pop(event.tool_call_id, _OpenCall())
-        images = tuple(call.images.values())[-IMAGES_PER_RESULT:]
-        self._add(
-            Message(
-                "tool",
-                call.edit + text,
-                images,
-                tool_call_id=event.tool_call_id,
-                name=event.tool_name,
-                is_error=is_error,
-            )
+        message = Message(
+            "tool",
+            call.edit + result_text(event),
+            tuple(call.images.values())[-IMAGES_PER_RESULT:],
+            tool_call_id=event.tool_call_id,
+            name=event.tool_name,
+            is_error=is_error(event),
         )
+        ran = not (isinstance(event, models.CallFailed) and event.outcome == "not_started")
+        if ran and self._exchanges and self._exchanges[-1].holds_results:
+            self.held[event.tool_call_id] = replace(message, content=WITHHELD, images=()), message
+            message = self.held[event.tool_call_id][0]
+        self._add(message)
 
     def _attach(self, context: ext.ContextAttached) -> None:
         exchange = self._exchanges[-1]
         prompt = exchange.messages[0]
-        prompt.content = with_context(prompt.content, context.text)
+        if context.text and context.trailing:
+            prompt.content += f"\n\n{context.text}"
+        else:
+            prompt.content = with_context(prompt.content, context.text)
         prompt.images += context.images
-        exchange.size += len(context.text)
+        exchange.size += len(context.text) + IMAGE_SIZE * len(context.images)
+
+    def _withdraw(self, turn_ids: Collection[str]) -> None:
+        """A summary that tells of a withdrawn turn goes with it."""
+        positions = [n for n, exchange in enumerate(self._exchanges) if exchange.turn_id in turn_ids]
+        for position in reversed(positions):
+            self._summaries = [summary for summary in self._summaries if summary.end <= position]
+            del self._exchanges[position]
 
     def _drop_if_unanswered(self, turn_id: str | None) -> None:
         """Else a prompt that the server refused would be sent, and refused, with every later one."""
@@ -184,9 +233,9 @@ class History:
 
     def _add(self, message: Message) -> Message:
         if not self._exchanges:
-            self._exchanges.append(_Exchange(None))
+            self._exchanges.append(Exchange(None))
         self._exchanges[-1].messages.append(message)
-        self._exchanges[-1].size += len(message.content) + len(message.tool_call_id) + len(message.name)
+        self._exchanges[-1].size += _size(message)
         return message
 
 
@@ -202,7 +251,18 @@ def with_context(prompt: str, context: str) -> str:
     return f"{context}\n\n{prompt}" if context else prompt
 
 
-def _result_text(event: models.CallCompleted) -> str:
+def _size(message: Message) -> int:
+    return len(message.content + message.tool_call_id + message.name) + IMAGE_SIZE * len(message.images)
+
+
+def is_error(event: models.CallCompleted | models.CallFailed) -> bool:
+    return isinstance(event, models.CallFailed) or bool(event.metadata.get("is_error"))
+
+
+def result_text(event: models.CallCompleted | models.CallFailed) -> str:
+    """How a call ended, as the model reads it."""
+    if isinstance(event, models.CallFailed):
+        return "Error: " + explain(event.error, event.metadata.get("feedback", ""))
     if event.metadata.get("verbatim") and isinstance(event.result, str):
         return event.result
     try:

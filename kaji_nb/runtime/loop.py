@@ -1,8 +1,10 @@
 """The turn loop: ask the model, run the calls that it makes, and ask again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, field
+from itertools import count
+from typing import Any
 
 import anyio
 
@@ -12,19 +14,21 @@ from kaji_nb.events.canonical import well_formed
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.secrets import protect_environment, redact
 from kaji_nb.events.turn import Turn
-from kaji_nb.runtime import telemetry
+from kaji_nb.runtime import compaction, telemetry
 from kaji_nb.runtime.approval import Approver, check_approver
 from kaji_nb.runtime.budget import Budget
 from kaji_nb.runtime.cancellation import Cancellation, supervised
+from kaji_nb.runtime.history import History
 from kaji_nb.runtime.limits import Limits, check_positive
 from kaji_nb.runtime.pipeline import Pipeline
 from kaji_nb.runtime.policy import Policy
-from kaji_nb.runtime.provider import Finish, Message, Provider, Request, ToolCall
+from kaji_nb.runtime.provider import Finish, Message, Provider, ProviderError, Request, ToolCall
 from kaji_nb.runtime.response import Response
 from kaji_nb.runtime.scope import TurnScope, deadline_after
 from kaji_nb.runtime.sessions import Conversation, Sessions
 from kaji_nb.runtime.slots import Slots
 from kaji_nb.runtime.tools import Tool
+from kaji_nb.runtime.typed import REPAIRS, AnswerType, accept
 
 DEFAULT_SYSTEM = "You are a helpful assistant."
 
@@ -46,6 +50,10 @@ class Runtime:
     limits: Limits = field(default_factory=Limits)
     budget: Budget = field(default_factory=Budget)
     sessions: Sessions = field(default_factory=Sessions)
+    release: Callable[[Message], Awaitable[bool]] | None = None
+    """If given, the model sees only the results for which it says yes."""
+    summarises: bool = False
+    """Old turns are summarised, where otherwise they would only leave the history window."""
     extensions: bool = True
     """Off, the log holds only what the kaji contract defines."""
 
@@ -60,12 +68,17 @@ class Runtime:
         session: str,
         principal: str,
         preamble: Sequence[models.Event] = (),
+        answer: AnswerType | None = None,
+        notes: Mapping[str, Any] | None = None,
         cancellation: Cancellation | None = None,
         timeout: float | None = None,
         request_id: str | None = None,
         trace_id: str | None = None,
     ) -> Turn:
-        """Run one turn. `preamble` is logged behind the prompt. A failure is logged, then raised."""
+        """Run one turn. A failure is logged, then raised.
+
+        `notes` go into the prompt's metadata, and `preamble` is logged behind it.
+        """
         if not isinstance(prompt, str):
             message = f"A prompt cannot be a {type(prompt).__name__}"
             raise KajiError("INVALID_USAGE", message, hint="Give a string.")
@@ -93,8 +106,11 @@ class Runtime:
                 with scope.cancellation.scope(), anyio.CancelScope(deadline=scope.deadline) as timer:
                     await held.enter_async_context(conversation.lease)
                     measured.dequeued()
-                    self._begin(scope, prompt, preamble)
-                    status = await self._converse(scope, conversation)
+                    if not scope.session.last_sequence:
+                        scope.emit(models.SessionCreated())
+                    for event in self.opening(prompt, preamble, answer, notes):
+                        scope.emit(event)
+                    status = await self.converse(scope, conversation, answer)
                 if timer.cancelled_caught and not scope.cancellation.requested:
                     raise _timeout(scope)
             except Exception as error:
@@ -107,30 +123,50 @@ class Runtime:
             measured.ended(status)
         return scope.session.turn(scope.turn_id)
 
-    def _begin(self, scope: TurnScope, prompt: str, preamble: Sequence[models.Event]) -> None:
-        if not scope.session.last_sequence:
-            scope.emit(models.SessionCreated())
+    def opening(
+        self,
+        prompt: str,
+        preamble: Sequence[models.Event],
+        answer: AnswerType | None,
+        notes: Mapping[str, Any] | None = None,
+    ) -> list[models.Event]:
         info = self.provider.info
-        scope.emit(
-            models.UserMessage(content=well_formed(prompt), metadata={"model": info.spec, "host": info.host})
-        )
-        for event in preamble:
-            scope.emit(event)
+        metadata = {"model": info.spec, "host": info.host, **(notes or {})}
+        if self.release:
+            metadata["holds_results"] = True
+        asked = models.UserMessage(content=well_formed(prompt), metadata=metadata)
+        return [asked, *preamble, *([answer.instruction] if answer else [])]
 
-    async def _converse(self, scope: TurnScope, conversation: Conversation) -> ext.Status:
+    def request(self, history: History, answer: AnswerType | None, answer_now: bool = False) -> Request:
+        messages = history.window(self.limits.history_turns, self.limits.history_characters)
+        schema = redact(answer.schema) if answer else None
+        tools = list(self.tools.values())
+        return Request(redact(self.system), [*self.examples, *messages], tools, schema, answer_now)
+
+    async def converse(
+        self, scope: TurnScope, conversation: Conversation, answer: AnswerType | None
+    ) -> ext.Status:
         pipeline = Pipeline(scope, self.tools, self.policy, self.approver, self.pool, self.sessions.ledger)
         calls: list[ToolCall] = []
-        for _ in range(self.limits.max_steps):
+        repairs = 0
+        for step in count():
             await scope.checkpoint()
+            if step >= self.limits.max_steps + repairs:
+                break
             self.budget.check(scope)
-            calls, finish = await self._ask(scope, conversation)
+            calls, finish = await self._ask_within_room(scope, conversation, answer, repairs > 0)
             self.budget.warn_if_unpriced(scope, self.provider.info.spec)
             if cut_off := _CUT_OFF.get(finish.reason):
                 scope.emit(ext.Notice(text=cut_off))
-            if not calls:
+            if calls:
+                await pipeline.run(calls, refused=_cut_off(finish) if cut_off else None)
+                await self._seek_release(scope, conversation, calls)
+            elif finish.reason == "waiting":
+                return "waiting"
+            elif answer is None or accept(scope, answer, may_repair=repairs < REPAIRS):
                 return "completed"
-            await pipeline.run(calls, refused=_cut_off(finish) if cut_off else None)
-        await scope.checkpoint()
+            else:
+                repairs += 1
         pending = [asdict(call) for call in calls]
         scope.emit(
             models.TurnExhausted(
@@ -139,12 +175,32 @@ class Runtime:
         )
         return "exhausted"
 
-    async def _ask(self, scope: TurnScope, conversation: Conversation) -> tuple[list[ToolCall], Finish]:
-        scope.phase = "provider_open"
-        scope.emit(models.ReasoningStarted())
-        history = conversation.history()
-        messages = history.window(self.limits.history_turns, self.limits.history_characters)
-        request = Request(redact(self.system), [*self.examples, *messages], list(self.tools.values()))
+    async def _ask_within_room(
+        self, scope: TurnScope, conversation: Conversation, answer: AnswerType | None, answer_now: bool
+    ) -> tuple[list[ToolCall], Finish]:
+        async def ask() -> tuple[list[ToolCall], Finish]:
+            scope.phase = "provider_open"
+            scope.emit(models.ReasoningStarted())
+            history = conversation.history()
+            return await self._ask(scope, history, self.request(history, answer, answer_now))
+
+        room = self.limits.history_characters
+        if not (self.summarises and room):
+            return await ask()
+        if compaction.size_of(conversation.history()) > compaction.NEARLY_FULL * room:
+            await compaction.compact(scope, conversation.history(), self.provider, room)
+        try:
+            return await ask()
+        except ProviderError as error:  # The model's limit may be unknown, or lower than was thought.
+            history = conversation.history()
+            room = min(room, compaction.size_of(history))
+            if not (error.overflow and await compaction.compact(scope, history, self.provider, room)):
+                raise
+        return await ask()
+
+    async def _ask(
+        self, scope: TurnScope, history: History, request: Request
+    ) -> tuple[list[ToolCall], Finish]:
         response = Response(scope)
         try:
             with telemetry.measure("provider", scope, {"provider.family": self.provider.info.family}):
@@ -154,6 +210,15 @@ class Runtime:
             response.break_off()
             raise
         return response.finish(finish, history.call_ids, lambda: self.sessions.ids("tool_call")), finish
+
+    async def _seek_release(
+        self, scope: TurnScope, conversation: Conversation, calls: list[ToolCall]
+    ) -> None:
+        for call in calls:
+            if self.release and (held := conversation.history().held.get(call.id)):
+                scope.phase = "approval"
+                released = await self.release(held[1])
+                scope.emit(ext.ResultReleased(tool_name=call.name, tool_call_id=call.id, released=released))
 
 
 def _logged(scope: TurnScope, cause: Exception) -> KajiError:

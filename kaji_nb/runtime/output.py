@@ -8,7 +8,7 @@ from typing import Any
 
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.extensions import OutputDelta, OutputDisplayed
-from kaji_nb.events.models import Event
+from kaji_nb.events.models import Event, ToolEvent
 from kaji_nb.events.secrets import protect_environment
 from kaji_nb.runtime.fragments import INTERVAL, settle, split
 from kaji_nb.runtime.results import cut_middle
@@ -82,6 +82,11 @@ class CallOutput:
                 self._emit(OutputDisplayed(**self._call, data=data, display_id=display_id))
             except KajiError as error:
                 self.write(f"[An output was left out. {error}]\n")
+
+    def log(self, kind: type[ToolEvent], **fields: Any) -> None:
+        with self._lock:
+            if not self._closed:
+                self._emit(kind(**self._call, **fields))
 
     def close(self) -> None:
         with self._lock:

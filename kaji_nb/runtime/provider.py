@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from kaji_nb.events.errors import Code, KajiError
 from kaji_nb.events.extensions import Image, Usage
+from kaji_nb.events.models import Event
 
 PARSE_ERROR = "__parse_error"
 """The only key of arguments that were not a whole JSON object. Such a call never runs."""
@@ -45,6 +46,10 @@ class Request:
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
+    output_schema: dict[str, Any] | None = None
+    """The JSON Schema of the final answer, always an object. The prompt states it too."""
+    answer_now: bool = False
+    """No more calls are wanted. `tools` is still given, since the history may name them."""
 
 
 class Reply(Protocol):
@@ -63,11 +68,14 @@ class Reply(Protocol):
     def notice(self, text: str) -> None:
         """Tell the user something, such as that images were left out."""
 
+    def log(self, event: Event) -> None:
+        """Add an event of the provider's own to the turn."""
+
 
 @dataclass(frozen=True, slots=True)
 class Finish:
-    reason: Literal["stop", "length", "refusal"] = "stop"
-    """Calls run only after `stop`, which stands for any orderly end."""
+    reason: Literal["stop", "length", "refusal", "waiting"] = "stop"
+    """Calls run only after `stop`, which stands for any orderly end. A remote agent may be `waiting`."""
     usage: Usage | None = None
     cost_usd: float | None = None
     provider_data: dict[str, Any] | None = None
@@ -82,6 +90,8 @@ class ModelInfo:
     """Needs a short prompt and few tools."""
     note: str = ""
     """What a user should know before relying on this model."""
+    is_agent: bool = False
+    """It has tools and a memory of its own, so it gets neither ours nor automatic context."""
 
 
 class Setup(Protocol):
@@ -89,6 +99,9 @@ class Setup(Protocol):
 
     async def confirm(self, question: str) -> bool:
         """Where nobody can answer, state the question and say yes."""
+
+    async def inquire(self, question: str) -> str | None:
+        """The user's answer in their own words, or None if they give none."""
 
     def progress(self, label: str, done: int, total: int) -> None:
         """Any thread may call this. `done` and `total` count bytes; a `total` of 0 is unknown."""
@@ -103,6 +116,18 @@ class Provider(Protocol):
 
     async def respond(self, request: Request, reply: Reply) -> Finish:
         """Stream one response into `reply`. Stop promptly when cancelled."""
+
+
+@runtime_checkable
+class Previewing(Protocol):
+    def preview(self, request: Request) -> tuple[str, dict[str, Any]]:
+        """The URL and the body that `respond` would send first. It connects to nothing."""
+
+
+@runtime_checkable
+class Bounded(Protocol):
+    def context_tokens(self) -> int | None:
+        """How many tokens of input the model takes, if that is known. Call it after `prepare`."""
 
 
 ErrorKind = Literal["config", "network", "auth", "rate_limit", "api"]
@@ -127,6 +152,7 @@ class ProviderError(KajiError):
         action: Literal["request", "stream", "configure"] = "request",
         status: int | None = None,
         hint: str = "",
+        overflow: bool = False,
     ) -> None:
         retryable = type in ("network", "rate_limit") or (type == "api" and (status or 0) >= 500)
         super().__init__(_CODES[type], message, hint=hint, retryable=retryable)
@@ -134,3 +160,5 @@ class ProviderError(KajiError):
         self.service = service
         self.action = "configure" if type == "config" else action
         self.status = status
+        self.overflow = overflow
+        """The request was too long for the model."""

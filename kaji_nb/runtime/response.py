@@ -9,7 +9,7 @@ from typing import Any
 from kaji_nb.events.canonical import canonical
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.extensions import ArgumentsDelta, Notice, RequestRetrying, ResponseEnded, ThinkingDelta
-from kaji_nb.events.models import MessageCompleted, MessageDelta, Tokens
+from kaji_nb.events.models import Event, MessageCompleted, MessageDelta, Tokens
 from kaji_nb.runtime.fragments import Fragments
 from kaji_nb.runtime.provider import PARSE_ERROR, Finish, ToolCall
 from kaji_nb.runtime.scope import TurnScope
@@ -76,8 +76,12 @@ class Response:
             self._begin()
 
     def notice(self, text: str) -> None:
+        self.log(Notice(text=text))
+
+    def log(self, event: Event) -> None:
         if self._open:
-            self._scope.emit(Notice(text=text))
+            self._current.flush()
+            self._scope.emit(event)
 
     def finish(self, finish: Finish, used_ids: Container[str], new_id: Callable[[], str]) -> list[ToolCall]:
         """Log the end of the response, and return its calls, each with an id of its own."""

@@ -78,6 +78,8 @@ class Tool:
     timeout: float | None = None
     catalog_name: str | None = None
     _signature: Signature | None = None
+    _diff: Callable[[dict[str, Any]], str] | None = None
+    """The unified diff that a call with these arguments would make, for its approval."""
     _schema: Schema = field(init=False)
 
     def __post_init__(self) -> None:

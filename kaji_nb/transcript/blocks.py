@@ -48,6 +48,22 @@ class Retry(Block):
 
 
 @dataclass(eq=False)
+class Aside(Block):
+    """Text that is folded away under its label."""
+
+    label: str
+    text: str
+
+
+@dataclass(eq=False)
+class Context(Block):
+    """What went to the model beside the prompt."""
+
+    summaries: list[str] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+
+
+@dataclass(eq=False)
 class Raw(Block):
     """An event that has no look of its own."""
 
@@ -59,6 +75,8 @@ class Raw(Block):
 class Display:
     bundle: dict[str, Any]
     id: str | None = None
+    picture: str = ""
+    """Its place in the turn, by which a record finds its picture in the saved card."""
 
 
 CallState = Literal["writing", "queued", "asking", "running", "done", "failed", "refused", "stopped"]
@@ -74,10 +92,17 @@ class Call(Block):
     draft: Stream = field(default_factory=Stream)
     """The raw JSON of the arguments, as far as it has come."""
     final_arguments: dict[str, Any] | None = None
+    proposed: dict[str, Any] | None = None
+    """The model's arguments, if the user edited them."""
     approval: str = ""
     outputs: list[Stream | Display] = field(default_factory=list)
     result: str = ""
     problem: str = ""
+    changes: tuple[str, ...] = ()
+    withheld: bool = False
+    skipped: str | None = None
+    recorded: str | None = None
+    """In a replay, the recorded result, if the new one differs."""
     started: float | None = None
     ended: float | None = None
 

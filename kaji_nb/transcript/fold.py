@@ -8,9 +8,11 @@ from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
 from kaji_nb.events.errors import explain
 from kaji_nb.transcript.blocks import (
+    Aside,
     Block,
     Call,
     CallState,
+    Context,
     Display,
     Note,
     Prose,
@@ -19,6 +21,8 @@ from kaji_nb.transcript.blocks import (
     Stream,
     Thinking,
 )
+from kaji_nb.transcript.outputs import bundle_text
+from kaji_nb.transcript.plain import as_printed
 
 B = TypeVar("B", bound=Block)
 S = TypeVar("S", bound=Stream)
@@ -38,6 +42,7 @@ class Transcript:
         self.changed: set[Block] = set()
         """Blocks that a live view has yet to draw. The view empties it."""
         self.prompt = self.model = self.host = ""
+        self.replayed = self._holds_results = False
         self.status: ext.Status = "waiting"
         self.responses: list[ext.ResponseEnded] = []
         self.started = self.ended = 0.0
@@ -62,6 +67,14 @@ class Transcript:
             case models.UserMessage():
                 self.prompt = event.content
                 self.model, self.host = event.metadata.get("model", ""), event.metadata.get("host", "")
+                self.replayed = "replayed" in event.metadata
+                self._holds_results = "holds_results" in event.metadata
+            case ext.ContextAttached():
+                self._attach(event)
+            case ext.Compacted():
+                self._add(Aside("Earlier turns were summarised for the model", event.summary))
+            case ext.AnswerRefused():
+                self._add(Note(event.feedback, "warning"))
             case models.ReasoningStarted():
                 self._step, self._drafts = {}, []
             case models.MessageCompleted():
@@ -77,7 +90,7 @@ class Transcript:
             case models.ToolEvent():
                 self._apply_to_call(event)
             case ext.Notice():
-                self._add(Note(event.text))
+                self._add(Note(event.text, "warning" if event.warning else "info"))
             case models.TurnExhausted():
                 text = f"Stopped at the limit of {event.max_iterations} steps."
                 self._add(Note(f"{text} Ask it to go on, or raise --max-steps.", "warning"))
@@ -88,7 +101,7 @@ class Transcript:
                 for call in self._drafts:
                     call.state, call.problem = "stopped", "It did not run."
                     self.changed.add(call)
-            case models.SessionCreated() | models.CancellationCompleted() | ext.ContextAttached():
+            case models.SessionCreated() | models.CancellationCompleted() | ext.TurnsWithdrawn():
                 pass
             case _:
                 self._add(Raw(event.type, event.to_json()))
@@ -106,17 +119,29 @@ class Transcript:
                 call.state = "queued"
                 call.approval = "approved" if event.metadata.get("by") in (None, "user") else "allowed"
                 if edit is not None:
-                    call.final_arguments, call.approval = edit, "edited and approved"
+                    call.proposed, call.final_arguments = call.final_arguments, edit
+                    call.approval = "edited and approved"
             case models.ApprovalRejected():
                 call.state = _FAILURES.get(event.error_code, "refused")
             case models.CallStarted():
-                call.state, call.started = "running", event.timestamp
+                call.state, call.withheld = "running", self._holds_results
+                # A replayed card shows no times, so that it is the same on every run.
+                call.started = None if self.replayed else event.timestamp
             case ext.OutputDelta():
                 if not call.outputs or not isinstance(call.outputs[-1], Stream):
                     call.outputs.append(Stream())
                 call.outputs[-1].pieces.append(event.delta)  # type: ignore[union-attr]
             case ext.OutputDisplayed():
-                _display(call, Display(event.data, event.display_id))
+                place = (
+                    f"{list(self._calls).index(call.id)}.{sum(isinstance(o, Display) for o in call.outputs)}"
+                )
+                _display(call, Display(event.data, event.display_id, place))
+            case ext.EffectsObserved():
+                call.changes += event.changes
+            case ext.ResultReleased():
+                call.withheld = not event.released
+            case ext.CallReplayed():
+                call.skipped, call.recorded = event.skipped, event.recorded
             case ext.CallFinished():
                 call.ended = event.timestamp
                 if call.state not in ("refused", "stopped"):
@@ -129,6 +154,14 @@ class Transcript:
                     call.ended or event.timestamp,
                 )
                 call.problem = event.metadata.get("detail") or _problem(event)
+
+    def _attach(self, event: ext.ContextAttached) -> None:
+        block = self._step.get(Context)
+        if not isinstance(block, Context):
+            block = self._step[Context] = self._add(Context())
+        block.summaries += filter(None, [event.summary])
+        block.texts += filter(None, [event.text])
+        self.changed.add(block)
 
     def _open(self, event: models.ToolEvent) -> Call:
         """Calls are requested in the order in which their arguments began to stream."""
@@ -192,10 +225,11 @@ def _display(call: Call, display: Display) -> None:
 def _complete(call: Call, event: models.CallCompleted) -> None:
     call.state = "failed" if event.metadata.get("is_error") else "done"
     call.ended = call.ended or event.timestamp
-    if event.metadata.get("verbatim") and call.outputs:
-        return  # The result only repeats what was streamed.
-    result = event.result
-    call.result = result if isinstance(result, str) else pretty(result)
+    call.result = event.result if isinstance(event.result, str) else pretty(event.result)
+    if event.metadata.get("verbatim"):  # It repeats the outputs, though a record has none that streamed.
+        for output in call.outputs:
+            shown = as_printed(bundle_text(output.bundle)) if isinstance(output, Display) else call.result
+            call.result = call.result.replace(shown, "", 1)
 
 
 def _problem(event: models.CallFailed) -> str:

@@ -8,13 +8,25 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from kaji_nb.transcript.blocks import Block, Call, Note, Prose, Raw, Retry, Stream, Thinking, code_argument
+from kaji_nb.transcript.blocks import (
+    Aside,
+    Block,
+    Call,
+    Context,
+    Note,
+    Prose,
+    Raw,
+    Retry,
+    Stream,
+    Thinking,
+    code_argument,
+)
 from kaji_nb.transcript.code import code_html
 from kaji_nb.transcript.fold import Transcript, pretty
 from kaji_nb.transcript.markdown import markdown_html
 from kaji_nb.transcript.outputs import bundle_html, printed_html
 from kaji_nb.transcript.plain import plain, revealed
-from kaji_nb.transcript.summary import MARKS, call_summary, footer
+from kaji_nb.transcript.summary import MARKS, call_remarks, call_summary, footer
 
 # The last two keep MathJax from typesetting prices.
 ROOT_CLASSES = "kaji tex2jax_ignore mathjax_ignore"
@@ -39,6 +51,14 @@ def block_html(block: Block, now: float = 0, opened: bool | None = None) -> str:
             return f'<p class="k-note k-{block.tone}">{text_html(block.text)}</p>'
         case Retry():
             return block_html(Note(retry_text(block, now), "warning"))
+        case Aside():
+            return _foldable(
+                "k-aside", text_html(block.label), f"<p>{text_html(block.text)}</p>", bool(opened)
+            )
+        case Context():
+            label = f'Context sent <span class="k-meta">{text_html("; ".join(block.summaries))}</span>'
+            text = "\n\n".join(block.texts) or "It is not saved with the notebook. %kaji_history shows it."
+            return _foldable("k-aside", label, f"<p>{text_html(text)}</p>", bool(opened))
         case Raw():
             return _foldable(
                 "k-aside", text_html(block.label), code_html(pretty(block.data), "json"), bool(opened)
@@ -60,7 +80,9 @@ def arguments_html(arguments: dict[str, Any]) -> str:
     rest = dict(arguments)
     code = code_argument(arguments)
     html = code_html(rest.pop(code[0]), code[1]) if code else ""
-    return html + (code_html(pretty(rest), "json") if rest else "")
+    texts = {name: rest.pop(name) for name, value in list(rest.items()) if "\n" in str(value)}
+    html += code_html(pretty(rest), "json") if rest else ""
+    return html + "".join(_caption(revealed(name)) + code_html(text) for name, text in texts.items())
 
 
 def card_html(transcript: Transcript, opened: Mapping[str, bool] | None = None, prompt: bool = False) -> str:
@@ -112,11 +134,25 @@ def _call(call: Call, opened: bool) -> str:
         f'<span class="k-mark" aria-hidden="true">{MARKS.get(call.state, "●")}</span> '
         f'<b>{escape(revealed(call.name))}</b> <span class="k-meta">{escape(call_summary(call))}</span>'
     )
-    outputs = (printed_html(o.text) if isinstance(o, Stream) else bundle_html(o.bundle) for o in call.outputs)
-    ending = printed_html(call.result) + printed_html(call.problem, error=call.state == "failed")
-    return _foldable(
-        f"k-call k-{call.state}", head, arguments_html(call.arguments) + "".join(outputs) + ending, opened
+    body = arguments_html(call.arguments)
+    if call.proposed is not None:
+        body += _foldable("k-aside", "As the model proposed it", arguments_html(call.proposed), False)
+    result = "".join(
+        printed_html(o.text) if isinstance(o, Stream) else bundle_html(o.bundle, o.picture)
+        for o in call.outputs
     )
+    result += printed_html(call.result) + printed_html(call.problem, error=call.state == "failed")
+    if call.recorded is not None:
+        recorded = _caption("Recorded") + printed_html(call.recorded)
+        result = f'<div class="k-beside"><div>{recorded}</div><div>{_caption("Now")}{result}</div></div>'
+    for remark in call_remarks(call):
+        named = re.sub(r"`([^`]+)`", r"<code>\1</code>", text_html(remark))
+        result += f'<p class="k-remark">{named}</p>'
+    return _foldable(f"k-call k-{call.state}", head, body + result, opened)
+
+
+def _caption(text: str) -> str:
+    return f'<p class="k-caption">{text_html(text)}</p>'
 
 
 def _foldable(classes: str, head: str, body: str, opened: bool) -> str:

@@ -43,11 +43,21 @@ def dollars(cost: float | None) -> str:
 
 def call_summary(call: Call) -> str:
     ran = duration(call.ended - call.started) if call.started and call.ended else ""
-    return _joined(call.approval, _STATES.get(call.state, call.state), ran)
+    withheld = "not sent to the model" if call.withheld and call.ended else ""
+    return _joined(call.approval, _STATES.get(call.state, call.state), ran, withheld)
+
+
+def call_remarks(call: Call) -> list[str]:
+    """The lines below a call's output. Names stand in backticks."""
+    return list(filter(None, ["; ".join(call.changes), call.skipped]))
 
 
 def footer(transcript: Transcript, now: float | None = None) -> str:
     """`now` is given while the turn runs."""
+    ending = {"failed": "Failed", "cancelled": "Stopped"}.get(transcript.status, "")
+    model = "scripted answers, not a model's" if transcript.model == "scripted" else transcript.model
+    if transcript.replayed:
+        return _joined(ending, "Replayed", model, "no request sent")
     responses = [r for r in transcript.responses if r.usage or r.stop_reason != "interrupted"]
     spent = (tokens(total_usage(responses)), dollars(total_cost(responses))) if responses else ()
     if now is None:
@@ -55,8 +65,7 @@ def footer(transcript: Transcript, now: float | None = None) -> str:
     else:
         seconds = int(now - (transcript.started or now))
         elapsed = f"{seconds} s" if seconds < 60 else duration(seconds)
-    ending = {"failed": "Failed", "cancelled": "Stopped"}.get(transcript.status, "")
-    return _joined(ending, transcript.model, transcript.host, *spent, elapsed)
+    return _joined(ending, model, transcript.host, *spent, elapsed)
 
 
 def _joined(*parts: str) -> str:

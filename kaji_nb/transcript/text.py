@@ -3,12 +3,24 @@
 from textwrap import indent
 from typing import Any
 
-from kaji_nb.transcript.blocks import Block, Call, Note, Prose, Raw, Retry, Stream, Thinking, code_argument
+from kaji_nb.transcript.blocks import (
+    Aside,
+    Block,
+    Call,
+    Context,
+    Note,
+    Prose,
+    Raw,
+    Retry,
+    Stream,
+    Thinking,
+    code_argument,
+)
 from kaji_nb.transcript.fold import Transcript, pretty
 from kaji_nb.transcript.html import retry_text
 from kaji_nb.transcript.outputs import bundle_text, printed
 from kaji_nb.transcript.plain import plain, revealed
-from kaji_nb.transcript.summary import MARKS, call_summary, footer
+from kaji_nb.transcript.summary import MARKS, call_remarks, call_summary, footer
 
 
 def card_text(transcript: Transcript, prompt: bool = False) -> str:
@@ -34,6 +46,10 @@ def block_text(block: Block, now: float) -> str:
             return f"[{plain(block.text)}]"
         case Retry():
             return f"[{plain(retry_text(block, now))}]"
+        case Aside():
+            return f"[{plain(block.label)}]"
+        case Context():
+            return ""
         case Raw():
             return plain(f"[{block.label}] {pretty(block.data)}")
     raise TypeError(block)
@@ -49,4 +65,6 @@ def call_text(name: str, arguments: dict[str, Any]) -> str:
 
 def call_ending(call: Call) -> str:
     verdict = f"{MARKS.get(call.state, '…')} {call_summary(call)}"
-    return "\n".join(filter(None, [printed(call.result), printed(call.problem), verdict]))
+    recorded = "" if call.recorded is None else f"The recorded result was:\n{call.recorded}"
+    lines = [call.result, call.problem, recorded, *call_remarks(call), verdict]
+    return "\n".join(filter(None, map(printed, lines)))

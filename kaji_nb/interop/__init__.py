@@ -1,0 +1,1 @@
+"""Stored and outside formats in, events out."""

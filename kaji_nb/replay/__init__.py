@@ -1,0 +1,1 @@
+"""Running recorded turns again: tapes, matching and trust."""

@@ -1,0 +1,108 @@
+"""Answers of a given type: what the model is asked for, and how its text becomes the value."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from kaji_nb.events.canonical import well_formed
+from kaji_nb.events.errors import KajiError
+from kaji_nb.events.extensions import AnswerRefused, ContextAttached
+from kaji_nb.events.models import MessageCompleted, ReasoningStarted
+from kaji_nb.events.turn import Turn
+from kaji_nb.runtime.scope import TurnScope
+
+REPAIRS = 2
+"""How often the model may correct an answer that does not fit."""
+
+_FENCED = re.compile(r"```[\w-]*[ \t]*\n(.*?)```", re.DOTALL)
+_WRAPPER = "value"
+
+
+class Misfit(ValueError):
+    """The text is not of the type. The message says where, for the model and the user alike."""
+
+
+class AnswerType:
+    def __init__(self, type: Any) -> None:
+        try:
+            self._adapter: TypeAdapter[Any] = TypeAdapter(type)
+            schema = self._adapter.json_schema()
+        except (PydanticUserError, TypeError, NameError, SyntaxError) as error:
+            raise KajiError(
+                "INVALID_USAGE",
+                f"An answer cannot be of the type {type!r:.100}: {str(error).partition(chr(10))[0]:.200}",
+                hint="Use a type that pydantic can read from JSON, such as list[int] or a BaseModel.",
+            ) from None
+        # Vendors take only an object with named fields at the top.
+        self._wrapped = "properties" not in schema
+        if self._wrapped:
+            shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+            schema = {"type": "object", "properties": {_WRAPPER: schema}, "required": [_WRAPPER], **shared}
+        self.schema = schema
+
+    @property
+    def instruction(self) -> ContextAttached:
+        schema = json.dumps(self.schema, ensure_ascii=False, separators=(",", ":"))
+        text = f"Give your final answer as one JSON object, and nothing else. Its JSON Schema: {schema}"
+        return ContextAttached(text=text, summary="the answer's type", trailing=True)
+
+    def parse(self, text: str) -> Any:
+        """Validators of the user's own may raise anything, and that is passed on."""
+        first: ValidationError | None = None
+        for candidate in self._candidates(text.strip()):
+            try:
+                return self._adapter.validate_json(candidate)
+            except ValidationError as error:
+                first = first or error
+        assert first
+        problems = first.errors(include_url=False)
+        lines = [f"{'.'.join(map(str, p['loc'])) or 'the answer'}: {p['msg']}" for p in problems[:10]]
+        more = [f"and {len(problems) - 10:,} more"] if len(problems) > 10 else []
+        raise Misfit("; ".join(lines + more))
+
+    def _candidates(self, text: str) -> Iterator[str]:
+        """The JSON that the model meant, though it may have fenced it, or put words around it."""
+        brackets = re.search(r"[\[{].*", text[: max(text.rfind("}"), text.rfind("]")) + 1], re.DOTALL)
+        for piece in (text, *reversed(_FENCED.findall(text)), *([brackets[0]] if brackets else [])):
+            with suppress(ValueError, RecursionError):
+                value = json.loads(piece)
+                break
+        else:
+            # A label such as `spam` often comes bare.
+            yield json.dumps(text) if self._wrapped and text and text[0] not in "[{`" else text
+            return
+        if self._wrapped and isinstance(value, dict) and list(value) == [_WRAPPER]:
+            yield re.sub(r'^\s*\{\s*"[^"]*"\s*:|\}\s*$', "", piece)  # As text, so that no digit is lost.
+            return
+        yield piece
+        if self._wrapped:
+            yield json.dumps(text)
+
+
+def accept(scope: TurnScope, answer: AnswerType, may_repair: bool) -> bool:
+    """Make the turn's last message its value, or tell the model why it cannot be."""
+    turn = scope.session.turn(scope.turn_id)
+    try:
+        turn._typed = (answer.parse(_latest_text(turn)),)
+    except Misfit as misfit:
+        if not may_repair:
+            hint = "Loosen the type, say more in the prompt, or use a stronger model."
+            raise KajiError(
+                "INVALID_ANSWER", f"The answer does not fit its type: {misfit}", hint=hint
+            ) from None
+        feedback = f"That does not fit the schema: {misfit}. Answer again, with only the JSON."
+        scope.emit(AnswerRefused(feedback=well_formed(feedback)))
+        return False
+    return True
+
+
+def _latest_text(turn: Turn) -> str:
+    """What an earlier step said is no answer."""
+    for event in reversed(turn.events):
+        if isinstance(event, MessageCompleted | ReasoningStarted):
+            return getattr(event, "content", "")
+    return ""
