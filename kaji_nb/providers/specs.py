@@ -27,6 +27,13 @@ def resolve(spec: str | None, settings: ModelSettings) -> Provider:
         from kaji_nb.providers.local import LocalProvider
 
         return LocalProvider(name or None, settings)
+    if prefix == "a2a":
+        if not name:
+            hint = "Write it as a2a:URL."
+            raise ProviderError("config", f"{spec!r} names no agent", hint=hint)
+        from kaji_nb.providers.a2a import A2AProvider
+
+        return A2AProvider(name, settings)
     if prefix not in VENDORS:
         raise ProviderError("config", f"{spec!r} is not a model spec", hint=_spelling(prefix, name))
     vendor = VENDORS[prefix]
@@ -56,6 +63,6 @@ def _default_spec(settings: ModelSettings) -> str:
 
 
 def _spelling(prefix: str, name: str) -> str:
-    if name and (close := get_close_matches(prefix.lower(), [*VENDORS, "local"], n=1)):
+    if name and (close := get_close_matches(prefix.lower(), [*VENDORS, "local", "a2a"], n=1)):
         return f"Did you mean {close[0]}:{name}?"
-    return f"Write `local`, or VENDOR:NAME with one of {', '.join(VENDORS)}."
+    return f"Write `local`, a2a:URL, or VENDOR:NAME with one of {', '.join(VENDORS)}."
