@@ -10,13 +10,15 @@ from kaji_nb.notebook.prompts import Profile
 from kaji_nb.notebook.tools.awaiting import Awaiter
 from kaji_nb.notebook.tools.capture import Capture
 from kaji_nb.notebook.tools.python import run_code
+from kaji_nb.notebook.undo.trail import Trail
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Tool, ToolContext, tool
 
 
 class Toolbox:
-    def __init__(self, shell: Any) -> None:
+    def __init__(self, shell: Any, trail: Trail) -> None:
         self.shell = shell
+        self.trail = trail
         self.awaiter = Awaiter()
         self.capture: Capture
         """That of the call that is running."""
