@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Self, TypeVar
 
 from kaji_nb.events.errors import KajiError
@@ -77,6 +78,19 @@ class Session:
 
     def append(self, draft: E, turn_id: str | None = None) -> E:
         """Store `draft`, and return it with its envelope filled in and any API key masked."""
+        return self._store(draft, turn_id, self._ids, self._clock)
+
+    def restore(self, draft: E) -> E:
+        """Store an event of a log that is being read, so that each reading gives the same session.
+
+        An event without a time takes that of the one before. Where the log has no times, all are 0.
+        """
+        last = self._events[-1].timestamp if self._events else 0.0
+        return self._store(
+            draft, None, lambda scope: f"{draft.turn_id or ''}.{len(self._events) + 1}", lambda: last
+        )
+
+    def _store(self, draft: E, turn_id: str | None, ids: Ids, clock: Callable[[], float]) -> E:
         if not (turn_id or draft.turn_id) and isinstance(draft, ToolEvent | TurnFailed):
             message = f"A {draft.type} event belongs to a turn"
             raise KajiError("EVENT_SCHEMA_INCOMPATIBLE", message, hint="Give its turn_id.", path="/turn_id")
@@ -84,8 +98,8 @@ class Session:
         with self._lock:
             event = draft.model_copy(
                 update={
-                    "id": draft.id or self._ids("event"),
-                    "timestamp": draft.timestamp or self._clock(),
+                    "id": draft.id or ids("event"),
+                    "timestamp": draft.timestamp or clock(),
                     "session_id": self.id,
                     "turn_id": draft.turn_id or turn_id,
                     "sequence": len(self._events) + 1,
@@ -94,6 +108,7 @@ class Session:
             if stored := self._by_id.get(event.id):
                 return self._repeated(event, stored)
             self._count(event)
+            _slim(event)
             self._events.append(event)
             self._by_id[event.id] = event
             if event.turn_id:
@@ -153,6 +168,17 @@ class Session:
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}: {len(self._turns)} turns, {len(self._events)} events>"
+
+
+def _slim(event: Event) -> None:
+    """Pydantic gives each model a set of its given fields, which is half its size. Frozen ones can share it."""
+    given = event.model_fields_set
+    object.__setattr__(event, "__pydantic_fields_set__", _shared(frozenset(given)))
+
+
+@lru_cache(maxsize=1024)
+def _shared(names: frozenset[str]) -> set[str]:
+    return set(names)
 
 
 def _wake(waiter: asyncio.Future[None]) -> None:
