@@ -1,0 +1,88 @@
+"""A record's calls, and which of them run again."""
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kaji_nb.events.errors import KajiError
+from kaji_nb.events.extensions import FileChanged, ResultReleased
+from kaji_nb.events.models import ApprovalApproved, CallCompleted, CallFailed, CallRequested, ToolEvent
+from kaji_nb.events.turn import Turn
+from kaji_nb.runtime.tools import Tool
+
+
+@dataclass
+class RecordedCall:
+    request: CallRequested
+    events: list[ToolEvent] = field(default_factory=list)
+
+    @property
+    def ending(self) -> CallCompleted | CallFailed:
+        return next(event for event in self.events if isinstance(event, CallCompleted | CallFailed))
+
+    @property
+    def ran(self) -> bool:
+        return getattr(self.ending, "outcome", None) != "not_started"
+
+    @property
+    def approval(self) -> dict[str, Any]:
+        return next((event.metadata for event in self.events if isinstance(event, ApprovalApproved)), {})
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """With the user's edit."""
+        edited = self.approval.get("arguments")
+        return edited if isinstance(edited, dict) else self.request.tool_args
+
+    @property
+    def released(self) -> bool:
+        return any(isinstance(event, ResultReleased) and event.released for event in self.events)
+
+    def why_not_again(self, tool: Tool | None) -> str | None:
+        """The tool's risk today decides, never what the record claims."""
+        if tool is None:
+            return "no tool of this name is defined here"
+        if tool.risk not in ("read", "write"):
+            return "it acts outside the kernel"
+        if tool._diff is None:
+            return None
+        change = next((event for event in self.events if isinstance(event, FileChanged)), None)
+        if change is None:
+            return "it changed no file the first time"
+        now = _digest(Path(change.path))
+        if now == change.before:
+            return None
+        return f"`{change.path}` " + (
+            "already has this change" if now == change.after else "is not as it was"
+        )
+
+
+def recorded_calls(turn: Turn) -> dict[str, RecordedCall]:
+    calls: dict[str, RecordedCall] = {}
+    endings: list[str] = []
+    for event in turn.events:
+        if isinstance(event, CallRequested):
+            calls.setdefault(event.tool_call_id, RecordedCall(event))
+        if isinstance(event, CallCompleted | CallFailed):
+            endings.append(event.tool_call_id)
+        if isinstance(event, ToolEvent) and event.tool_call_id in calls:
+            calls[event.tool_call_id].events.append(event)
+    requests = [event.tool_call_id for event in turn.events if isinstance(event, CallRequested)]
+    ended = [c for c in calls.values() if any(isinstance(e, CallCompleted | CallFailed) for e in c.events)]
+    if not len(requests) == len(endings) == len(ended):
+        hint = "Ask the model again with --live, or restore the file."
+        raise KajiError(
+            "INVALID_LOG", "A turn's record is damaged: calls and results do not pair up", hint=hint
+        )
+    return calls
+
+
+def _digest(path: Path) -> str | None:
+    try:
+        if not path.is_file():
+            return "not a file" if path.exists() else None
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except (OSError, ValueError):
+        return "unreadable"

@@ -1,0 +1,134 @@
+"""Where records come from, and where new ones go."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from kaji_nb.events.errors import KajiError
+from kaji_nb.events.models import Event
+from kaji_nb.events.turn import Turn
+from kaji_nb.interop import ipynb, jsonl
+from kaji_nb.interop.records import MAP, TURN, Key, Place, Record, can_replay, format_of
+from kaji_nb.replay.cache import Cache
+
+MAX_BYTES = 2**30
+Warn = Callable[[str], None]
+
+
+class Tape:
+    """With no path, it holds only what this kernel has recorded."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
+        self.trusted = False
+        self.records: defaultdict[Key, dict[Place, Record]] = defaultdict(dict)
+        self.maps: list[dict[str, Any]] = []
+        """The entries of `kaji_nb.map`, oldest first."""
+        self.cells: list[ipynb.Cell] = []
+        self.cell_ids: set[str] = set()
+        self.spares: set[Record] = set()
+        """Cached records that only the very cell that made them may claim."""
+        self.cache: Cache | None = None
+        self.grows = False
+        """New records are appended to the file."""
+
+    @classmethod
+    def read(cls, path: Path, warn: Warn) -> Self:
+        tape = cls(path)
+        if path.suffix.lower() == ".ipynb":
+            tape._read_notebook(read_text(path), warn)
+        elif path.suffix.lower() == ".jsonl":
+            tape.grows = True
+            tape._read_lines(read_text(path) if path.exists() else "", warn)
+        else:
+            hint = "Name an .ipynb to replay from, or a .jsonl to record to as well."
+            raise KajiError("INVALID_USAGE", f"{path.name} cannot be a tape", hint=hint)
+        return tape
+
+    def __len__(self) -> int:
+        return sum(map(len, self.records.values())) - len(self.spares)
+
+    def back_with(self, cache: Cache, saved: float) -> None:
+        """Fill gaps from `cache`, and copy to it what it lacks. `saved` is when the file was last written."""
+        self.cache = cache
+        uncached = {(key, place): r for key, places in self.records.items() for place, r in places.items()}
+        uncached_maps = {entry.get("id"): entry for entry in self.maps}
+        bare = "\n".join(cell.source for cell in self.cells if not any(cell.entries()))
+        for time, entry in cache.entries():
+            with suppress(KajiError, LookupError, TypeError, ValueError):
+                if format_of(entry) == MAP:
+                    self.maps.insert(len(self.maps) if time > saved else 0, entry)
+                    if time > saved:
+                        uncached_maps.pop(entry.get("id"), None)
+                    continue
+                place, record = (entry["place"][0], entry["place"][1]), Record.read(entry["record"])
+                own = uncached.get((record.key, place))
+                if own and time <= saved and own.data != record.data:
+                    continue
+                uncached.pop((record.key, place), None)
+                self.records[record.key][place] = record
+                # Tools that strip outputs also renumber cells, so the prompt must do in place of the id.
+                if place[0] not in self.cell_ids and record.key.prompt not in bare:
+                    self.spares.add(record)
+        with suppress(OSError):
+            for (_, place), record in uncached.items():
+                self._cache(record, place)
+            for entry in uncached_maps.values():
+                cache.put(entry.get("id"), entry)
+
+    def add(self, record: Record, place: Place, *, is_new: bool = True) -> None:
+        """The record is kept in memory even if this raises OSError."""
+        self.spares.discard(self.records[record.key].get(place))
+        self.records[record.key][place] = record
+        if self.path and self.grows and is_new:
+            jsonl.append(self.path, record.to_json())
+        self._cache(record, place)
+
+    def _cache(self, record: Record, place: Place) -> None:
+        if self.cache:
+            self.cache.put((record.key, place), {"place": place, "record": record.to_json()})
+
+    def _read_notebook(self, text: str, warn: Warn) -> None:
+        self.cells = ipynb.cells(ipynb.parse(text))
+        self.cell_ids = {cell.id for cell in self.cells} - {""}
+        counts = Counter[tuple[Key, str]]()
+        for cell in self.cells:
+            self.maps += (entry for entry, _ in cell.entries() if entry["format"] != TURN)
+            for record in cell.records(warn):
+                self.records[record.key][cell.id, counts[record.key, cell.id]] = record
+                counts[record.key, cell.id] += 1
+
+    def _read_lines(self, text: str, warn: Warn) -> None:
+        if (
+            text.strip()
+            and not jsonl.looks_like(text[:65_536])
+            and not text.startswith('{"format"'[: len(text)])
+        ):
+            hint = "Name a new file, or one that %kaji_tape or %kaji_save wrote."
+            raise KajiError("INVALID_LOG", "The file holds something other than kaji-nb's records", hint=hint)
+        turns: dict[str, Turn] = {}
+        records = []
+        for item in jsonl.contents(text.split("\n"), warn):
+            if isinstance(item, Record):
+                records.append(item)
+            elif not isinstance(item, Event):
+                self.maps.append(item)
+            elif item.turn_id:
+                turns.setdefault(item.turn_id, Turn(item.turn_id, item.session_id)).events.append(item)
+        for record in [*(Record.of(turn) for turn in turns.values() if can_replay(turn)), *records]:
+            self.records[record.key][record.place] = record
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            message = f"{path.name} is over the limit of {MAX_BYTES >> 20:,} MB"
+            raise KajiError("INVALID_LOG", message, hint="Split it, or start a new one.")
+        data = path.read_bytes()
+    except OSError as error:
+        message = f"{path} cannot be read: {error.strerror or error}"
+        raise KajiError("INVALID_USAGE", message, hint="Check the path.") from None
+    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
