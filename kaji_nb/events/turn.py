@@ -14,6 +14,7 @@ from kaji_nb.events.models import (
     TurnFailed,
     UserMessage,
 )
+from kaji_nb.events.remote import Artifact, artifacts, remote_answer, text_of
 
 _ENDINGS: dict[type[Event], Status] = {
     TurnFailed: "failed",
@@ -35,13 +36,25 @@ class Turn:
 
     @property
     def text(self) -> str:
-        """All that the model said, a paragraph for each message."""
-        return "\n\n".join(event.content for event in self.events if isinstance(event, MessageCompleted))
+        """All that the model said, a paragraph for each message.
+
+        Of a remote agent it is the last status message or, if there was none, the text of the artifacts.
+        """
+        said = "\n\n".join(event.content for event in self.events if isinstance(event, MessageCompleted))
+        return said or text_of(self.artifacts)
+
+    @property
+    def artifacts(self) -> list[Artifact]:
+        """What a remote agent made, in the order in which it began them."""
+        return artifacts(self.events)
 
     @property
     def value(self) -> Any:
-        """The answer: the model's last message, or the object of the type that was asked for."""
-        return self._typed[0] if self._typed else self._last_message
+        """The answer: the object of the type that was asked for, an artifact's data, or the last message."""
+        if self._typed:
+            return self._typed[0]
+        answer = remote_answer(self.events)
+        return self._last_message if answer is None else answer
 
     @property
     def _last_message(self) -> str:

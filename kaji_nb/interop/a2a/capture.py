@@ -1,0 +1,208 @@
+"""A capture of A2A traffic as events. One task is one turn, however many exchanges it took."""
+
+import json
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from kaji_nb.events import extensions as ext
+from kaji_nb.events import models, remote
+from kaji_nb.events.errors import KajiError
+from kaji_nb.interop.a2a import frames
+from kaji_nb.interop.a2a.documents import MAX_WRAPPING, WRAPPERS, damaged, documents
+from kaji_nb.interop.a2a.task import TaskFold
+
+MAX_FRAGMENTS = 2_000
+"""Of one turn. Further ones would only cost memory, since its last events sum them all up."""
+
+_SIGNS = re.compile(
+    r'"(statusUpdate|artifactUpdate|artifactId|artifact_id|supportedInterfaces)"\s*:'
+    r'|:\s*"(TASK_STATE_[A-Z_]+|ROLE_USER|ROLE_AGENT|status-update|artifact-update)"'
+    r'|"kind"\s*:\s*"task"|(?im:^(> )?A2A-Version:)|GET \S*/\.well-known/agent'
+    r'|"method"\s*:\s*"(Send(Streaming)?Message|(Get|Cancel|SubscribeTo)Task|message/s|tasks/resubscribe)'
+)
+_MESSAGE_SIGNS = (re.compile(r'"role"\s*:\s*"agent"'), re.compile(r'"parts"\s*:'))
+_OTHER_LOG = re.compile(
+    r'"type"\s*:\s*"(session|session\.created|user[./]message|turn/start)"|"cell_type"\s*:'
+)
+_STATUSES: dict[remote.State | None, ext.Status] = {
+    "completed": "completed",
+    "failed": "failed",
+    "rejected": "failed",
+    "canceled": "cancelled",
+    "input-required": "waiting",
+    "auth-required": "waiting",
+}
+
+
+def looks_like(head: str) -> bool:
+    """Another kind of log may quote A2A, but only after a sign of its own."""
+    sign = _SIGNS.search(head) or (_MESSAGE_SIGNS[1].search(head) and _MESSAGE_SIGNS[0].search(head))
+    return bool(sign and not _OTHER_LOG.search(head, 0, sign.start()))
+
+
+def read(lines: Iterable[str], warn: Callable[[str], None]) -> Iterator[models.Event]:
+    capture = _Capture()
+    for line, document in documents(lines, warn):
+        try:
+            capture.take(document)
+        except frames.Malformed as error:
+            raise damaged(line, str(error)) from None
+    if not (capture.turns or capture.strays):
+        hint = "Capture a whole request or response, at the least."
+        raise KajiError("INVALID_LOG", "The A2A capture holds no whole message or task", hint=hint)
+    if not capture.turns:
+        warn("The capture holds no message or task, so it has no turns.")
+    yield from capture.strays
+    for number, turn in enumerate(capture.turns, 1):
+        yield from turn.events(f"a2a-{number}")
+
+
+class _Turn:
+    def __init__(self) -> None:
+        self.fold = TaskFold(self.add)
+        self.error = ""
+        self._body: deque[tuple[float, models.Event]] = deque()
+        self._started = self._now = 0.0
+        self._fragments = 0
+
+    def take(self, frame: frames.Frame) -> None:
+        if isinstance(frame, frames.Task | frames.StatusUpdate):
+            self._now = max(self._now, frame.status.timestamp)
+            self._started = self._started or self._now
+        self.fold.take(frame)
+
+    def add(self, event: models.Event) -> None:
+        self._fragments += event.fragment
+        if not event.fragment or self._fragments <= MAX_FRAGMENTS:
+            self._body.append((self._now, event))
+
+    def events(self, turn_id: str) -> Iterator[models.Event]:
+        self.fold.close()
+        state = self.fold.state
+        status = _STATUSES.get(state, "failed" if self.error else "interrupted")
+        if status == "failed":
+            cause = "The agent rejected the task" if state == "rejected" else "The agent's task failed"
+            cause = cause if self.fold.rests else self.error
+            self.add(models.TurnFailed(error=models.brief(cause), error_code="PROVIDER_API_ERROR"))
+        elif status == "cancelled":
+            self.add(models.CancellationCompleted())
+        self.add(ext.TurnEnded(status=status))
+        self._body.extendleft((0, event) for event in reversed(self._opening()))
+        while self._body:
+            moment, event = self._body.popleft()
+            yield event.model_copy(update={"turn_id": turn_id, "timestamp": moment or self._started})
+
+    def _opening(self) -> list[models.Event]:
+        parts = self.fold.prompt.parts if self.fold.prompt else ()
+        sent = remote.Artifact("file", parts=list(parts))
+        attached = [ext.ContextAttached(summary=file.name, text=_shown(file)) for file in sent.files]
+        if sent.data is not None:
+            attached.append(
+                ext.ContextAttached(summary="data", text=json.dumps(sent.data, ensure_ascii=False))
+            )
+        prompt = models.UserMessage(content=remote.message_text(parts), metadata={"model": "a2a"})
+        return [prompt, *attached, models.ReasoningStarted()]
+
+
+class _Capture:
+    def __init__(self) -> None:
+        self.turns: list[_Turn] = []
+        self.strays: list[models.Event] = []
+        """What came before the first turn."""
+        self._tasks: dict[str, _Turn] = {}
+        self._calls: dict[str, _Turn | None] = {}
+        """By JSON-RPC id. REST has none, so there a response belongs to the latest request."""
+        self._unsure: dict[str, frames.Message] = {}
+        self._latest: _Turn | None = None
+
+    def take(self, document: Any, depth: int = 0) -> None:
+        if depth > MAX_WRAPPING:
+            raise frames.Malformed("it nests too deeply")
+        if isinstance(document, str):  # Some recorders keep a body as text.
+            with suppress(ValueError, RecursionError):
+                document = json.loads(document)
+        if not isinstance(document, dict):
+            for item in document if isinstance(document, list) else ():
+                self.take(item, depth + 1)
+            return
+        call = str(document.get("id")) if "jsonrpc" in document else ""
+        result = document.get("result", document)
+        if wrapped := [document[key] for key in WRAPPERS if isinstance(document.get(key), dict | list | str)]:
+            for item in wrapped:
+                self.take(item, depth + 1)
+        elif "method" in document:
+            self._request(call, document.get("params"))
+        elif document.get("error"):
+            self._refused(call, frames.refusal(document["error"])[1])
+        elif isinstance(result, dict) and isinstance(result.get("tasks"), list):
+            self.take(result["tasks"], depth + 1)
+        elif (frame := frames.frame(result)) is None:
+            self._note(
+                ext.UnknownEvent.model_validate({"type": "a2a.other", "body": frames.storable(result)})
+            )
+        elif isinstance(frame, frames.Message) and frame.is_users:
+            self._sent(call, frame)
+        else:
+            self._received(call, frame)
+
+    def _request(self, call: str, params: Any) -> None:
+        params = params if isinstance(params, dict) else {}
+        try:
+            message = frames.frame({"message": params.get("message")})
+        except frames.Malformed:  # The agent will say what is wrong with it.
+            message = None
+        if isinstance(message, frames.Message):
+            self._sent(call, message.model_copy(update={"role": "user"}))
+        else:
+            self._calls[call] = self._tasks.get(str(params.get("id")))
+            self._unsure.pop(call, None)
+
+    def _sent(self, call: str, message: frames.Message) -> None:
+        self._unsure.pop(call, None)
+        if turn := self._tasks.get(message.task_id):
+            self._unsure[call] = message  # It is an answer only if the agent takes it.
+        else:
+            turn = self._open()
+            turn.fold.sent(message)
+        self._calls[call] = self._latest = turn
+
+    def _received(self, call: str, frame: frames.Frame) -> None:
+        asked = self._calls.get(call)
+        turn = self._tasks.get(frame.task_id)
+        if turn is None:
+            is_reply = asked and asked.fold.state is None and not (asked.fold.task_id or asked.error)
+            is_update = asked and not (frame.task_id or isinstance(frame, frames.Message))
+            turn = asked if asked and (is_reply or is_update) else self._open()
+            if frame.task_id:
+                self._tasks[frame.task_id] = turn
+        if turn is asked and (answer := self._unsure.pop(call, None)):
+            turn.fold.sent(answer)
+        turn.error = ""
+        turn.take(frame)
+        self._calls[call] = self._latest = turn
+
+    def _refused(self, call: str, reason: str) -> None:
+        text = f"The agent answered with an error: {reason}"
+        turn = self._calls.pop(call, None) if call or call in self._calls else self._latest
+        if turn and not turn.fold.rests and not turn.error:
+            turn.error = text
+        else:
+            (turn.add if turn else self._note)(ext.Notice(text=text[:2000], warning=True))
+
+    def _note(self, event: models.Event) -> None:
+        (self._latest.add if self._latest else self.strays.append)(event)
+
+    def _open(self) -> _Turn:
+        self.turns.append(turn := _Turn())
+        while self.strays:
+            turn.add(self.strays.pop(0))
+        return turn
+
+
+def _shown(file: remote.File) -> str:
+    with suppress(UnicodeDecodeError):
+        return (file.url or "") if file.content is None else file.content.decode()
+    return f"{file.name}: {len(file.content or b''):,} bytes"

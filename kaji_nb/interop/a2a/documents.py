@@ -1,0 +1,195 @@
+"""The JSON documents of a capture, whatever lies around them: arrays, lines, SSE fields or HTTP headers."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from kaji_nb.events.errors import KajiError
+
+WINDOW = 1 << 16
+MAX_WRAPPING = 8
+WRAPPERS = ("exchanges", "request", "response", "body", "events", "frames")
+"""The keys under which an exchange holds its documents."""
+
+_DECODER = json.JSONDecoder()
+_SPACE = re.compile(r"[\s\ufeff]*")
+_LINE = re.compile(r"[^\n]*")
+_DOCUMENT = re.compile(r'\{\s*(["}]|$)|\[\s*([{\]]|$)')
+_PRETTY = re.compile(r"[{\[][ \t]*\n")
+_EXCHANGE = re.compile(rf'\{{\s*"({"|".join(("exchange", "title", *WRAPPERS))})"')
+_BARE_DATA = re.compile(r"data:(?= ?\{\n\s*\")")
+_REMARK = re.compile(r"#|//|:|(event|id|retry):")
+_REQUEST = re.compile(r"(> )?(GET|POST|PUT|PATCH|DELETE) \S+( HTTP/[\d.]+)?\s*$")
+_RESPONSE = re.compile(r"(?:< )?HTTP/[\d.]+ (\d{3}.{0,80})")
+_HEADER = re.compile(r"[<>*] |[\w-]+: ")
+_MEMBER = re.compile(r'"\s*:')
+_PARSE_ERROR = re.compile(r'(?s).{0,4000}?\nHTTP/[^{]*\{[^{]*\{[^{}]*"code":\s*-32700')
+
+Found = tuple[int, Any]
+"""A document, and the line on which it starts."""
+
+
+def damaged(line: int, reason: str) -> KajiError:
+    hint = "Mend that line, or capture the exchange again."
+    return KajiError("INVALID_LOG", f"The A2A capture is damaged at line {line}: {reason}", hint=hint)
+
+
+def documents(lines: Iterable[str], warn: Callable[[str], None]) -> Iterator[Found]:
+    scanner = _Scanner(iter(lines))
+    try:
+        yield from scanner.scan()
+    except _Torn as torn:
+        warn(f"The capture breaks off at line {torn}. What is whole before it was loaded.")
+
+
+class _Torn(Exception):
+    pass
+
+
+class _Scanner:
+    """A window of whole lines slides over the text, so a large array is never in memory at once."""
+
+    def __init__(self, lines: Iterator[str]) -> None:
+        self._lines = lines
+        self._text = ""
+        self._at = self._counted = 0
+        self._line = 1
+
+    def scan(self) -> Iterator[Found]:
+        is_http = has_begun = False
+        failure: list[Found] = []  # An HTTP error counts only if it has no body that says more.
+        while self._peek():
+            if _BARE_DATA.match(self._text, self._at):
+                self._at += len("data:")
+            elif self._text.startswith("data:", self._at):
+                has_begun, failure = True, []
+                yield from self._event()
+            elif _DOCUMENT.match(self._text, self._at) and not (is_http and self._is_refused_as_no_json()):
+                has_begun, failure = True, []
+                yield from self._walk(0)
+            else:
+                number, line = self._number(), self._take_line()
+                if (response := _RESPONSE.match(line)) or _REQUEST.match(line):
+                    yield from failure
+                    failed = response and response[1] >= "400"
+                    is_http, failure = True, [(number, {"error": line.lstrip("< ")[:100]})] if failed else []
+                elif _REMARK.match(line) or (is_http and _HEADER.match(line)):
+                    continue
+                elif _MEMBER.search(line) or (has_begun and not is_http):
+                    raise self._fault(number, "it is not JSON", is_last=not self._peek())
+        yield from failure
+
+    def _event(self) -> Iterator[Found]:
+        """The data of one server-sent event may take several lines."""
+        number, data = self._number(), [self._take_line()[5:]]
+        if data[0].strip() in ("", "[DONE]", "ping"):
+            return
+        is_whole = False
+        while True:
+            try:
+                yield number, json.loads("\n".join(data))
+                return
+            except (ValueError, RecursionError) as error:
+                while self._peek() and self._text.startswith("data:", self._at) and not is_whole:
+                    if self._number() > number + len(data):  # A blank line has ended the event.
+                        break
+                    data.append(self._take_line()[5:])
+                if is_whole:
+                    is_last = not self._peek() and (len(data) == 1 or not data[0].rstrip().endswith("}"))
+                    raise self._fault(number, _reason(error), is_last) from None
+                is_whole = True
+
+    def _walk(self, depth: int) -> Iterator[Found]:
+        """Arrays and exchanges are entered, so that a torn one still gives its whole documents."""
+        opening = self._peek()
+        if depth > MAX_WRAPPING or not (opening == "[" or _EXCHANGE.match(self._text, self._at)):
+            yield self._number(), self._decode()
+            return
+        closing = "]" if opening == "[" else "}"
+        self._at += 1
+        while self._peek() != closing:
+            key = None
+            if closing == "}":
+                key = self._decode()
+                self._expect(":")
+            if closing == "]" or key in WRAPPERS:
+                yield from self._walk(depth + 1)
+            else:
+                self._decode()
+            if self._peek() != closing:
+                self._expect(",")
+        self._at += 1
+
+    def _decode(self) -> Any:
+        self._peek()
+        while True:
+            try:
+                value, self._at = _DECODER.raw_decode(self._text, self._at)
+                return value
+            except json.JSONDecodeError as error:
+                # No token spans lines, so a document that is only longer than the window fails at its end.
+                if _SPACE.fullmatch(self._text, error.pos) and self._extend():
+                    continue
+                if _PRETTY.match(self._text, self._at):
+                    self._at = min(error.pos, len(self._text.rstrip()))
+                raise self._fault_here(_reason(error)) from None
+            except (ValueError, RecursionError) as error:
+                raise damaged(self._number(), _reason(error)) from None
+
+    def _expect(self, mark: str) -> None:
+        if self._peek() != mark:
+            raise self._fault_here(f"a {mark!r} is missing")
+        self._at += 1
+
+    def _is_refused_as_no_json(self) -> bool:
+        """A transcript may show a broken request on purpose. It is passed over."""
+        if not (refused := _PARSE_ERROR.match(self._text, self._at)) or refused[0].count("\nHTTP/") > 1:
+            return False
+        self._at = self._text.index("\nHTTP/", self._at) + 1
+        return True
+
+    def _fault_here(self, reason: str) -> Exception:
+        number = self._number() - (self._at >= len(self._text))
+        self._take_line()
+        return self._fault(number, reason, is_last=not self._peek())
+
+    @staticmethod
+    def _fault(line: int, reason: str, is_last: bool) -> Exception:
+        return _Torn(line) if is_last else damaged(line, reason)
+
+    def _peek(self) -> str:
+        """The next character that is not white space, or nothing at the end."""
+        while True:
+            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if len(self._text) - self._at >= WINDOW // 8 or not self._extend():
+                return self._text[self._at : self._at + 1]
+
+    def _take_line(self) -> str:
+        line = _LINE.match(self._text, self._at)[0]  # type: ignore[index]
+        self._at += len(line)
+        return line
+
+    def _number(self) -> int:
+        self._line += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return self._line
+
+    def _extend(self) -> bool:
+        """At least double what lies ahead, so that decoding a long document again stays linear."""
+        wanted, more = max(WINDOW, len(self._text) - self._at), []
+        for line in self._lines:
+            more.append(line.rstrip("\r\n"))
+            if (wanted := wanted - len(line) - 1) <= 0:
+                break
+        if more:
+            self._number()
+            self._text = "\n".join([self._text[self._at :] + more[0], *more[1:], ""])
+            self._at = self._counted = 0
+        return bool(more)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "it nests too deeply"
+    return f"it is not JSON ({str(getattr(error, 'msg', error)).removesuffix(' at')[:80]})"

@@ -1,0 +1,165 @@
+"""One task's frames as the events of one turn. Snapshots repeat much, so only what is new comes out."""
+
+from collections.abc import Callable
+from itertools import groupby
+
+from kaji_nb.events import remote
+from kaji_nb.events.models import Event, MessageCompleted
+from kaji_nb.events.remote import Part, message_text
+from kaji_nb.interop.a2a import frames
+
+
+class TaskFold:
+    def __init__(self, emit: Callable[[Event], object], agent: str | None = None) -> None:
+        self.task_id = self.context_id = ""
+        self.state: remote.State | None = None
+        self.prompt: frames.Message | None = None
+        self.text = ""
+        """The last status message."""
+        self.is_interim = False
+        """The task has moved on since `text`."""
+        self._emit = emit
+        self._agent = agent
+        self._seen: set[object] = set()
+        self._artifacts: dict[str, remote.Artifact] = {}
+        self._unsettled: dict[str, None] = {}
+
+    @property
+    def rests(self) -> bool:
+        return self.state in remote.TERMINAL + remote.WAITING
+
+    def take(self, frame: frames.Frame) -> None:
+        self.task_id = self.task_id or frame.task_id
+        self.context_id = frame.context_id or self.context_id
+        match frame:
+            case frames.Message() if frame.is_users:
+                self.sent(frame)
+            case frames.Message():
+                # Inside a running task a message is a remark. Anywhere else it is the whole answer.
+                state = self.state if self.state in ("submitted", "working") else "completed"
+                self._status(frames.Status.model_construct(state=state, message=frame))
+            case frames.StatusUpdate():
+                self._status(frame.status)
+            case frames.ArtifactUpdate():
+                self._artifact(frame.artifact, frame.append)
+            case frames.Task():
+                self._snapshot(frame)
+
+    def sent(self, message: frames.Message) -> None:
+        """The user's first message is the prompt, and the others are answers."""
+        if not self._is_new(message):
+            return
+        if self.prompt is None and self.state not in remote.WAITING:
+            self.prompt = message
+            return
+        asked = self.text if not self.is_interim and self.state not in remote.TERMINAL else ""
+        self._emit(remote.TaskAnswered(question=asked, answer=message_text(message.parts)))
+        self.is_interim = self.is_interim or bool(asked)
+        if self.state in remote.WAITING:
+            self.state = None
+
+    def resume(self, task: frames.Task) -> None:
+        """Go on with a task whose messages an earlier turn has shown."""
+        self.task_id, self.context_id = task.task_id, task.context_id
+        self._seen.update(_identity(m) for m in (*task.history, task.status.message) if m)
+        for artifact in task.artifacts:
+            self._artifact(artifact, append=False)
+
+    def close(self) -> None:
+        """Log what fragments have changed once more, whole, and then the turn's text."""
+        while self._unsettled:
+            artifact = self._artifacts[next(iter(self._unsettled))]
+            del self._unsettled[artifact.id]
+            self._emit(_whole(artifact))
+        if self.text:
+            is_interim = self.is_interim or not self.rests
+            self._emit(
+                MessageCompleted(content=self.text, metadata={remote.INTERIM: True} if is_interim else {})
+            )
+
+    def _snapshot(self, task: frames.Task) -> None:
+        current = task.status.message and _identity(task.status.message)
+        for message in task.history:
+            if message.is_users:
+                self.sent(message)
+            elif (
+                _identity(message) != current and self.state not in remote.TERMINAL and self._is_new(message)
+            ):
+                self._report("working", message.parts)
+        if self.state is None and task.artifacts and task.status.state not in remote.WAITING:
+            self._report("working", ())  # So that the status stands above the artifacts.
+        for artifact in task.artifacts:
+            self._artifact(artifact, append=False)
+        self._status(task.status)
+
+    def _status(self, status: frames.Status) -> None:
+        if self.state in remote.TERMINAL and status.state not in remote.TERMINAL:
+            return  # A second stream may lag behind.
+        message = status.message if status.message and not status.message.is_users else None
+        is_new = message is not None and self._is_new(message)
+        parts = message.parts if message else ()
+        if message and status.state in remote.TERMINAL and (is_new or status.state != self.state):
+            if made := tuple(part for part in parts if part.text is None):
+                name = message.message_id or "message"
+                self._artifact(
+                    frames.Artifact.model_construct(artifact_id=name, name="message", parts=made), False
+                )
+            self._report(status.state, tuple(part for part in parts if part.text is not None))
+        elif is_new or status.state != self.state or (message_text(parts) or self.text) != self.text:
+            self._report(status.state, parts)
+
+    def _report(self, state: remote.State, parts: tuple[Part, ...]) -> None:
+        if text := message_text(parts):
+            self.text, self.is_interim = text, False
+        elif state != self.state:
+            self.is_interim = True
+        if state == self.state:
+            self._emit(remote.TaskProgressed(state=state, parts=parts))
+            return
+        self.state = state
+        self._emit(
+            remote.TaskUpdated(
+                state=state,
+                parts=parts,
+                agent=self._agent,
+                task_id=self.task_id or None,
+                context_id=self.context_id or None,
+            )
+        )
+
+    def _artifact(self, update: frames.Artifact, append: bool) -> None:
+        id, parts = update.artifact_id or update.name or "artifact", update.parts
+        known = self._artifacts.get(id)
+        if known is None:
+            self._artifacts[id] = remote.Artifact(id, update.name, list(parts))
+            self._emit(_whole(self._artifacts[id]))
+            return
+        name = update.name if update.name != known.name and not (append and known.name) else ""
+        if not append and list(parts[: len(known.parts)]) == known.parts:
+            append, parts = True, parts[len(known.parts) :]
+        if parts or name or not append:
+            delta = remote.ArtifactDelta(artifact_id=id, name=name or None, parts=parts, append=append)
+            known.apply(delta)
+            self._unsettled[id] = None
+            self._emit(delta)
+
+    def _is_new(self, message: frames.Message) -> bool:
+        before = len(self._seen)
+        self._seen.add(_identity(message))
+        return len(self._seen) > before
+
+
+def _identity(message: frames.Message) -> object:
+    """Some agents give all their messages one id, or none."""
+    return hash((message.message_id, message.is_users or message_text(message.parts) or repr(message.parts)))
+
+
+def _whole(artifact: remote.Artifact) -> remote.ArtifactUpdated:
+    parts: list[Part] = []
+    for is_text, run in groupby(artifact.parts, lambda part: part.text is not None):
+        first, *rest = run
+        if is_text and rest:
+            parts.append(first.model_copy(update={"text": "".join(p.text or "" for p in (first, *rest))}))
+        else:
+            parts += [first, *rest]
+    return remote.ArtifactUpdated(artifact_id=artifact.id, name=artifact.name or None, parts=tuple(parts))

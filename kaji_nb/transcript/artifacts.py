@@ -1,0 +1,181 @@
+"""A remote agent's blocks and their look: the task's status, its questions and its artifacts."""
+
+import base64
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from html import escape
+
+from kaji_nb.events import remote
+from kaji_nb.transcript.blocks import Block
+from kaji_nb.transcript.code import code_html
+from kaji_nb.transcript.markdown import StreamedMarkdown, markdown_html
+from kaji_nb.transcript.outputs import bundle_html, printed, printed_html
+from kaji_nb.transcript.plain import plain, revealed
+
+MAX_STATUS_LINES = 50
+MAX_EMBEDDED_BYTES = 1_000_000
+"""A larger file gets no link, since a link holds the bytes once more."""
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_STATES = {
+    "input-required": "waits for input",
+    "auth-required": "waits for authorisation",
+    "canceled": "cancelled",
+}
+
+
+class RemoteBlock(Block):
+    def html(self, opened: bool | None = None) -> str:
+        raise NotImplementedError
+
+    def plain(self) -> str:
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class TaskStatus(RemoteBlock):
+    """One line, which opens to the status messages so far."""
+
+    id: str | None = None
+    state: remote.State = "submitted"
+    lines: list[str] = field(default_factory=list)
+
+    def html(self, opened: bool | None = None) -> str:
+        body = "\n".join([f"Task {self.id}", *self.lines[-MAX_STATUS_LINES:]])
+        head = f'{self._label} <span class="k-meta">{_text(self._latest)}</span>'
+        return _details("k-aside", head, f"<p>{_text(body)}</p>", bool(opened))
+
+    def plain(self) -> str:
+        return plain(f"[{': '.join(filter(None, [self._label, self._latest]))}]")
+
+    @property
+    def _label(self) -> str:
+        return f"Task {_STATES.get(self.state, self.state)}"
+
+    @property
+    def _latest(self) -> str:
+        """Once the task rests, its message stands in the card in full."""
+        rests = self.state in remote.TERMINAL + remote.WAITING
+        return "" if rests or not self.lines else self.lines[-1].rpartition("\n")[2][:200]
+
+
+@dataclass(eq=False)
+class Answered(RemoteBlock):
+    question: str
+    answer: str
+
+    def html(self, opened: bool | None = None) -> str:
+        answer = f'<blockquote class="k-prompt">{_text(self.answer)}</blockquote>'
+        return f'<div class="k-prose">{markdown_html(self.question)}</div>{answer}'
+
+    def plain(self) -> str:
+        return plain(f"{self.question}\n> {self.answer}").strip()
+
+
+@dataclass(eq=False)
+class Made(RemoteBlock):
+    artifact: remote.Artifact
+    _markdown: StreamedMarkdown = field(default_factory=StreamedMarkdown)
+
+    def html(self, opened: bool | None = None) -> str:
+        artifact, data = self.artifact, self.artifact.data
+        body = self._text_html(artifact.text)
+        body += "" if data is None else code_html(printed(_json(data)), "json")
+        body += "".join(map(_file_html, artifact.files))
+        head = f'<b>{escape(self.title)}</b> <span class="k-meta">artifact</span>'
+        return _details("k-call k-artifact", head, body, opened is not False)
+
+    def plain(self) -> str:
+        return "\n".join(filter(None, [f"▸ {self.title}", printed(self.artifact.text), self.attachments()]))
+
+    def attachments(self) -> str:
+        """All but its text."""
+        return printed(_described([part for part in self.artifact.parts if part.text is None]))
+
+    @property
+    def title(self) -> str:
+        return revealed((self.artifact.name or self.artifact.id)[:200])
+
+    def _text_html(self, text: str) -> str:
+        """Agents write Markdown and call it plain text, so only a file name or a type says otherwise."""
+        kind = next((part.media_type for part in self.artifact.parts if part.text), None) or "text/plain"
+        is_file = re.search(r"\.(?!md$|markdown$)\w{1,5}$", self.artifact.name)
+        if not text or not (
+            kind.startswith("text/markdown") or (kind.startswith("text/plain") and not is_file)
+        ):
+            return printed_html(text)
+        return f'<div class="k-rich k-prose">{"".join(self._markdown.update(text))}</div>'
+
+
+class RemoteBlocks:
+    """Folds the remote events of one turn. `add` puts a new block into the transcript."""
+
+    def __init__(self, add: Callable[[Block], object]) -> None:
+        self._add = add
+        self._status: TaskStatus | None = None
+        self._made: dict[str, Made] = {}
+
+    def apply(self, event: remote.RemoteEvent) -> list[Block]:
+        """The older blocks that it changed."""
+        match event:
+            case remote.TaskUpdated(task_id=None):
+                pass
+            case remote.TaskUpdated() | remote.TaskProgressed():
+                task_id = getattr(event, "task_id", None)
+                if self._status is None or task_id not in (None, self._status.id):
+                    self._add(status := TaskStatus(task_id))
+                    self._status = status
+                self._status.state = event.state
+                self._status.lines += filter(None, [printed(_described(list(event.parts)))])
+                return [self._status]
+            case remote.TaskAnswered():
+                self._add(Answered(event.question, event.answer))
+            case remote.ArtifactEvent(artifact_id=id):
+                if id not in self._made:
+                    self._made[id] = Made(remote.Artifact(id))
+                    self._add(self._made[id])
+                self._made[id].artifact.apply(event)
+                return [self._made[id]]
+        return []
+
+
+def _described(parts: list[remote.Part]) -> str:
+    held = remote.Artifact("file", parts=parts)
+    data = "" if held.data is None else _json(held.data)
+    files = (f"{file.name} ({_about(file)})" for file in held.files)
+    return "\n".join(filter(None, [remote.message_text(parts), data, *files]))
+
+
+def _about(file: remote.File) -> str:
+    where = f"not fetched: {file.url:.2000}" if file.content is None else f"{len(file.content):,} bytes"
+    return ", ".join(filter(None, [file.media_type, where]))
+
+
+def _file_html(file: remote.File) -> str:
+    name, picture, about = escape(file.name), "", _about(file)
+    if file.content is None:
+        if re.match(r"https?://", file.url or "", re.IGNORECASE):
+            name = f'<a href="{escape(file.url or "")}" target="_blank" rel="noopener noreferrer">{name}</a>'
+    elif len(file.content) > MAX_EMBEDDED_BYTES:
+        about += "; save it from the turn's artifacts"
+    else:
+        encoded = base64.b64encode(file.content).decode()
+        # Of any other type, a browser might run what it should only save.
+        name = f'<a download="{name}" href="data:application/octet-stream;base64,{encoded}">Save {name}</a>'
+        if file.media_type in _PICTURES:
+            picture = bundle_html({file.media_type: encoded, "text/plain": file.name})
+    return f'{picture}<p class="k-remark">{name} <span class="k-meta">{escape(revealed(about))}</span></p>'
+
+
+def _json(data: object) -> str:
+    line = json.dumps(data, ensure_ascii=False)
+    return line if len(line) <= 88 else json.dumps(data, ensure_ascii=False, indent=2)
+
+
+def _text(text: str) -> str:
+    return escape(plain(text))
+
+
+def _details(classes: str, head: str, body: str, opened: bool) -> str:
+    return f'<details class="{classes}"{" open" if opened else ""}><summary>{head}</summary>{body}</details>'
