@@ -2,14 +2,22 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property, partial
+from itertools import count
 from typing import Any
+from weakref import WeakKeyDictionary
 
+from kaji_nb.notebook.context.inspect import inspect_tool
 from kaji_nb.notebook.main_thread import MainThread
-from kaji_nb.notebook.prompts import Profile
+from kaji_nb.notebook.prompts import SMALL, Profile
 from kaji_nb.notebook.tools.awaiting import Awaiter
 from kaji_nb.notebook.tools.capture import Capture
 from kaji_nb.notebook.tools.python import run_code
+from kaji_nb.notebook.tools.reading import list_files, read_file
+from kaji_nb.notebook.tools.shell import shell as shell_tool
+from kaji_nb.notebook.tools.writing import Writer
+from kaji_nb.notebook.undo.names import named_in_code, named_in_function, variables
 from kaji_nb.notebook.undo.trail import Trail
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Tool, ToolContext, tool
@@ -22,40 +30,71 @@ class Toolbox:
         self.awaiter = Awaiter()
         self.capture: Capture
         """That of the call that is running."""
-        self._built_in: dict[Profile, list[Tool]] = {}
+        self._writer = Writer(trail)
+        self._run_python: dict[Profile, Tool] = {}
+        self._ranks = WeakKeyDictionary[Tool, int]()
+        self._rank = count()
 
     def tools(self, profile: Profile) -> dict[str, Tool]:
-        """A user's tool counts while a variable holds it: redefining replaces it, and `del` takes it away."""
-        if profile not in self._built_in:
-            self._built_in[profile] = [tool(risk="write", description=profile.run_python)(self.run_python)]
-        users = [value for value in list(self.shell.user_ns.values()) if type(value) is Tool]
-        return {tool.name: tool for tool in (*self._built_in[profile], *users)}
+        """A user's tool counts while a variable holds it. Of two with one name, the later one wins."""
+        if profile not in self._run_python:
+            self._run_python[profile] = tool(risk="write", description=profile.run_python)(self.run_python)
+        others = () if profile is SMALL else (*self._readers, *self._writers, shell_tool)
+        return {tool.name: tool for tool in (self._run_python[profile], *others, *self._users())}
 
     def in_kernel(self, tool: Tool, main: MainThread, output_limit: int) -> Tool:
-        """`tool`, run on the main thread with its output captured. An async one stays on the private loop."""
+        """`tool` for one turn, run on the main thread with its output captured and its effects observed.
+
+        An async one stays on the private loop.
+        """
         if inspect.iscoroutinefunction(tool.function):
             return tool
+        if tool in self._writers:  # An interrupt must not come between a write and its record.
+            self._writer.start_turn()
+            return _Rerouted(tool, lambda function, context: main.run(function))
 
-        async def run(function: Callable[[], Any], context: ToolContext) -> Any:
-            def captured() -> Any:
-                self.capture = Capture(self.shell, main, context, output_limit)
-                with self.capture.active():
-                    return function()
+        def captured(function: partial[Any], context: ToolContext) -> Any:
+            self.capture = Capture(self.shell, main, context, output_limit)
+            with self._watching(tool, function, context), self.capture.active():
+                return function()
 
-            value = await main.run(captured)
-            return await value if inspect.isawaitable(value) else value
-
-        return _Rerouted(tool, run)
+        return _Rerouted(tool, lambda function, context: main.run(partial(captured, function, context)))
 
     def run_python(self, code: str) -> Verbatim:
         return run_code(self.shell, code, self.capture, self.awaiter)
 
+    @cached_property
+    def _readers(self) -> list[Tool]:
+        return [inspect_tool(self.shell), read_file, list_files]
+
+    @cached_property
+    def _writers(self) -> list[Tool]:
+        return self._writer.tools()
+
+    def _users(self) -> list[Tool]:
+        """In the order in which they came: a tool that was imported just now may have been made long ago."""
+        held = {value for value in variables(self.shell).values() if type(value) is Tool}
+        for each in sorted(held, key=lambda each: getattr(each, "_serial", 0)):
+            self._ranks.setdefault(each, next(self._rank))
+        return sorted(held, key=self._ranks.__getitem__)
+
+    def _watching(self, tool: Tool, call: partial[Any], context: ToolContext) -> AbstractContextManager[None]:
+        if tool in self._readers:
+            return nullcontext()
+        if tool in self._run_python.values():
+            return self.trail.watching(context, named_in_code(self.shell, call.keywords["code"]))
+        return self.trail.watching(context, named_in_function(self.shell, tool.function))
+
 
 class _Rerouted(Tool):
-    _run: Callable[..., Any]
+    _start: Callable[..., Any]
 
-    def __init__(self, tool: Tool, run: Callable[..., Any]) -> None:
-        vars(self).update(vars(tool), _run=run)
+    def __init__(self, tool: Tool, start: Callable[..., Any]) -> None:
+        vars(self).update(vars(tool), _start=start)
 
     def bind(self, keywords: dict[str, Any], context: ToolContext) -> Callable[[], Any]:
         return partial(self._run, super().bind(keywords, context), context)
+
+    async def _run(self, function: Callable[[], Any], context: ToolContext) -> Any:
+        value = await self._start(function, context)
+        return await value if inspect.isawaitable(value) else value

@@ -1,0 +1,108 @@
+"""`shell`: a command in a process group of its own, streamed as it runs."""
+
+import codecs
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+
+import anyio
+
+from kaji_nb.notebook.prompts import FULL
+from kaji_nb.runtime.output import Clip
+from kaji_nb.runtime.results import Verbatim
+from kaji_nb.runtime.tools import ToolContext, ToolError, tool
+from kaji_nb.transcript.plain import as_printed
+
+GRACE = 0.5
+"""Seconds that a stopped command has to tidy up."""
+LINGER = 2
+"""Seconds to wait for the rest of the output, which a job in the background may hold open."""
+
+
+@tool(risk="external_effect")
+async def shell(context: ToolContext, command: str) -> Verbatim:
+    """Run a shell command in the working directory. Returns its output and exit code.
+
+    It gets no input, so pass flags such as --yes. Each call starts a new shell.
+    """
+    try:
+        process = subprocess.Popen(
+            command,
+            shell=True,
+            executable=None if sys.platform == "win32" else shutil.which("bash"),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={"PYTHONUNBUFFERED": "1", **os.environ},
+            start_new_session=True,  # It then has no terminal to ask for a password on, either.
+        )
+    except (OSError, ValueError) as error:
+        raise ToolError(f"The command did not start: {error}") from None
+    output = _Output(process, context)
+    try:
+        await _until(lambda: process.poll() is not None)
+        with anyio.move_on_after(LINGER):
+            await _until(lambda: not output.is_alive())
+    except BaseException:
+        with anyio.CancelScope(shield=True):
+            await _end(process)
+        raise
+    finally:
+        text = output.close()
+    code = process.returncode
+    ending = f"[exit code {code}]" if code >= 0 else f"[exit code {128 - code}: ended by signal {-code}]"
+    context.write(f"\n{ending}" if text and not text.endswith("\n") else ending)
+    return Verbatim(f"{as_printed(text)}\n{ending}".lstrip("\n"), is_error=code != 0)
+
+
+class _Output(threading.Thread):
+    """Reads to the very end, so that a job in the background never blocks on a full pipe."""
+
+    def __init__(self, process: subprocess.Popen[bytes], context: ToolContext) -> None:
+        super().__init__(name="kaji-shell", daemon=True)
+        self._pipe = process.stdout
+        self._context = context
+        self._clip = Clip(FULL.result_characters)
+        self._lock = threading.Lock()
+        self._open = True
+        self.start()
+
+    def run(self) -> None:
+        assert self._pipe
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        with self._pipe:
+            while data := os.read(self._pipe.fileno(), 2**20):
+                self._add(decoder.decode(data))
+        self._add(decoder.decode(b"", final=True))
+
+    def close(self) -> str:
+        with self._lock:
+            self._open = False
+            return self._clip.text()[0]
+
+    def _add(self, text: str) -> None:
+        with self._lock:
+            if self._open and text:
+                self._clip.add(text)
+                self._context.write(text)
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    while not condition():
+        await anyio.sleep(0.01)
+
+
+async def _end(process: subprocess.Popen[bytes]) -> None:
+    if sys.platform == "win32":
+        await anyio.run_process(["taskkill", "/T", "/F", "/PID", str(process.pid)], check=False)
+        return
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, number)
+        with anyio.move_on_after(GRACE):
+            await _until(lambda: process.poll() is not None)

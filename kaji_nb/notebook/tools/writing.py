@@ -1,0 +1,164 @@
+"""`write_file` and `edit_file`."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from kaji_nb.events.extensions import FileChanged
+from kaji_nb.notebook.tools.diff import unified_diff
+from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, locate, relative
+from kaji_nb.notebook.tools.text import NEWLINE, Encoding, decode, usual_newline
+from kaji_nb.notebook.undo.effects import counted
+from kaji_nb.notebook.undo.files import FileChange, digest, write_atomically
+from kaji_nb.notebook.undo.trail import Trail
+from kaji_nb.runtime.results import Verbatim, cut_middle
+from kaji_nb.runtime.tools import Tool, ToolContext, ToolError, tool
+from kaji_nb.transcript.outputs import DIFF
+
+MAX_BYTES = 20_000_000
+MAX_DIFF = 200_000
+
+
+@dataclass(frozen=True)
+class Original:
+    """A file as it is now. One that does not exist has no `data`."""
+
+    name: str
+    path: Path
+    data: bytes | None = None
+    text: str | None = None
+    encoding: Encoding = Encoding()  # noqa: RUF009
+
+    def diff(self, text: str) -> str:
+        return cut_middle(unified_diff(self.name, self.text, text), MAX_DIFF)
+
+    def encode(self, text: str) -> bytes:
+        try:
+            return self.encoding.encode(text)
+        except UnicodeEncodeError as error:
+            raise ToolError(
+                f"{self.name} is in {self.encoding.name}, which has no {text[error.start]!r}. "
+                "Do without it, or convert the file with run_python."
+            ) from None
+
+
+class Writer:
+    """The file tools of one turn. They write only over the file that their approval's diff was made from."""
+
+    def __init__(self, trail: Trail) -> None:
+        self._trail = trail
+        self._shown: dict[Path, dict[tuple[str, ...], str | None]] = {}
+        """For each file, its digest when a call's diff was made, by the call's texts."""
+
+    def tools(self) -> list[Tool]:
+        return [
+            replace(tool(risk="write")(self.write_file), _diff=partial(self._preview, _written)),
+            replace(tool(risk="write")(self.edit_file), _diff=partial(self._preview, _edited)),
+        ]
+
+    def start_turn(self) -> None:
+        self._shown.clear()
+
+    def write_file(self, context: ToolContext, path: str, content: str) -> Verbatim:
+        """Create a text file in the working directory, or replace one. To change a part, use edit_file."""
+        original = self._approved(path, content)
+        return self._write(context, original, _written(original, content))
+
+    def edit_file(
+        self, context: ToolContext, path: str, old_text: str, new_text: str, replace_all: bool = False
+    ) -> Verbatim:
+        """Replace a piece of a text file in the working directory.
+
+        Args:
+            old_text: Exactly as it is in the file, with enough around it to occur only once.
+            replace_all: Replace it wherever it occurs.
+        """
+        original = self._approved(path, new_text, old_text)
+        return self._write(context, original, _edited(original, old_text, new_text, replace_all))
+
+    def _preview(self, change: Callable[..., str], arguments: dict[str, Any]) -> str:
+        rest = dict(sorted(arguments.items()))
+        original = _open(rest.pop("path"))
+        texts = tuple(value for value in rest.values() if isinstance(value, str))
+        shown = self._shown.setdefault(original.path, {})
+        shown.pop(texts, None)
+        shown[texts] = digest(original.data)
+        original.encode(text := change(original, **rest))
+        return original.diff(text)
+
+    def _approved(self, path: str, *texts: str) -> Original:
+        original = _open(path)
+        if shown := self._shown.get(original.path):
+            # A call that the user edited has no diff of its own, so the last one counts.
+            seen = shown.pop(texts) if texts in shown else shown.popitem()[1]
+            if seen != digest(original.data):
+                raise ToolError(
+                    f"{path} has changed since the user saw the diff. Nothing was written. Read it again."
+                )
+        return original
+
+    def _write(self, context: ToolContext, original: Original, text: str) -> Verbatim:
+        name, path, data = original.name, original.path, original.encode(text)
+        before, after = digest(original.data), digest(data)
+        if before != after:
+            diff = original.diff(text)
+            with explained(name):
+                new_folders = list(takewhile(lambda folder: not folder.exists(), path.parents))
+                write_atomically(path, data)
+            self._trail.wrote(context, FileChange(name, path, original.data, after, new_folders))
+            context.display({DIFF: diff})
+            shown = self._shown.get(path, {})  # Calls that were approved along with this one still hold.
+            shown.update({texts: after for texts, seen in shown.items() if seen == before})
+        context._output.log(FileChanged, path=name, before=before, after=after)
+        verb = "Created" if before is None else "Changed" if before != after else "No change to"
+        return Verbatim(f"{verb} {name} ({counted(len(data), 'byte')}).")
+
+
+def _open(path: str) -> Original:
+    with explained(path):
+        if not (real := locate(path)).exists():
+            return Original(relative(real), real)
+        check_is_file(path, real)
+        if real.stat().st_size > MAX_BYTES:
+            raise ToolError(f"{path} is over {MAX_BYTES // 10**6} MB. Change it with run_python.")
+        if not (os.access(real, os.W_OK) and real.stat().st_mode & 0o222):
+            raise ToolError(f"{path} is read-only.")
+        text, encoding = decode(path, data := real.read_bytes())
+        check_no_key(path, text)
+        return Original(relative(real), real, data, text, encoding)
+
+
+def _written(original: Original, content: str) -> str:
+    content = content.removeprefix("\ufeff") if original.encoding.bom else content
+    newline = usual_newline(original.text or "")
+    return NEWLINE.sub(newline, content) if newline else content
+
+
+def _edited(original: Original, old_text: str, new_text: str, replace_all: bool = False) -> str:
+    """Any line ending matches any other, and each stays as it was."""
+    name, text = original.name, original.text
+    if text is None:
+        raise ToolError(f"There is no file {name}. Use write_file to create it.")
+    if not old_text:
+        raise ToolError("old_text is empty. Give the text to replace, or use write_file.")
+    usual, new_lines = usual_newline(text) or "\n", NEWLINE.split(new_text)
+
+    def replacement(match: re.Match[str]) -> str:
+        endings = iter(NEWLINE.findall(match[0]))
+        return "".join(line + next(endings, usual) for line in new_lines[:-1]) + new_lines[-1]
+
+    pattern = re.compile(NEWLINE.pattern.join(map(re.escape, NEWLINE.split(old_text))))
+    if not (count := len(pattern.findall(text))):
+        raise ToolError(f"old_text is not in {name}. Read the file, and copy the text with its exact spaces.")
+    if count > 1 and not replace_all:
+        raise ToolError(
+            f"old_text occurs {count:,} times in {name}. Add lines around it, or set replace_all."
+        )
+    if count * (len(new_text) - len(old_text)) > MAX_BYTES:
+        raise ToolError(f"{name} would grow by over {MAX_BYTES // 10**6} MB. Change it with run_python.")
+    return pattern.sub(replacement, text)

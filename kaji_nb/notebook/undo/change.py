@@ -1,0 +1,42 @@
+"""One thing that a turn changed."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from kaji_nb.notebook.undo.kinds import Weights
+
+OVER_BUDGET = "it did not fit in Kaji.undo_memory"
+
+
+class NotRestored(Exception):
+    """Its message says why."""
+
+
+@dataclass(eq=False)
+class Change(ABC):
+    label: str
+    lost: str = field(default="", kw_only=True)
+    """Why it cannot be taken back."""
+
+    @property
+    @abstractmethod
+    def created(self) -> bool:
+        """It did not exist before the turn."""
+
+    @abstractmethod
+    def weights(self) -> Weights:
+        """The memory that it keeps in use."""
+
+    @abstractmethod
+    def release(self) -> None: ...
+
+    @abstractmethod
+    def disturbed(self) -> bool:
+        """It may no longer be as the turn left it."""
+
+    @abstractmethod
+    def revert(self) -> None: ...
+
+    def lose(self, reason: str) -> None:
+        self.lost = reason
+        self.release()

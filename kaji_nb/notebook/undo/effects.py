@@ -1,0 +1,72 @@
+"""What a call changed, in words: names, shapes and column names, and never a value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from kaji_nb.events.canonical import well_formed
+from kaji_nb.events.secrets import redact
+from kaji_nb.notebook.undo.kinds import Outline
+
+MAX_VARIABLES = 8
+MAX_COLUMNS = 4
+MAX_NAME = 40
+
+
+@dataclass
+class Effects:
+    changed: dict[str, str] = field(default_factory=dict)
+    new: dict[str, Outline] = field(default_factory=dict)
+    deleted: list[str] = field(default_factory=list)
+
+    def words(self) -> tuple[str, ...]:
+        """Sorted, because the order of a namespace depends on what ran before."""
+        words = [f"{quoted(name)} {how}" for name, how in sorted(self.changed.items())[:MAX_VARIABLES]]
+        if (more := len(self.changed) - MAX_VARIABLES) > 0:
+            words.append(f"{more:,} more changed")
+        if self.new:
+            words.append("new " + listed([quoted(name) + _size(self.new[name]) for name in sorted(self.new)]))
+        if self.deleted:
+            words.append("deleted " + listed([quoted(name) for name in sorted(self.deleted)]))
+        return tuple(words)
+
+
+def difference(old: Outline, new: Outline, changed_columns: Sequence[str]) -> str:
+    """Empty, if the outlines show none."""
+    if old.unit != new.unit or not (old.shape and new.shape):
+        return ""
+    if not new.unit or len(old.shape) != len(new.shape):
+        return f"shape {_shape(old)} → {_shape(new)}" if old.shape != new.shape else ""
+    words = [f"{old.shape[0]:,} → {counted(new.shape[0], new.unit)}"] if old.shape[0] != new.shape[0] else []
+    retyped = [name for name, kind in new.columns.items() if old.columns.get(name, kind) != kind]
+    for sign, names in (
+        ("+", new.columns.keys() - old.columns.keys()),
+        ("−", old.columns.keys() - new.columns.keys()),
+        ("changed", {*changed_columns, *retyped}),
+    ):
+        if names:
+            shown = listed([quoted(name) for name in sorted(names)], MAX_COLUMNS)
+            words.append(f"{sign} column{'s' * (len(names) > 1)} {shown}")
+    return ", ".join(words)
+
+
+def quoted(name: str) -> str:
+    name = " ".join(redact(well_formed(name)).replace("`", "'").split()) or "''"
+    return f"`{name if len(name) <= MAX_NAME else name[: MAX_NAME - 1] + '…'}`"
+
+
+def listed(words: Sequence[str], limit: int = MAX_VARIABLES) -> str:
+    return ", ".join(words[:limit]) + (f" and {len(words) - limit:,} more" if len(words) > limit else "")
+
+
+def counted(number: int, unit: str) -> str:
+    return f"{number:,} {unit}{'s' * (number != 1)}"
+
+
+def _shape(outline: Outline) -> str:
+    return " × ".join(f"{length:,}" for length in outline.shape)
+
+
+def _size(outline: Outline) -> str:
+    if outline.unit == "row" and len(outline.shape) == 2:
+        return f" ({counted(outline.shape[0], 'row')} × {counted(outline.shape[1], 'column')})"
+    return ""

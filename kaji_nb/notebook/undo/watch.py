@@ -1,0 +1,140 @@
+"""The namespace before and after one call."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from kaji_nb.notebook.undo.change import OVER_BUDGET, Change
+from kaji_nb.notebook.undo.effects import Effects, difference, quoted
+from kaji_nb.notebook.undo.kinds import SCALARS, Outline, Weights
+from kaji_nb.notebook.undo.names import is_imported, variables
+from kaji_nb.notebook.undo.snapshot import Copy, Snapshot, TooLarge, is_handle, kind_of, outline, survey
+from kaji_nb.notebook.undo.variables import UNBOUND, VariableChange
+
+
+@dataclass
+class TurnChanges:
+    changes: dict[object, Change] = field(default_factory=dict)
+    """By a variable's name or a file's path."""
+    uncopied: dict[str, str] = field(default_factory=dict)
+    """Variables that the code used, and why what it did to them cannot be taken back."""
+
+    @property
+    def variables(self) -> list[VariableChange]:
+        return [change for change in self.changes.values() if isinstance(change, VariableChange)]
+
+
+class Watch:
+    """Sees every assignment and `del`. Changes in place it sees only in the variables that are `named`."""
+
+    def __init__(self, shell: Any, named: Collection[str], budget: int) -> None:
+        self._shell = shell
+        self._budget = budget
+        self._before = variables(shell)
+        self._outlines = {
+            name: _outline(self._before[name]) for name in sorted(named) if name in self._before
+        }
+        self._snapshots: dict[int, Snapshot] = {}
+        self._uncopied: dict[str, str] = {}
+        for name in self._outlines:
+            if id(value := self._before[name]) not in self._snapshots:
+                try:
+                    snapshot = self._snapshots[id(value)] = Snapshot(value, budget)
+                except Exception as error:
+                    self._uncopied[name] = _reason(error)
+                    continue
+                budget -= snapshot.size if snapshot.copies else 0
+            if foreign := self._snapshots[id(value)].foreign:
+                self._uncopied[name] = f"{type(foreign[0][0]).__name__} objects cannot be copied safely"
+
+    def finish(self, turn: TurnChanges) -> Effects:
+        """Add what has changed to `turn`."""
+        for name, reason in self._uncopied.items():
+            earlier = turn.changes.get(name)
+            if not isinstance(earlier, VariableChange) or earlier.before is self._before[name]:
+                turn.uncopied[name] = reason
+        after, effects, touched = variables(self._shell), Effects(), set[int]()
+        saved = {id(copy.original) for change in turn.variables for copy in change.copies}
+        settling = set[str]()
+        for name in sorted(self._before.keys() | after.keys()):
+            old, new = self._before.get(name, UNBOUND), after.get(name, UNBOUND)
+            if (old is new and name not in self._outlines) or (old is UNBOUND and is_imported(new)):
+                continue
+            copies = self._changed_in_place(name)
+            self._describe(effects, name, new, copies)
+            if copies or old is not new:
+                touched.update([id(old)] if copies else [], (id(copy.original) for copy in copies))
+                self._record(turn, name, [copy for copy in copies if id(copy.original) not in saved])
+                saved.update(id(copy.original) for copy in copies)
+                settling.add(name)
+        for change in turn.variables:
+            if not change.lost and (change.name in settling or id(change.current) in touched):
+                change.settle()
+        return effects
+
+    def _snapshot(self, name: str) -> Snapshot | None:
+        return self._snapshots.get(id(self._before[name])) if name in self._outlines else None
+
+    def _changed_in_place(self, name: str) -> list[Copy]:
+        snapshot = self._snapshot(name)
+        try:
+            return snapshot.changed() if snapshot else []
+        except Exception:  # What cannot be compared may have changed.
+            return snapshot.copies if snapshot else []
+
+    def _describe(self, effects: Effects, name: str, new: Any, copies: list[Copy]) -> None:
+        old, snapshot = self._before.get(name, UNBOUND), self._snapshot(name)
+        if old is UNBOUND:
+            effects.new[name] = _outline(new)
+        elif new is UNBOUND:
+            effects.deleted.append(name)
+        elif old is not new:
+            if not (type(old) is type(new) and type(new) in SCALARS and old == new):
+                effects.changed[name] = self._difference(name, new) or "replaced"
+        elif copies or (snapshot and snapshot.foreign_changed()):
+            effects.changed[name] = self._difference(name, new) or "changed"
+        elif not snapshot and (words := self._difference(name, new)):
+            effects.changed[name] = words
+
+    def _difference(self, name: str, new: Any) -> str:
+        snapshot, columns = self._snapshot(name), []
+        if snapshot and snapshot.copies and type(new) is type(self._before[name]):
+            with suppress(Exception):
+                root = snapshot.copies[0]
+                columns = root.kind.changed_columns(new, root.contents) if root.kind is kind_of(new) else []
+        return difference(self._outlines.get(name) or _outline(self._before[name]), _outline(new), columns)
+
+    def _record(self, turn: TurnChanges, name: str, copies: list[Copy]) -> None:
+        change = turn.changes.get(name)
+        try:
+            if not isinstance(change, VariableChange):
+                old = self._before.get(name, UNBOUND)
+                change = turn.changes[name] = VariableChange(quoted(name), self._shell.user_ns, name, old)
+                if is_handle(old):  # Holding on to it would keep it open.
+                    change.lose("connections and handles are not kept")
+                elif old is not UNBOUND:
+                    change.before_weights = self._weigh([old])
+            if copies and not change.lost:
+                change.copy_weights |= self._weigh([copy.contents for copy in copies])
+                change.copies += copies
+        except Exception as error:
+            if not turn.changes[name].created:  # A new variable needs no copy to be removed.
+                turn.changes[name].lose(_reason(error))
+
+    def _weigh(self, values: list[Any]) -> Weights:
+        weights = survey(values, max(2 * self._budget, 2**20)).weights
+        # Many small objects count as one, so that adding up all turns stays quick.
+        return weights if len(weights) <= 1_000 else {id(values[0]): sum(weights.values())}
+
+
+def _outline(value: Any) -> Outline:
+    with suppress(Exception):
+        return outline(value)
+    return Outline()
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, TooLarge | MemoryError):
+        return str(error) or OVER_BUDGET
+    return f"copying it failed ({type(error).__name__})"
