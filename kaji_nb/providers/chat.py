@@ -24,6 +24,7 @@ from kaji_nb.providers.exchange import (
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.framing import DONE
 from kaji_nb.providers.quirks import Quirk
+from kaji_nb.providers.schemas import for_openai
 from kaji_nb.runtime.provider import Message
 
 _REASONS: dict[str, Reason] = {
@@ -39,7 +40,7 @@ class ChatExchange(Exchange):
     path = "/chat/completions"
 
     def fields(self) -> Json:
-        settings = self.model.settings
+        settings, schema = self.model.settings, self.output_schema
         tools = [
             {
                 "type": "function",
@@ -55,6 +56,8 @@ class ChatExchange(Exchange):
         return {
             "messages": self._messages(),
             "tools": tools or None,
+            "tool_choice": "none" if self.forbids_calls else None,
+            "response_format": schema and {"type": "json_schema", "json_schema": for_openai(schema)},
             "stream_options": {"include_usage": True} if wants_usage else None,
             "max_completion_tokens"
             if Quirk.COMPLETION_CAP in self.quirks

@@ -29,6 +29,11 @@ class Model:
     endpoint: Endpoint
     settings: ModelSettings
 
+    @property
+    def is_at_vendor(self) -> bool:
+        """A vendor without an address of its own, such as Azure, is wherever the user says."""
+        return self.vendor.url in ("", self.endpoint.url)
+
 
 @dataclass
 class Part:
@@ -68,6 +73,20 @@ class Exchange(ABC):
         common = {"model": self.model.name, "stream": settings.stream, "temperature": temperature}
         return _merged(present(common | self.fields()), settings.extra_body)
 
+    @property
+    def output_schema(self) -> Json | None:
+        """The answer's schema, unless it would keep the model from calling tools first."""
+        may_call = self.request.tools and not self.request.answer_now
+        if may_call and not (self.model.vendor.schema_with_tools and self.model.is_at_vendor):
+            return None
+        return self.request.output_schema
+
+    @property
+    def forbids_calls(self) -> bool:
+        return bool(
+            self.request.answer_now and self.request.tools and Quirk.NO_TOOL_CHOICE not in self.quirks
+        )
+
     def receive(self, event: Json) -> None:
         if event.get("error") or event.get("type") == "error" or event.get("object") == "error":
             raise Failure.from_body(event)
@@ -81,7 +100,7 @@ class Exchange(ABC):
         if self.reason is None:
             raise ended_early()
         kept = self.keep()
-        if self.reason == "stop" and self.parts and _is_cut_short(self.parts[-1]):  # Mislabelled as finished.
+        if self.reason == "stop" and any(map(_is_cut_short, self.parts)):  # Mislabelled as finished.
             self.reply.notice(
                 "A call broke off, most likely at the output cap. If it recurs, raise `max_tokens`."
             )
@@ -91,7 +110,7 @@ class Exchange(ABC):
 
     @abstractmethod
     def fields(self) -> Json:
-        """The request in this format, structured output included once there is any. None is left out."""
+        """The request in this format. None is left out."""
 
     @abstractmethod
     def read(self, event: Json) -> None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 from kaji_nb.events.canonical import well_formed
-from kaji_nb.events.secrets import redact
+from kaji_nb.events.secrets import MASK, redact
 from kaji_nb.runtime.provider import ErrorKind, ProviderError
 
 if TYPE_CHECKING:
@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 FIRST_DELAY = 0.5
 LONGEST_BACKOFF = 8
 LONGEST_WAIT = 120
-START_AFRESH = "Start afresh with %kaji_reset (in Python, `agent.forget()`), or send less."
+MAKE_ROOM = (
+    "Send less in one turn, choose a model with a longer context, "
+    "or drop the earlier turns with %kaji_reset (in Python, `agent.forget()`)."
+)
 
 Problem = Literal["refused", "unreachable", "silent", "dropped", "unreadable", "unsent"]
 _KINDS: dict[Problem, ErrorKind] = {"refused": "api", "unreadable": "api", "unsent": "config"}
@@ -42,6 +45,8 @@ _OVERFLOW = (
 _NO_CREDIT = r"insufficient.(quota|balance|credits)|credit balance"
 _NO_TOOLS = r"(tools?|function).{0,60}(not |un)supported|support (tool|function)|tool.choice|tools param"
 _NO_MODEL = r"model.{0,80}(not.found|not exist|unknown|invalid)|(unknown|invalid|no such|not a valid) model"
+# A client may fetch a token that we never see, as Azure's does.
+_TOKEN = re.compile(r"\beyJ[\w-]{8,}(\.[\w-]*)*|(?<=Bearer )[\w.~+/=-]{16,}")
 
 
 class Failure(Exception):
@@ -114,6 +119,7 @@ class Failure(Exception):
             action="stream" if model.settings.stream else "request",
             status=self.status,
             hint=cure,
+            overflow=cure == MAKE_ROOM,
         )
 
     def _diagnose(self, model: Model) -> tuple[str, str]:
@@ -143,7 +149,7 @@ class Failure(Exception):
             wait = f"{self.wait:.0f} s" if self.wait else "a little"
             return f"{host} is limiting requests", f"Wait {wait} and try again."
         if status == 413 or self._says(_OVERFLOW):
-            return f"The conversation is too long for {model.name}", START_AFRESH
+            return f"The conversation is too long for {model.name}", MAKE_ROOM
         if model.vendor.wire == "chat" and self._says("v1/responses|responses api"):
             return f"{model.name} needs the Responses API", f"Use openai:{model.name}."
         if self._says(_NO_TOOLS):
@@ -191,7 +197,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def _one_line(text: str) -> str:
-    text = redact(text)[:4000]
+    text = _TOKEN.sub(MASK, redact(text)[:4000])
     if text.lstrip().startswith("<"):
         title = re.search(r"<title>([^<]*)", text, re.IGNORECASE)
         text = f"a web page: {title[1]}" if title else "a web page"

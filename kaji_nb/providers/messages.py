@@ -18,10 +18,12 @@ from kaji_nb.providers.exchange import (
     content_of,
     count,
     in_order,
+    present,
     schema_of,
 )
-from kaji_nb.providers.failures import START_AFRESH
+from kaji_nb.providers.failures import MAKE_ROOM
 from kaji_nb.providers.quirks import Concessions, Quirk
+from kaji_nb.providers.schemas import for_anthropic
 from kaji_nb.runtime.provider import Message, Reply, Request
 
 DEFAULT_MAX_TOKENS = 20_000
@@ -54,7 +56,8 @@ class MessagesExchange(Exchange):
             self._append(message)
 
     def fields(self) -> Json:
-        settings = self.model.settings
+        settings, schema = self.model.settings, self.output_schema
+        effort = None if settings.effort == "none" else settings.effort
         so_far = [_thought(p) or _text(p.text) for p in self.parts if _thought(p) or p.text.strip()]
         return {
             "system": self.system or None,
@@ -62,11 +65,12 @@ class MessagesExchange(Exchange):
             if so_far
             else self._history,
             "tools": self._tools or None,
+            "tool_choice": {"type": "none"} if self.forbids_calls else None,
             "max_tokens": settings.max_tokens or DEFAULT_MAX_TOKENS,
             # At the top level, the marker moves on with the conversation, and no message has to change.
             "cache_control": None if Quirk.NO_CACHE_CONTROL in self.quirks else {"type": "ephemeral"},
             "thinking": self._thinking(),
-            "output_config": None if settings.effort in (None, "none") else {"effort": settings.effort},
+            "output_config": present({"effort": effort, "format": schema and for_anthropic(schema)}) or None,
         }
 
     def _thinking(self) -> Json | None:
@@ -134,7 +138,7 @@ class MessagesExchange(Exchange):
         if reason := message.get("stop_reason"):
             self.reason, self._is_paused = _REASONS.get(reason, "stop"), reason == "pause_turn"
             if reason == "model_context_window_exceeded":
-                self.reply.notice(f"The conversation has filled the model's context. {START_AFRESH}")
+                self.reply.notice(f"The conversation has filled the model's context. {MAKE_ROOM}")
 
     def _start(self, block: Json) -> Part | None:
         match block.get("type"):
@@ -172,7 +176,7 @@ class MessagesExchange(Exchange):
             if (number := count(counts, name)) is not None:
                 latest[name] = number or latest.get(name, 0)
         input, output, read, written = (sum(leg.get(name, 0) for leg in self._counts) for name in _COUNTS)
-        if "input_tokens" in latest and "output_tokens" in latest and input + output:
+        if "input_tokens" in latest and "output_tokens" in latest and input + read + written:
             self.usage = Usage(
                 input=input + read + written, output=output, cache_read=read, cache_write=written
             )

@@ -1,4 +1,4 @@
-"""What a request cost, from the user's price or the lists that ship with genai-prices."""
+"""What a request cost and how long it may be, from the lists that ship with genai-prices."""
 
 import re
 from collections.abc import Mapping
@@ -16,10 +16,7 @@ def cost(model: Model, usage: Usage, served_by: str = "") -> float | None:
     """US dollars, or None if unknown. `served_by` is the model behind a deployment's or a router's name."""
     if model.settings.price is not None:
         return _rounded(_at_own_price(model.settings.price, usage))
-    price_list = model.vendor.price_list or model.vendor.service
-    names = (model.name, served_by)
-    listing = _listing(names[::-1] if price_list == "azure" else names, price_list, model.endpoint.url)
-    if listing is None:
+    if (listing := _listing_of(model, served_by)) is None:
         return None
     import genai_prices
 
@@ -32,6 +29,22 @@ def cost(model: Model, usage: Usage, served_by: str = "") -> float | None:
     total = genai_prices.calc_price(tokens, listing[0], provider_id=listing[1]).total_price
     # A listing without rates, such as a router's, comes to 0. That is not a price.
     return _rounded(total) if total > 0 or listing[0].endswith(":free") else None
+
+
+def context_tokens(model: Model) -> int | None:
+    if (listing := _listing_of(model)) is None:
+        return None
+    import genai_prices
+
+    return genai_prices.calc_price(
+        genai_prices.Usage(), listing[0], provider_id=listing[1]
+    ).model.context_window
+
+
+def _listing_of(model: Model, served_by: str = "") -> tuple[str, str] | None:
+    price_list = model.vendor.price_list or model.vendor.service
+    names = (model.name, served_by)
+    return _listing(names[::-1] if price_list == "azure" else names, price_list, model.endpoint.url)
 
 
 @lru_cache(maxsize=256)

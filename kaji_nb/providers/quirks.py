@@ -10,10 +10,12 @@ from kaji_nb.runtime.provider import Message, Request
 
 IMAGE_LEFT_OUT = "[An image was left out here, because the model refused it.]"
 
-_UNWANTED = r"support|deprecated|not (permitted|allowed)|unknown|unrecogni[sz]ed"
+_UNWANTED = r"support|deprecated|not (permitted|allowed)|unknown|unrecogni[sz]ed|unavailable"
 _NEEDED = r"missing|required|passed back"
 _ABOUT_IMAGES = re.compile(r"image|vision|multi-?modal|content.{0,40}\bstring", re.IGNORECASE)
 _ABOUT_THINKING = re.compile(r"signature|thinking|reasoning|encrypted|extra_content", re.IGNORECASE)
+_ABOUT_SCHEMAS = re.compile(r"schema|format|grammar|\bjson|structured|guided", re.IGNORECASE)
+_SCHEMA_FIELDS = r"response_format|json_schema|text\.format|output_config|output.format|structured output"
 
 
 def _both(first: str, second: str) -> str:
@@ -35,6 +37,8 @@ class Quirk(Enum):
     NO_CACHE_CONTROL = "cache_control"
     NO_ADAPTIVE_THINKING = r"adaptive|thinking\.(type|display)|(?<![.\w])thinking: "
     NO_TEMPERATURE = _both("temperature", _UNWANTED)
+    NO_OUTPUT_SCHEMA = r"^(?!.*(invalid.{0,6}schema|format\.schema))" + _both(_SCHEMA_FIELDS, _UNWANTED)
+    NO_TOOL_CHOICE = "tool.choice"
     NO_TOOL_HISTORY = "tool"
 
 
@@ -42,7 +46,7 @@ class Quirk(Enum):
 class Concessions:
     quirks: frozenset[Quirk] = frozenset()
     withheld: frozenset[int] = frozenset()
-    """Hashes of the images and the stored thinking that were refused. Later ones get their own chance."""
+    """Hashes of the images, stored thinking and schemas that were refused. Others get their own chance."""
 
     def after(self, refusal: str, request: Request) -> Iterator["Concessions"]:
         """What might be conceded next, the mildest first."""
@@ -55,10 +59,14 @@ class Concessions:
         if _ABOUT_THINKING.search(refusal):
             thoughts = {_thought(message) for message in request.messages if message.provider_data}
             yield replace(self, withheld=self.withheld | thoughts)
+        if request.output_schema and _ABOUT_SCHEMAS.search(refusal):
+            yield replace(self, withheld=self.withheld | {_schema(request)})
 
     def apply(self, request: Request) -> Request:
         if self.withheld:
             request = replace(request, messages=[self._trimmed(message) for message in request.messages])
+        if Quirk.NO_OUTPUT_SCHEMA in self.quirks or _schema(request) in self.withheld:
+            request = replace(request, output_schema=None)
         if Quirk.NO_TOOL_HISTORY in self.quirks and not request.tools:
             request = replace(request, messages=[_as_prose(message) for message in request.messages])
         return request
@@ -77,6 +85,10 @@ class Concessions:
 
 def _thought(message: Message) -> int:
     return hash(repr(message.provider_data))
+
+
+def _schema(request: Request) -> int:
+    return hash(repr(request.output_schema))
 
 
 def _as_prose(message: Message) -> Message:

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
+from typing import Any
+from urllib.parse import urlencode
 
 import anyio
 
+from kaji_nb.events.secrets import redact
 from kaji_nb.providers import prices, transport
-from kaji_nb.providers.exchange import Exchange, Model
+from kaji_nb.providers.exchange import Exchange, Json, Model
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.framing import Framing
 from kaji_nb.providers.quirks import Concessions, Quirk
@@ -32,6 +35,17 @@ class RemoteProvider:
     async def prepare(self, setup: Setup) -> None:
         await transport.load(self._model.vendor.sdk)
 
+    def preview(self, request: Request) -> tuple[str, Json]:
+        unheard: Any = None  # No response is read.
+        body = self._wire(self._model, request, self._concessions(), unheard).body()
+        url = self._model.endpoint.shown + self._wire.path
+        if query := getattr(self._model.settings.client, "default_query", None):
+            url += f"?{urlencode(query)}"
+        return redact(url), redact(body)
+
+    def context_tokens(self) -> int | None:
+        return prices.context_tokens(self._model)
+
     async def respond(self, request: Request, reply: Reply) -> Finish:
         attempt = 1
         while isinstance(outcome := await self._negotiate(request, reply), Failure):
@@ -46,16 +60,14 @@ class RemoteProvider:
     async def _negotiate(self, request: Request, reply: Reply) -> Finish | Failure:
         """Send the request, and again at once while the refusal names something that can be done without."""
         model = self._model
-        server = (model.endpoint.url, model.spec)
-        known = model.vendor.quirks if model.endpoint.url == model.vendor.url else ()
-        concessions = _learnt.get(server) or Concessions(frozenset(known))
+        concessions = self._concessions()
         # A refusal that comes again takes its next remedy in place of the last, which did not help.
         remedies: dict[str, Iterator[Concessions]] = {}
         while True:
             exchange = self._wire(model, request, concessions, reply)
             outcome = await self._attempt(exchange)
             if isinstance(outcome, Finish):
-                _learnt[server] = concessions
+                _learnt[model.endpoint.url, model.spec] = concessions
                 self._own_up(concessions, request, reply)
                 return await self._priced(outcome, exchange.served_by)
             if exchange.parts or not outcome.may_be_quirk:
@@ -66,6 +78,11 @@ class RemoteProvider:
             if (remedy := next(untried, None)) is None:
                 return outcome
             concessions = remedy
+
+    def _concessions(self) -> Concessions:
+        model = self._model
+        known = model.vendor.quirks if model.is_at_vendor else ()
+        return _learnt.get((model.endpoint.url, model.spec)) or Concessions(frozenset(known))
 
     async def _attempt(self, exchange: Exchange) -> Finish | Failure:
         try:

@@ -21,6 +21,7 @@ from kaji_nb.providers.exchange import (
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.framing import DONE
 from kaji_nb.providers.quirks import Quirk
+from kaji_nb.providers.schemas import for_openai
 from kaji_nb.runtime.provider import Message
 
 _Kind = Literal["text", "thinking", "call"]
@@ -42,7 +43,7 @@ class ResponsesExchange(Exchange):
     path = "/responses"
 
     def fields(self) -> Json:
-        settings = self.model.settings
+        settings, schema = self.model.settings, self.output_schema
         tools = [
             {
                 "type": "function",
@@ -59,6 +60,8 @@ class ResponsesExchange(Exchange):
             "instructions": self.system or None,
             "input": [item for message in self.request.messages for item in self._items(message)],
             "tools": tools or None,
+            "tool_choice": "none" if self.forbids_calls else None,
+            "text": schema and {"format": {"type": "json_schema", **for_openai(schema)}},
             "store": False,
             "include": None if Quirk.NO_INCLUDE in self.quirks else ["reasoning.encrypted_content"],
             "max_output_tokens": settings.max_tokens,

@@ -60,6 +60,13 @@ def protect_headers(headers: Mapping[str, object]) -> bool:
     return bool(found)
 
 
+def protect_client(client: object) -> None:
+    for name in ("api_key", "auth_token", "_azure_ad_token"):
+        if isinstance(key := getattr(client, name, None), str):
+            protect(key)
+    protect_headers(getattr(client, "_custom_headers", {}))
+
+
 def _require(valid: bool, name: str, wanted: str) -> None:
     if not valid:
         raise ProviderError("config", f"The setting `{name}` is not valid", hint=f"It takes {wanted}.")

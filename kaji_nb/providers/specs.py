@@ -19,8 +19,8 @@ _WIRES: dict[str, type[Exchange]] = {
 }
 
 
-def resolve(spec: str | None, settings: ModelSettings) -> Provider:
-    """Imports no SDK and connects to nothing, so it can be called for each turn."""
+def resolve(spec: str | None, settings: ModelSettings, *, needs_key: bool = True) -> Provider:
+    """Imports no SDK and connects to nothing, so it can be called for each turn. A preview needs no key."""
     spec = (spec or "").strip() or _default_spec(settings)
     prefix, _, name = (part.strip() for part in spec.partition(":"))
     if prefix == "local":
@@ -40,7 +40,7 @@ def resolve(spec: str | None, settings: ModelSettings) -> Provider:
     if not name:
         hint = f"Write it as {prefix}:{vendor.default_model or 'NAME'}."
         raise ProviderError("config", f"{spec!r} names no model", service=vendor.service, hint=hint)
-    model = Model(f"{prefix}:{name}", name, vendor, locate(vendor, settings), settings)
+    model = Model(f"{prefix}:{name}", name, vendor, locate(vendor, settings, needs_key), settings)
     return RemoteProvider(model, _WIRES[vendor.wire])
 
 

@@ -16,7 +16,7 @@ import anyio
 from kaji_nb.events.errors import KajiError
 from kaji_nb.providers.exchange import Json, Model
 from kaji_nb.providers.failures import Failure
-from kaji_nb.providers.settings import protect_headers
+from kaji_nb.providers.settings import protect_client, protect_headers
 
 CONNECT_TIMEOUT = 4
 _NETWORK_VARIABLES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "SSL_CERT_FILE")
@@ -40,7 +40,9 @@ async def post(model: Model, path: str, body: Json, consume: Consumer) -> None:
     try:
         await _post(model, sdk, http, path, body, consume)
     except sdk.APIStatusError as error:
-        protect_headers(error.request.headers)  # A token that the client fetched is first seen here.
+        # A token that the client fetched is first seen here. Each SDK keeps it in one of these places.
+        protect_headers(error.request.headers)
+        protect_client(model.settings.client)
         raise Failure.from_body(error.body, error.status_code, error.response.headers) from None
     except (sdk.APIConnectionError, http.RequestError, OSError) as error:
         raise _network_failure(error) from None

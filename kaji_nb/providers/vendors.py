@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from kaji_nb.events.secrets import protect
 from kaji_nb.providers.quirks import Quirk
-from kaji_nb.providers.settings import ModelSettings, protect_headers
+from kaji_nb.providers.settings import ModelSettings, protect_client, protect_headers
 from kaji_nb.runtime.provider import ProviderError
 
 
@@ -26,6 +26,8 @@ class Vendor:
     """Its name in genai-prices, where that is not `service`."""
     quirks: tuple[Quirk, ...] = ()
     """Those of the server at `url`. Any other server's are learnt from its refusals."""
+    schema_with_tools: bool = False
+    """Under an output schema, its own server still lets a model call tools. Others force JSON at once."""
 
     @property
     def sdk(self) -> str:
@@ -36,18 +38,20 @@ class Vendor:
 VENDORS = {
     "openai": Vendor(
         "openai", "responses", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",),
-        default_model="gpt-6.2-sol",
+        default_model="gpt-6.2-sol", schema_with_tools=True,
     ),
     "openai-chat": Vendor(
         "openai", "chat", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",),
-        quirks=(Quirk.COMPLETION_CAP,),
+        quirks=(Quirk.COMPLETION_CAP,), schema_with_tools=True,
     ),
     "anthropic": Vendor(
         "anthropic", "messages", "https://api.anthropic.com", "ANTHROPIC_BASE_URL",
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), default_model="claude-sonnet-5-5",
+        schema_with_tools=True,
     ),
     "azure": Vendor(
         "azure", "responses", "", "AZURE_OPENAI_ENDPOINT", ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
+        schema_with_tools=True,
     ),
     "ollama": Vendor("ollama", "chat", "http://127.0.0.1:11434/v1", "OLLAMA_HOST", ("OLLAMA_API_KEY",)),
     "gemini": Vendor(
@@ -85,6 +89,11 @@ class Endpoint:
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
     @property
+    def shown(self) -> str:
+        """The address without any credentials in it."""
+        return urlsplit(self.url)._replace(netloc=self.host).geturl()
+
+    @property
     def is_loopback(self) -> bool:
         name = urlsplit(self.url).hostname or ""
         try:
@@ -94,7 +103,7 @@ class Endpoint:
         return address.is_loopback or address.is_unspecified
 
 
-def locate(vendor: Vendor, settings: ModelSettings) -> Endpoint:
+def locate(vendor: Vendor, settings: ModelSettings, needs_key: bool = True) -> Endpoint:
     if settings.client is not None:
         return _of_client(vendor, settings.client)
     variable = next(
@@ -104,7 +113,7 @@ def locate(vendor: Vendor, settings: ModelSettings) -> Endpoint:
     protect(endpoint.key)
     if not re.fullmatch(r"[ -~]*", endpoint.key):
         raise _unusable(vendor, f"{variable} holds characters that no key has", "Copy the key again.")
-    needs_key = endpoint.url == vendor.url and not endpoint.is_loopback
+    needs_key = needs_key and endpoint.url == vendor.url and not endpoint.is_loopback
     if needs_key and not endpoint.key and not protect_headers(settings.headers):
         hint = f"Set it, or set {vendor.url_variable} to a server that needs no key."
         raise _unusable(vendor, f"{variable} is not set", hint)
@@ -153,10 +162,7 @@ def _of_client(vendor: Vendor, client: object) -> Endpoint:
             f"The setting `client` holds a {type(client).__name__}, which cannot serve this model",
             f"Pass a client of the `{vendor.sdk}` package, or name a model that suits this one.",
         )
-    for name in ("api_key", "auth_token"):
-        if isinstance(key := getattr(client, name, None), str):
-            protect(key)
-    protect_headers(getattr(client, "_custom_headers", {}))
+    protect_client(client)
     return Endpoint(str(getattr(client, "base_url", "")).rstrip("/"))
 
 

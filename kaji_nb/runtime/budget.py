@@ -31,7 +31,11 @@ class Budget:
         if self.turn is None and self.session is None:
             return
         events = scope.session.turn(scope.turn_id).events
-        responses = [event for event in events if isinstance(event, ResponseEnded)]
+        responses = [
+            event
+            for event in events
+            if isinstance(event, ResponseEnded) and event.stop_reason not in ("interrupted", "summary")
+        ]
         if [response for response in responses if response.cost_usd is None] == responses[-1:] != []:
             cause = (
                 "has no known price. Set one with the `price` setting"

@@ -1,18 +1,25 @@
 """Near the model's limit, old turns are summarised for it. The log keeps them."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
-from kaji_nb.events.canonical import canonical, well_formed
+from kaji_nb.events.canonical import canonical
 from kaji_nb.events.extensions import Compacted, Notice, ResponseEnded
-from kaji_nb.events.models import Event
+from kaji_nb.events.session import Session
+from kaji_nb.runtime.budget import Budget
 from kaji_nb.runtime.history import Exchange, History
 from kaji_nb.runtime.provider import Message, Provider, ProviderError, Request
+from kaji_nb.runtime.response import Response, receive
 from kaji_nb.runtime.results import cut_middle
 from kaji_nb.runtime.scope import TurnScope
+from kaji_nb.runtime.sessions import Conversation
 
 NEARLY_FULL = 0.85
 KEPT = 0.3
 """The share of the room that the newest turns keep, word for word."""
+LEAST_ROOM = 2_000
+"""Characters. Below this, notes would say next to nothing."""
 
 SYSTEM = (
     "You write the notes from which an assistant continues a data analysis. From the conversation, keep the "
@@ -25,30 +32,71 @@ def size_of(history: History) -> int:
     return len(history.summary) + sum(exchange.size for exchange in history.recent)
 
 
-async def compact(scope: TurnScope, history: History, provider: Provider, room: int) -> bool:
-    """Summarise, so that the history is well under `room` characters. False if nothing could be."""
-    old, size = history.recent[:-1], history.recent[-1].size
-    kept = 0
-    while old and (size := size + old[-1].size) <= KEPT * room:
-        old.pop()
-        kept += 1
-    if not old:
-        return False
-    summary, length = history.summary, min(room // 8, 8_000)
-    for part in _parts(old, room // 2):
-        notes = f"Notes so far:\n{summary}\n\n" if summary else ""
-        prompt = f"{notes}<conversation>\n{part}\n</conversation>\n\nWrite the notes."
-        reply = _Notes()
-        try:
-            request = Request(SYSTEM.format(words=length // 8), [Message("user", prompt)])
-            finish = await provider.respond(request, reply)
-        except ProviderError as error:
-            scope.emit(Notice(text=f"Earlier turns could not be summarised: {error.message}", warning=True))
-            return False
-        scope.emit(ResponseEnded(stop_reason="summary", usage=finish.usage, cost_usd=finish.cost_usd))
-        summary = cut_middle(well_formed("".join(reply.pieces)).strip(), length) or summary
-    scope.emit(Compacted(summary=summary, kept=kept))
-    return True
+@dataclass
+class Compactor:
+    scope: TurnScope
+    conversation: Conversation
+    provider: Provider
+    budget: Budget
+
+    async def keep_within_limits(self) -> None:
+        """Summarise before any turn would leave the history window."""
+        history, limits = self.conversation.history(), self.scope.limits
+        size, room = size_of(history), limits.history_characters
+        too_many = limits.history_turns and len(history.recent) > limits.history_turns
+        if too_many or (room and size > NEARLY_FULL * room):
+            await self.shrink()
+
+    async def shrink(self) -> bool:
+        """Make the history much shorter than it is. False if nothing more can be summarised."""
+        history = self.conversation.history()
+        room = min(size_of(history), self.scope.limits.history_characters or size_of(history))
+        while True:
+            kept = _fitting(history.recent, KEPT * room)
+            if turns := self.scope.limits.history_turns:
+                kept = min(kept, int(KEPT * turns))
+            if not (old := history.recent[: -1 - kept]):
+                return False
+            try:
+                summary = await self._summarise(history.summary, old, max(room, LEAST_ROOM))
+            except ProviderError as error:
+                if error.overflow and room > LEAST_ROOM:
+                    room //= 2
+                    continue
+                text = f"Earlier turns could not be summarised: {error.message}"
+                self.scope.emit(Notice(text=text, warning=True))
+                return False
+            self.scope.emit(Compacted(summary=summary, kept=kept))
+            return True
+
+    async def _summarise(self, summary: str, old: list[Exchange], room: int) -> str:
+        length = min(room // 8, 8_000)
+        system = SYSTEM.format(words=length // 8)
+        for part in _parts(old, room // 2):
+            notes = f"Notes so far:\n{cut_middle(summary, length)}\n\n" if summary else ""
+            prompt = f"{notes}<conversation>\n{part}\n</conversation>\n\nWrite the notes."
+            # Where the model writes none, an excerpt is better than nothing.
+            written = await self._ask(Request(system, [Message("user", prompt)])) or f"{summary}\n{part}"
+            summary = cut_middle(written.strip(), length)
+        return summary
+
+    async def _ask(self, request: Request) -> str:
+        """The notes stream into a log of their own. The turn's gets only what they cost."""
+        await self.scope.checkpoint()
+        self.budget.check(self.scope)
+        self.scope.phase = "provider_open"
+        aside = replace(self.scope, session=Session(self.scope.session.id))
+        response = Response(aside)
+        finish = await receive(aside, self.provider, request, response)
+        response.finish(finish, (), str)
+        self.scope.emit(ResponseEnded(stop_reason="summary", usage=finish.usage, cost_usd=finish.cost_usd))
+        return "" if finish.reason == "refusal" else aside.session.turn(aside.turn_id).text.strip()
+
+
+def _fitting(exchanges: list[Exchange], room: float) -> int:
+    """How many of those before the last fit in with it."""
+    sizes = accumulate(exchange.size for exchange in reversed(exchanges))
+    return max(sum(size <= room for size in sizes) - 1, 0)
 
 
 def _parts(exchanges: list[Exchange], limit: int) -> Iterator[str]:
@@ -66,28 +114,3 @@ def _parts(exchanges: list[Exchange], limit: int) -> Iterator[str]:
 def _line(message: Message) -> str:
     calls = "".join(f"\n{call.name} {canonical(call.arguments)}" for call in message.tool_calls)
     return f"{message.role}: {cut_middle(message.content + calls, 4_000)}"
-
-
-class _Notes:
-    """A `Reply` that keeps the text, and shows nothing."""
-
-    def __init__(self) -> None:
-        self.pieces: list[str] = []
-
-    def text(self, piece: str) -> None:
-        self.pieces.append(piece)
-
-    def thinking(self, piece: str) -> None:
-        pass
-
-    def call(self, index: int, *, id: str = "", name: str = "", arguments: str = "") -> None:
-        pass
-
-    def retry(self, attempt: int, delay: float, reason: str) -> None:
-        self.pieces.clear()
-
-    def notice(self, text: str) -> None:
-        pass
-
-    def log(self, event: Event) -> None:
-        pass

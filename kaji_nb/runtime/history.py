@@ -182,6 +182,7 @@ class History:
                 stand_in, result = self.held.pop(event.tool_call_id)
                 self._exchanges[-1].size += _size(result) - _size(stand_in)
                 stand_in.content, stand_in.images = result.content, result.images
+                stand_in.is_error = result.is_error
 
     def _request(self, call: ToolCall) -> None:
         if self._assistant is None:
@@ -205,8 +206,8 @@ class History:
         )
         ran = not (isinstance(event, models.CallFailed) and event.outcome == "not_started")
         if ran and self._exchanges and self._exchanges[-1].holds_results:
-            self.held[event.tool_call_id] = replace(message, content=WITHHELD, images=()), message
-            message = self.held[event.tool_call_id][0]
+            stand_in = replace(message, content=call.edit + WITHHELD, images=(), is_error=False)
+            self.held[event.tool_call_id], message = (stand_in, message), stand_in
         self._add(message)
 
     def _attach(self, context: ext.ContextAttached) -> None:
@@ -224,7 +225,10 @@ class History:
         positions = [n for n, exchange in enumerate(self._exchanges) if exchange.turn_id in turn_ids]
         for position in reversed(positions):
             self._summaries = [summary for summary in self._summaries if summary.end <= position]
-            del self._exchanges[position]
+            for message in self._exchanges.pop(position).messages:
+                for call in message.tool_calls:
+                    self._open.pop(call.id, None)
+                    self.held.pop(call.id, None)
 
     def _drop_if_unanswered(self, turn_id: str | None) -> None:
         """Else a prompt that the server refused would be sent, and refused, with every later one."""

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -14,16 +15,17 @@ from kaji_nb.events.canonical import well_formed
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.secrets import protect_environment, redact
 from kaji_nb.events.turn import Turn
-from kaji_nb.runtime import compaction, telemetry
+from kaji_nb.runtime import endings, telemetry
 from kaji_nb.runtime.approval import Approver, check_approver
 from kaji_nb.runtime.budget import Budget
-from kaji_nb.runtime.cancellation import Cancellation, supervised
+from kaji_nb.runtime.cancellation import Cancellation
+from kaji_nb.runtime.compaction import Compactor
 from kaji_nb.runtime.history import History
 from kaji_nb.runtime.limits import Limits, check_positive
 from kaji_nb.runtime.pipeline import Pipeline
 from kaji_nb.runtime.policy import Policy
 from kaji_nb.runtime.provider import Finish, Message, Provider, ProviderError, Request, ToolCall
-from kaji_nb.runtime.response import Response
+from kaji_nb.runtime.response import Response, receive
 from kaji_nb.runtime.scope import TurnScope, deadline_after
 from kaji_nb.runtime.sessions import Conversation, Sessions
 from kaji_nb.runtime.slots import Slots
@@ -31,11 +33,6 @@ from kaji_nb.runtime.tools import Tool
 from kaji_nb.runtime.typed import REPAIRS, AnswerType, accept
 
 DEFAULT_SYSTEM = "You are a helpful assistant."
-
-_CUT_OFF = {
-    "length": "The answer was cut off at the model's output cap. Raise `max_tokens`, or ask it to go on.",
-    "refusal": "The model, or its vendor's content filter, declined to answer in full.",
-}
 
 
 @dataclass(kw_only=True)
@@ -59,6 +56,8 @@ class Runtime:
 
     def __post_init__(self) -> None:
         check_approver(self.approver)
+        if (self.release or self.summarises) and not self.extensions:
+            raise KajiError("INVALID_USAGE", "Held results and summaries need the extension events")
         self.pool = Slots(self.limits.parallel_tools)
 
     async def turn(
@@ -110,12 +109,15 @@ class Runtime:
                         scope.emit(models.SessionCreated())
                     for event in self.opening(prompt, preamble, answer, notes):
                         scope.emit(event)
+                    if answer:  # Until there is one. Text must not pass for a value of the type.
+                        scope.session.turn(scope.turn_id)._typed = (None,)
                     status = await self.converse(scope, conversation, answer)
                 if timer.cancelled_caught and not scope.cancellation.requested:
-                    raise _timeout(scope)
+                    raise endings.timed_out(scope)
             except Exception as error:
                 status = "failed"
-                raise _logged(scope, error) from error.__cause__ if isinstance(error, KajiError) else error
+                cause = error.__cause__ if isinstance(error, KajiError) else error
+                raise endings.logged(scope, error) from cause
             finally:
                 if status == "cancelled":
                     scope.emit(models.CancellationCompleted())
@@ -153,16 +155,17 @@ class Runtime:
             await scope.checkpoint()
             if step >= self.limits.max_steps + repairs:
                 break
-            self.budget.check(scope)
-            calls, finish = await self._ask_within_room(scope, conversation, answer, repairs > 0)
+            calls, finish = await self._ask(scope, conversation, answer, repairs > 0)
             self.budget.warn_if_unpriced(scope, self.provider.info.spec)
-            if cut_off := _CUT_OFF.get(finish.reason):
+            if cut_off := endings.CUT_OFF.get(finish.reason):
                 scope.emit(ext.Notice(text=cut_off))
             if calls:
-                await pipeline.run(calls, refused=_cut_off(finish) if cut_off else None)
+                await pipeline.run(calls, refused=endings.calls_cut_off(finish) if cut_off else None)
                 await self._seek_release(scope, conversation, calls)
             elif finish.reason == "waiting":
                 return "waiting"
+            elif answer and cut_off:
+                raise endings.answer_cut_off(finish)
             elif answer is None or accept(scope, answer, may_repair=repairs < REPAIRS):
                 return "completed"
             else:
@@ -175,41 +178,30 @@ class Runtime:
         )
         return "exhausted"
 
-    async def _ask_within_room(
+    async def _ask(
         self, scope: TurnScope, conversation: Conversation, answer: AnswerType | None, answer_now: bool
     ) -> tuple[list[ToolCall], Finish]:
-        async def ask() -> tuple[list[ToolCall], Finish]:
+        # A remote agent has a memory of its own, and would take a request for a summary as a task.
+        summarises = self.summarises and not self.provider.info.is_agent
+        compactor = Compactor(scope, conversation, self.provider, self.budget)
+        if summarises:
+            await compactor.keep_within_limits()
+        while True:
+            await scope.checkpoint()
+            self.budget.check(scope)
             scope.phase = "provider_open"
             scope.emit(models.ReasoningStarted())
             history = conversation.history()
-            return await self._ask(scope, history, self.request(history, answer, answer_now))
-
-        room = self.limits.history_characters
-        if not (self.summarises and room):
-            return await ask()
-        if compaction.size_of(conversation.history()) > compaction.NEARLY_FULL * room:
-            await compaction.compact(scope, conversation.history(), self.provider, room)
-        try:
-            return await ask()
-        except ProviderError as error:  # The model's limit may be unknown, or lower than was thought.
-            history = conversation.history()
-            room = min(room, compaction.size_of(history))
-            if not (error.overflow and await compaction.compact(scope, history, self.provider, room)):
-                raise
-        return await ask()
-
-    async def _ask(
-        self, scope: TurnScope, history: History, request: Request
-    ) -> tuple[list[ToolCall], Finish]:
-        response = Response(scope)
-        try:
-            with telemetry.measure("provider", scope, {"provider.family": self.provider.info.family}):
-                work, grace = self.provider.respond(request, response), self.limits.cancellation_grace
-                finish = await supervised(work, grace, _provider_ignored_cancellation)
-        except BaseException:
-            response.break_off()
-            raise
-        return response.finish(finish, history.call_ids, lambda: self.sessions.ids("tool_call")), finish
+            request, response = self.request(history, answer, answer_now), Response(scope)
+            try:
+                finish = await receive(scope, self.provider, request, response)
+            except ProviderError as error:  # The model's limit may be unknown, or lower than was thought.
+                if not (summarises and error.overflow and await compactor.shrink()):
+                    raise
+            else:
+                return response.finish(
+                    finish, history.call_ids, partial(self.sessions.ids, "tool_call")
+                ), finish
 
     async def _seek_release(
         self, scope: TurnScope, conversation: Conversation, calls: list[ToolCall]
@@ -217,49 +209,5 @@ class Runtime:
         for call in calls:
             if self.release and (held := conversation.history().held.get(call.id)):
                 scope.phase = "approval"
-                released = await self.release(held[1])
+                released = await self.release(held[1]) is True
                 scope.emit(ext.ResultReleased(tool_name=call.name, tool_call_id=call.id, released=released))
-
-
-def _logged(scope: TurnScope, cause: Exception) -> KajiError:
-    error = (
-        cause
-        if isinstance(cause, KajiError)
-        else KajiError("INTERNAL_ERROR", f"{type(cause).__name__}: {cause}")
-    )
-    scope.emit(
-        models.TurnFailed(
-            error=models.brief(error.message or error.code),
-            error_code=error.code,
-            phase=error.phase or scope.phase,
-            retryable=error.retryable,
-            outcome=error.outcome,
-            metadata={"detail": well_formed(str(error))[:10_000]},
-        )
-    )
-    error.turn = scope.session.turn(scope.turn_id)
-    return error
-
-
-def _timeout(scope: TurnScope) -> KajiError:
-    return KajiError(
-        "TURN_TIMEOUT",
-        "Agent turn timed out",
-        hint="Raise the limit `turn_timeout` to give it longer.",
-        phase=scope.phase,
-        retryable=scope.phase != "tool",
-        outcome="not_started" if scope.phase in ("queue", "approval") else "unknown",
-    )
-
-
-def _cut_off(finish: Finish) -> KajiError:
-    cause = "at the output cap (max_tokens)" if finish.reason == "length" else "by a refusal"
-    hint = "Nothing ran. Make the call again, shorter if need be."
-    return KajiError(
-        "INVALID_TOOL_ARGUMENTS", f"The response was cut off {cause}", hint=hint, outcome="not_started"
-    )
-
-
-def _provider_ignored_cancellation() -> None:
-    message = "The provider went on after it was cancelled, and was left behind"
-    raise KajiError("PROVIDER_CANCELLATION_CONTRACT_VIOLATION", message, outcome="unknown")

@@ -10,8 +10,10 @@ from kaji_nb.events.canonical import canonical
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.extensions import ArgumentsDelta, Notice, RequestRetrying, ResponseEnded, ThinkingDelta
 from kaji_nb.events.models import Event, MessageCompleted, MessageDelta, Tokens
+from kaji_nb.runtime import telemetry
+from kaji_nb.runtime.cancellation import supervised
 from kaji_nb.runtime.fragments import Fragments
-from kaji_nb.runtime.provider import PARSE_ERROR, Finish, ToolCall
+from kaji_nb.runtime.provider import PARSE_ERROR, Finish, Provider, Request, ToolCall
 from kaji_nb.runtime.scope import TurnScope
 
 
@@ -135,6 +137,22 @@ class Response:
             self._text.close(),
             [d.arguments.close() for d in self._drafts.values()],
         )
+
+
+async def receive(scope: TurnScope, provider: Provider, request: Request, response: Response) -> Finish:
+    """Send one request. However that ends, what was streamed is kept."""
+    try:
+        with telemetry.measure("provider", scope, {"provider.family": provider.info.family}):
+            work = provider.respond(request, response)
+            return await supervised(work, scope.limits.cancellation_grace, _ignored_cancellation)
+    except BaseException:
+        response.break_off()
+        raise
+
+
+def _ignored_cancellation() -> None:
+    message = "The provider went on after it was cancelled, and was left behind"
+    raise KajiError("PROVIDER_CANCELLATION_CONTRACT_VIOLATION", message, outcome="unknown")
 
 
 def parse_arguments(raw: str) -> dict[str, Any]:

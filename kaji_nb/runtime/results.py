@@ -98,6 +98,8 @@ class _Converter:
             return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if kind in ("NAType", "NaTType"):
             return None
+        if library == "pandas" and kind in ("Period", "Interval"):
+            return str(value)
         if library in ("pandas", "polars") and kind in ("DataFrame", "Series"):
             return _table(value, library)
         if library == "numpy" and getattr(value, "dtype", None) is not None and value.dtype.kind in "mM":

@@ -30,7 +30,8 @@ class AnswerType:
     def __init__(self, type: Any) -> None:
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(type)
-            schema = self._adapter.json_schema()
+            # A default may be infinite, which JSON cannot say.
+            schema = json.loads(json.dumps(self._adapter.json_schema()), parse_constant=str)
         except (PydanticUserError, TypeError, NameError, SyntaxError) as error:
             raise KajiError(
                 "INVALID_USAGE",
@@ -38,6 +39,8 @@ class AnswerType:
                 hint="Use a type that pydantic can read from JSON, such as list[int] or a BaseModel.",
             ) from None
         # Vendors take only an object with named fields at the top.
+        if root := schema.get("$defs", {}).get(schema.get("$ref", "").removeprefix("#/$defs/")):
+            schema = {**root, "$defs": schema["$defs"]}  # A recursive type.
         self._wrapped = "properties" not in schema
         if self._wrapped:
             shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
@@ -66,20 +69,23 @@ class AnswerType:
 
     def _candidates(self, text: str) -> Iterator[str]:
         """The JSON that the model meant, though it may have fenced it, or put words around it."""
-        brackets = re.search(r"[\[{].*", text[: max(text.rfind("}"), text.rfind("]")) + 1], re.DOTALL)
-        for piece in (text, *reversed(_FENCED.findall(text)), *([brackets[0]] if brackets else [])):
+        spans = [
+            text[text.find(left) : text.rfind(right) + 1] for left, right in ("{}", "[]") if left in text
+        ]
+        for piece in (text, *reversed(_FENCED.findall(text)), *sorted(spans, key=len, reverse=True)):
             with suppress(ValueError, RecursionError):
                 value = json.loads(piece)
                 break
         else:
             # A label such as `spam` often comes bare.
-            yield json.dumps(text) if self._wrapped and text and text[0] not in "[{`" else text
+            is_bare = self._wrapped and text and text[0] not in "[{`" and f'"{_WRAPPER}"' not in text
+            yield json.dumps(text) if is_bare else text
             return
         if self._wrapped and isinstance(value, dict) and list(value) == [_WRAPPER]:
             yield re.sub(r'^\s*\{\s*"[^"]*"\s*:|\}\s*$', "", piece)  # As text, so that no digit is lost.
             return
         yield piece
-        if self._wrapped:
+        if self._wrapped and not isinstance(value, dict):  # `42` may be the string that was asked for.
             yield json.dumps(text)
 
 

@@ -1,4 +1,3 @@
-import subprocess
 import sys
 
 import pytest
@@ -9,19 +8,12 @@ from kaji_nb.integrations.echo import echo, say
 from kaji_nb.testing import ScriptedProvider, call
 from tests.runtime.kit import endings, of_type
 
-PYPROJECT = """
-[project]
-name = "acme-tools"
-version = "1.0"
-
-[project.entry-points."kaji_nb.integrations"]
-acme = "acme_tools:pack"
-acme-made = "acme_tools:make"
-acme-wrong = "acme_tools:stock"
-acme-gone = "acme_tools:missing"
-
-[tool.hatch.build.targets.wheel]
-only-include = ["acme_tools.py"]
+ENTRY_POINTS = """
+[kaji_nb.integrations]
+acme = acme_tools:pack
+acme-made = acme_tools:make
+acme-wrong = acme_tools:stock
+acme-gone = acme_tools:missing
 """
 MODULE = '''
 import kaji_nb
@@ -40,12 +32,12 @@ def make():
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """A third party's distribution, built as a wheel and unpacked as an installer would."""
-    source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
-    (source / "pyproject.toml").write_text(PYPROJECT)
-    (source / "acme_tools.py").write_text(MODULE)
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=source, check=True)
-    subprocess.run([sys.executable, "-m", "zipfile", "-e", *source.glob("dist/*.whl"), site], check=True)
+    """A third party's distribution, as an installer leaves it."""
+    site = tmp_path_factory.mktemp("site")
+    (site / "acme_tools.py").write_text(MODULE)
+    (info := site / "acme_tools-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: acme-tools\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text(ENTRY_POINTS)
     return site
 
 

@@ -109,9 +109,7 @@ def test_a_very_long_wait_is_reported_instead(vendor):
 
 def test_a_wait_until_a_date_can_be_interrupted(vendor):
     vendor.fail(503, "Busy", {"Retry-After": formatdate(time.time() + 100, usegmt=True)})
-    agent, cancellation = Adder(CHAT), kaji_nb.Cancellation()
-    agent.session().subscribe(lambda event: event.type == "agent.request.retrying" and cancellation.cancel())
-    turn = agent.run("hi", cancellation=cancellation)
+    turn = Adder(CHAT).stopped_at("agent.request.retrying")
     assert (turn.status, len(vendor.requests)) == ("cancelled", 1)
     assert 60 < events(turn, "agent.request.retrying")[0].delay <= 100
 
@@ -141,6 +139,33 @@ def test_an_echoed_key_shows_nowhere(vendor, monkeypatch, caplog, spec, source):
     shown = [agent, agent._runtime, ModelSettings(**settings), error, error.__context__, caplog.text]
     shown += [*traceback.format_exception(error), *(event.to_json() for event in error.turn.events)]
     assert canary not in repr(shown)
+
+
+def test_a_token_that_only_an_azure_client_has_seen_is_masked(vendor):
+    import openai
+
+    token = "eyJ0eXAiOiJKV1QifQ.eyJjYW5hcnkiOjF9.c2lnbmVk"
+    client = openai.AzureOpenAI(
+        azure_ad_token_provider=lambda: token, azure_endpoint=vendor.url, api_version="1"
+    )
+    assert "(401: Incorrect API key provided: [redacted])" in str(Adder("azure:m", client=client).fails())
+
+
+@each_format
+@pytest.mark.parametrize(
+    ("status", "message", "overflow"),
+    [
+        (400, "This model's maximum context length is 8192 tokens", True),
+        (400, "prompt is too long: 210000 tokens > 200000 maximum", True),
+        (413, "Payload Too Large", True),
+        (429, "Too many tokens, please wait", False),
+        (400, "Something else", False),
+    ],
+)
+def test_an_overflow_is_told_from_other_refusals(vendor, spec, status, message, overflow):
+    vendor.fail(status, message)
+    error = Adder(spec, retries=0).fails()
+    assert error.overflow is overflow is ("Send less" in error.hint)
 
 
 @each_format

@@ -13,7 +13,7 @@ ENCODED = base64.b64encode(PNG).decode()
 BLOCKS = {
     CHAT: f'{{"type": "image_url", "image_url": {{"url": "data:image/png;base64,{ENCODED}"}}}}',
     RESPONSES: f'{{"type": "input_image", "image_url": "data:image/png;base64,{ENCODED}", "detail": "auto"}}',
-    MESSAGES: f'{{"type": "image", "source": {{"type": "base64", "media_type": "image/png", "data": "{ENCODED}"}}}}',
+    MESSAGES: f'"image", "source": {{"type": "base64", "media_type": "image/png", "data": "{ENCODED}"}}',
 }
 
 

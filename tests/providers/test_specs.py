@@ -11,7 +11,7 @@ from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.providers.specs import resolve
 from kaji_nb.providers.vendors import VENDORS
 from kaji_nb.runtime.provider import ProviderError
-from tests.support.vendor import Call
+from tests.support.vendor import Call, Thinking
 from tests.support.vendor_agents import CHAT, MESSAGES, RESPONSES, Adder, each_format
 
 ROUTES = {
@@ -232,7 +232,7 @@ def test_the_manuals_examples(vendor, monkeypatch, example):
     if question := re.search(r"%kaji -m (\S+) (.*)", example):
         row = VENDORS[question[1].partition(":")[0]]
         assert set(re.findall(r"%env (\w+)=", example)) <= {row.url_variable, *row.key_variables}
-        vendor.answer(Call("add"))
+        vendor.answer(Thinking("Look first."), Call("add"))
         vendor.answer("ok")
         assert Adder(question[1]).run(question[2]).value == "ok"
     else:

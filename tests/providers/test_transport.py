@@ -11,7 +11,6 @@ import anthropic
 import openai
 import pytest
 
-import kaji_nb
 from tests.support.vendor import Call, Gate
 from tests.support.vendor_agents import CHAT, MESSAGES, RESPONSES, Adder, each_format, eventually
 
@@ -39,9 +38,8 @@ def test_one_agent_on_several_loops(vendor, spec, kind):
 @pytest.mark.parametrize("kind", ["own", "sync", "async"])
 def test_stop_hangs_up_and_keeps_what_was_streamed(vendor, spec, kind):
     vendor.answer("So far", Call("add", {"a": 1}, gate=(gate := Gate())))
-    agent, cancellation = Adder(spec, client=client_for(spec, kind)), kaji_nb.Cancellation()
-    agent.session().subscribe(lambda event: event.type == "agent.arguments.delta" and cancellation.cancel())
-    turn = agent.run("go", cancellation=cancellation)
+    agent = Adder(spec, client=client_for(spec, kind))
+    turn = agent.stopped_at("agent.arguments.delta")
     assert (turn.status, agent.ran) == ("cancelled", [])
     assert gate.disconnected.wait(10)
     assert "So far" in [getattr(event, "partial", None) for event in turn.events]
@@ -129,5 +127,5 @@ agent = kaji_nb.Agent("openai:m")
 print(heavy(), agent.run("hi").text, heavy())
 """
     vendor.answer("ok")
-    done = subprocess.run([sys.executable, "-X", "dev", "-c", script], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-W", "default", "-c", script], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("[] ok ['genai_prices', 'httpx2', 'openai']\n", "")

@@ -134,7 +134,8 @@ def test_the_log_and_the_history_stay_whole(script, how):
             was_stopped = await world.play(how, moment)
             check(world)
             if not was_stopped:
-                return world
+                break
+        return world
 
     for event in clock.run(at_every_moment()).agent.session().events:
         assert parse_event(json.loads(json.dumps(event.to_json()))) == event

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.vendor_formats import Chat, Refusal, Responses
+from tests.support.vendor_formats import Chat, Refusal, Responses, require
 from tests.support.vendor_messages import Messages
 from tests.support.vendor_script import USAGE, Answer, Call, Cut, Gate, Overload, Thinking
 
@@ -127,6 +127,7 @@ class Vendor:
     def _refusal(self, wire, body):
         try:
             json.dumps(body, ensure_ascii=False).encode()
+            require("tools" in body or "tool_choice" not in body, "tool_choice is only allowed with tools")
             wire(body).check()
         except (Refusal, KeyError, TypeError, UnicodeError) as error:
             return str(error) if isinstance(error, Refusal) else f"Malformed request: {error!r}"

@@ -1,5 +1,6 @@
 """An agent with a tool that remembers its calls, and ways to look at what a turn did."""
 
+import asyncio
 import json
 import time
 
@@ -29,6 +30,20 @@ class Adder(kaji_nb.Agent):
     def switch(self, spec, **settings):
         """Another model for the same sessions."""
         self._runtime.provider = kaji_nb.Agent(spec, **settings)._runtime.provider
+
+    def stopped_at(self, type, prompt="hi"):
+        """A turn that is cancelled once it logs an event of this type."""
+        cancellation, log = kaji_nb.Cancellation(), self.session().subscribe()
+
+        async def watch():
+            while (await anext(log)).type != type:
+                pass
+            cancellation.cancel()
+
+        async def both():
+            return await asyncio.gather(self.turn(prompt, cancellation=cancellation), watch())
+
+        return asyncio.run(both())[0]
 
     def fails(self, prompt="hi", **options):
         with pytest.raises(ProviderError) as caught:

@@ -16,8 +16,6 @@ from kaji_nb.runtime.provider import ProviderError, Setup
 
 _EXTRA = ("filelock", "gguf", "numpy", "xllamacpp")
 _TEMPLATE = Path(__file__).with_name("smollm2.jinja")
-_SMOLLM2_CONTEXT = 8192
-_CONTEXT = 16_384
 
 _locks: dict[Path | Repository, threading.Lock] = {}
 
@@ -29,11 +27,13 @@ async def launch(source: Path | Repository, setup: Setup) -> Server:
     async with _alone(model):
         if not server.is_running:
             setup.progress(f"Starting {model.stem}", 0, 0)
-            if is_smollm2(source):
-                await server.start(context=_SMOLLM2_CONTEXT, template=_TEMPLATE.read_text(encoding="utf-8"))
-            else:
-                await server.start(context=_CONTEXT)
+            template = _TEMPLATE.read_text(encoding="utf-8") if is_smollm2(source) else ""
+            await server.start(context=context_of(source), template=template)
     return server
+
+
+def context_of(source: Path | Repository) -> int:
+    return 8192 if is_smollm2(source) else 16_384
 
 
 async def _obtain(source: Path | Repository, setup: Setup) -> Path:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from kaji_nb.providers.chat import ChatExchange
-from kaji_nb.providers.exchange import Model
+from kaji_nb.providers.exchange import Json, Model
 from kaji_nb.providers.local import cache
-from kaji_nb.providers.local.launch import launch
-from kaji_nb.providers.local.server import Server
+from kaji_nb.providers.local.launch import context_of, launch
+from kaji_nb.providers.local.server import Server, server_for
 from kaji_nb.providers.local.source import is_smollm2, parse
 from kaji_nb.providers.remote import RemoteProvider
 from kaji_nb.providers.settings import ModelSettings
@@ -16,6 +16,7 @@ from kaji_nb.providers.vendors import Endpoint, Vendor
 from kaji_nb.runtime.provider import Finish, ModelInfo, ProviderError, Reply, Request, Setup
 
 _VENDOR = Vendor("local", "chat", url="", url_variable="", key_variables=())
+_NOT_STARTED = Endpoint("http://127.0.0.1:PORT/v1")
 _SMALL_BYTES = 2_000_000_000  # About three billion parameters at four bits.
 _NOTE = (
     "This small model is for trying things out, and is often wrong: read its code before you approve it. "
@@ -39,6 +40,15 @@ class LocalProvider:
         self._server = await launch(self._source, setup)
         await self._chat(self._server).prepare(setup)
 
+    def preview(self, request: Request) -> tuple[str, Json]:
+        file = self._file()
+        return self._chat(server_for(file) if file else None).preview(request)
+
+    def context_tokens(self) -> int:
+        """The answer needs room in the same context."""
+        context = context_of(self._source)
+        return max(context - (self._settings.max_tokens or 0), context // 2)
+
     async def respond(self, request: Request, reply: Reply) -> Finish:
         server = self._server
         if server and server.is_running:
@@ -50,14 +60,17 @@ class LocalProvider:
         hint = "Ask again to restart it. If it keeps stopping, it may need more memory than is free."
         raise ProviderError("api", "The local model's server is not running", service="local", hint=hint)
 
-    def _chat(self, server: Server) -> RemoteProvider:
-        endpoint = Endpoint(f"{server.url}/v1", server.key)
-        model = Model(f"local:{self._source}", server.model.stem, _VENDOR, endpoint, self._settings)
+    def _chat(self, server: Server | None) -> RemoteProvider:
+        endpoint = Endpoint(f"{server.url}/v1", server.key) if server and server.url else _NOT_STARTED
+        name = self._source.stem if isinstance(self._source, Path) else str(self._source)
+        model = Model(f"local:{self._source}", name, _VENDOR, endpoint, self._settings)
         return RemoteProvider(model, ChatExchange)
 
+    def _file(self) -> Path | None:
+        return self._source if isinstance(self._source, Path) else cache.find(self._source)
+
     def _size(self) -> int:
-        model = self._source if isinstance(self._source, Path) else cache.find(self._source)
-        if model is None:
+        if (model := self._file()) is None:
             return 0
         stem, is_split, _ = model.name.partition("-00001-of-")
         try:

@@ -1,0 +1,59 @@
+"""How a turn or a response that ends badly is reported."""
+
+from kaji_nb.events import models
+from kaji_nb.events.canonical import well_formed
+from kaji_nb.events.errors import KajiError
+from kaji_nb.runtime.provider import Finish
+from kaji_nb.runtime.scope import TurnScope
+
+CUT_OFF = {
+    "length": "The answer was cut off at the model's output cap. Raise `max_tokens`, or ask it to go on.",
+    "refusal": "The model, or its vendor's content filter, declined to answer in full.",
+}
+
+
+def logged(scope: TurnScope, cause: Exception) -> KajiError:
+    error = (
+        cause
+        if isinstance(cause, KajiError)
+        else KajiError("INTERNAL_ERROR", f"{type(cause).__name__}: {cause}")
+    )
+    scope.emit(
+        models.TurnFailed(
+            error=models.brief(error.message or error.code),
+            error_code=error.code,
+            phase=error.phase or scope.phase,
+            retryable=error.retryable,
+            outcome=error.outcome,
+            metadata={"detail": well_formed(str(error))[:10_000]},
+        )
+    )
+    error.turn = scope.session.turn(scope.turn_id)
+    return error
+
+
+def timed_out(scope: TurnScope) -> KajiError:
+    return KajiError(
+        "TURN_TIMEOUT",
+        "Agent turn timed out",
+        hint="Raise the limit `turn_timeout` to give it longer.",
+        phase=scope.phase,
+        retryable=scope.phase != "tool",
+        outcome="not_started" if scope.phase in ("queue", "approval") else "unknown",
+    )
+
+
+def calls_cut_off(finish: Finish) -> KajiError:
+    hint = "Nothing ran. Make the call again, shorter if need be."
+    message = f"The response was cut off {_cause(finish)}"
+    return KajiError("INVALID_TOOL_ARGUMENTS", message, hint=hint, outcome="not_started")
+
+
+def answer_cut_off(finish: Finish) -> KajiError:
+    """Half a number or a refusal may well fit the type, but it is no answer."""
+    hint = "Raise `max_tokens`, or ask for less." if finish.reason == "length" else "Ask in other words."
+    return KajiError("INVALID_ANSWER", f"The answer was cut off {_cause(finish)}", hint=hint)
+
+
+def _cause(finish: Finish) -> str:
+    return "at the output cap (max_tokens)" if finish.reason == "length" else "by a refusal"
