@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from html import escape
 
@@ -55,9 +55,9 @@ class TaskStatus(RemoteBlock):
 
     @property
     def _latest(self) -> str:
-        """Once the task rests, its message stands in the card in full."""
-        rests = self.state in remote.TERMINAL + remote.WAITING
-        return "" if rests or not self.lines else self.lines[-1].rpartition("\n")[2][:200]
+        """A question or a closing message stands in the card in full."""
+        is_shown = self.state in (*remote.TERMINAL, "input-required")
+        return "" if is_shown or not self.lines else self.lines[-1].rpartition("\n")[2][:200]
 
 
 @dataclass(eq=False)
@@ -77,6 +77,7 @@ class Answered(RemoteBlock):
 class Made(RemoteBlock):
     artifact: remote.Artifact
     _markdown: StreamedMarkdown = field(default_factory=StreamedMarkdown)
+    _rendered: str = ""
 
     def html(self, opened: bool | None = None) -> str:
         artifact, data = self.artifact, self.artifact.data
@@ -87,11 +88,7 @@ class Made(RemoteBlock):
         return _details("k-call k-artifact", head, body, opened is not False)
 
     def plain(self) -> str:
-        return "\n".join(filter(None, [f"▸ {self.title}", printed(self.artifact.text), self.attachments()]))
-
-    def attachments(self) -> str:
-        """All but its text."""
-        return printed(_described([part for part in self.artifact.parts if part.text is None]))
+        return f"▸ {self.title}\n{printed(parts_text(self.artifact.parts))}".rstrip("\n")
 
     @property
     def title(self) -> str:
@@ -105,6 +102,9 @@ class Made(RemoteBlock):
             kind.startswith("text/markdown") or (kind.startswith("text/plain") and not is_file)
         ):
             return printed_html(text)
+        if not text.startswith(self._rendered):
+            self._markdown = StreamedMarkdown()
+        self._rendered = text
         return f'<div class="k-rich k-prose">{"".join(self._markdown.update(text))}</div>'
 
 
@@ -127,7 +127,7 @@ class RemoteBlocks:
                     self._add(status := TaskStatus(task_id))
                     self._status = status
                 self._status.state = event.state
-                self._status.lines += filter(None, [printed(_described(list(event.parts)))])
+                self._status.lines += filter(None, [printed(parts_text(event.parts))])
                 return [self._status]
             case remote.TaskAnswered():
                 self._add(Answered(event.question, event.answer))
@@ -140,11 +140,12 @@ class RemoteBlocks:
         return []
 
 
-def _described(parts: list[remote.Part]) -> str:
-    held = remote.Artifact("file", parts=parts)
-    data = "" if held.data is None else _json(held.data)
-    files = (f"{file.name} ({_about(file)})" for file in held.files)
-    return "\n".join(filter(None, [remote.message_text(parts), data, *files]))
+def parts_text(parts: Iterable[remote.Part]) -> str:
+    """Text as it is, so that pieces can follow each other, and then a line for data and each file."""
+    held = remote.Artifact("file", parts=list(parts))
+    text, data = held.text, held.data
+    lines = [*([] if data is None else [_json(data)]), *(f"{f.name} ({_about(f)})" for f in held.files)]
+    return "\n".join([*filter(None, [text.rstrip("\n")]), *lines, ""]) if lines else text
 
 
 def _about(file: remote.File) -> str:

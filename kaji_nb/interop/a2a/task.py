@@ -28,6 +28,11 @@ class TaskFold:
     def rests(self) -> bool:
         return self.state in remote.TERMINAL + remote.WAITING
 
+    @property
+    def remark(self) -> str:
+        """The message that came with the present state."""
+        return "" if self.is_interim else self.text
+
     def take(self, frame: frames.Frame) -> None:
         self.task_id = self.task_id or frame.task_id
         self.context_id = frame.context_id or self.context_id
@@ -52,7 +57,7 @@ class TaskFold:
         if self.prompt is None and self.state not in remote.WAITING:
             self.prompt = message
             return
-        asked = self.text if not self.is_interim and self.state not in remote.TERMINAL else ""
+        asked = "" if self.state in remote.TERMINAL else self.remark
         self._emit(remote.TaskAnswered(question=asked, answer=message_text(message.parts)))
         self.is_interim = self.is_interim or bool(asked)
         if self.state in remote.WAITING:

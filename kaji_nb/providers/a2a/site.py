@@ -1,0 +1,173 @@
+"""The place that the user named, and HTTP that keeps their credentials there."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+
+from kaji_nb.events.secrets import protect
+from kaji_nb.interop.a2a.frames import refusal
+from kaji_nb.providers import transport
+from kaji_nb.providers.failures import Failure
+from kaji_nb.providers.framing import Framing
+from kaji_nb.providers.settings import ModelSettings, protect_headers
+from kaji_nb.providers.vendors import Endpoint, from_environment
+from kaji_nb.runtime.provider import ErrorKind, ProviderError
+
+TOKEN_VARIABLE = "A2A_TOKEN"
+MAX_REDIRECTS = 3
+MAX_RESPONSE_BYTES = 256 * 2**20
+
+Json = dict[str, Any]
+Origin = tuple[str, str, int]
+
+
+class Moved(Failure):
+    """A redirect that is not followed."""
+
+
+def origin(url: str) -> Origin | None:
+    """None for all but a plain http or https URL."""
+    with suppress(ValueError, KeyError):
+        parts = urlsplit(url)
+        default = {"http": 80, "https": 443}[parts.scheme]
+        if parts.hostname and url.isprintable() and not re.search(r"[@\\ ]", parts.netloc):
+            return parts.scheme, parts.hostname, parts.port or default
+    return None
+
+
+def failed(kind: ErrorKind, message: str, hint: str, status: int | None = None) -> ProviderError:
+    return ProviderError(kind, message, service="a2a", hint=hint, status=status)
+
+
+class Site:
+    def __init__(self, url: str, settings: ModelSettings, token: str | None = None) -> None:
+        self.url = _checked(url)
+        self.host = Endpoint(self.url).host
+        self.settings = settings
+        self._headers = {name.lower(): value.strip() for name, value in settings.headers.items()}
+        token = (token or from_environment(TOKEN_VARIABLE)).strip().removeprefix("Bearer ")
+        protect(token)
+        if not re.fullmatch(r"[ -~]*", token):
+            raise failed("config", "The agent's token holds characters that no token has", "Copy it again.")
+        if token:
+            self._headers.setdefault("authorization", f"Bearer {token}")
+        self.has_credentials = protect_headers(self._headers)
+
+    def owns(self, url: str) -> bool:
+        return origin(url) == origin(self.url)
+
+    async def fetch(self, url: str, body: Json | None, headers: Json, take: Callable[[Json], None]) -> None:
+        """GET, or POST `body`, and pass on each JSON object of the reply. What goes wrong is a `Failure`."""
+        http = await transport.load("httpx2")
+        # Plain HTTP to this machine must bypass a company's proxy, and has no certificates to load.
+        is_direct = url.startswith("http:") and Endpoint(url).is_loopback
+        timeout = http.Timeout(self.settings.read_timeout, connect=transport.CONNECT_TIMEOUT)
+        headers = (self._headers if self.owns(url) else {}) | headers
+        try:
+            async with http.AsyncClient(
+                trust_env=not is_direct, verify=not is_direct, timeout=timeout
+            ) as client:
+                for _ in range(MAX_REDIRECTS + 1):
+                    method = "GET" if body is None else "POST"
+                    async with client.stream(method, url, json=body, headers=headers) as response:
+                        if not response.has_redirect_location:
+                            return await _read(response, take)
+                        target = urljoin(url, response.headers["location"])
+                    if origin(target) != origin(url) or (body is not None and response.status_code < 307):
+                        break
+                    url = target
+        except (http.ConnectError, http.ConnectTimeout, http.ProxyError, http.InvalidURL) as error:
+            raise Failure(str(error), problem="unreachable") from None
+        except (http.RequestError, OSError) as error:
+            problem: Any = "silent" if isinstance(error, http.ReadTimeout) else "dropped"
+            raise Failure(str(error), problem=problem) from None
+        raise Moved(target, status=response.status_code)
+
+    def explain(self, failure: Failure, url: str, sign_in: str = "") -> ProviderError:
+        """`url` is where the request went, and `sign_in` what the agent's card says of credentials."""
+        host, status = Endpoint(url).host, failure.status
+        detail = ": ".join(filter(None, [str(status or ""), failure.text.rstrip(".")[:300]]))
+        kind: ErrorKind = "api"
+        if failure.problem == "unreachable":
+            kind, cause, cure = "network", f"Cannot reach {host}", "Check the URL, and that the agent runs."
+        elif failure.problem == "silent":
+            kind, cause, cure = "network", f"{host} went silent", "Try again, or raise `read_timeout`."
+        elif failure.problem == "dropped":
+            kind, cause, cure = (
+                "network",
+                f"The answer from {host} broke off",
+                "Its task may still be running.",
+            )
+        elif isinstance(failure, Moved):
+            cause, cure = (
+                f"{host} redirects elsewhere",
+                "If you trust that place, name it as the agent's URL.",
+            )
+        elif status in (401, 403):
+            kind, cause, cure = "auth", f"{host} wants credentials", self.how_to_sign_in(url, sign_in)
+            if self.has_credentials and self.owns(url):
+                cause = f"{host} refused the credentials"
+        elif status == 429:
+            kind, cause, cure = "rate_limit", f"{host} is limiting requests", "Wait a little and try again."
+        elif failure.problem == "unreadable" or status in (404, 405):
+            cause, cure = (
+                f"{host} does not answer as an A2A agent",
+                "Check the URL, or name the agent card's.",
+            )
+        else:
+            cause, cure = f"{host} answered with an error", "Try again, or ask in another way."
+        return failed(kind, f"{cause} ({detail})" if detail else cause, cure, status)
+
+    def how_to_sign_in(self, url: str, sign_in: str) -> str:
+        if not self.owns(url):
+            return f"Credentials go only to {self.host}. If you trust {url}, name it as the agent's URL."
+        wanted = f"Its card asks for {sign_in}. " if sign_in else ""
+        return (
+            f"{wanted}Put a bearer token in {TOKEN_VARIABLE}, or other credentials in the setting `headers`."
+        )
+
+
+async def _read(response: Any, take: Callable[[Json], None]) -> None:
+    errors: list[Json] = []
+    framing, size = Framing(take if response.is_success else errors.append), 0
+    try:
+        async for chunk in response.aiter_bytes():
+            if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
+                raise Failure(f"the reply is larger than {MAX_RESPONSE_BYTES >> 20} MB")
+            framing.feed(chunk)
+            if errors:
+                break
+        framing.close()
+    except Failure:
+        if response.is_success:
+            raise
+    if not response.is_success:
+        raise refused(errors[0] if errors else {"error": response.reason_phrase}, response)
+
+
+def refused(body: Json, response: Any = None) -> Failure:
+    """Its `wording` holds the JSON-RPC code, or the reason by which REST names it."""
+    error = body.get("error") or body.get("detail") or body
+    details = error.get("details") if isinstance(error, dict) else None
+    if response is None:
+        return Failure(refusal(error)[1])
+    return Failure(
+        refusal(error)[1], status=response.status_code, label=str(details), headers=response.headers
+    )
+
+
+def _checked(url: str) -> str:
+    url = url.strip() if isinstance(url, str) else ""
+    if url and "://" not in url:
+        with suppress(ValueError):
+            url = f"http://{url}" if Endpoint(f"http://{url}").is_loopback else f"https://{url}"
+    if login := re.match(r"[^/]*//([^/]*)@", url):
+        protect(unquote(login[1].rpartition(":")[2]))
+        hint = f"Put a token in {TOKEN_VARIABLE}, or other credentials in the setting `headers`."
+        raise failed("config", "The agent's URL holds credentials, which a notebook would keep", hint)
+    if not origin(url):
+        hint = "Write it in full, as in http://localhost:9999."
+        raise failed("config", f"{url!r:.200} is not an http or https URL", hint)
+    return url.partition("#")[0]

@@ -1,0 +1,108 @@
+"""A remote agent as a tool of the local one."""
+
+import base64
+import re
+from contextlib import suppress
+from typing import Any
+
+import anyio
+
+from kaji_nb.events import remote
+from kaji_nb.events.errors import KajiError
+from kaji_nb.events.extensions import Notice
+from kaji_nb.events.models import Event
+from kaji_nb.providers import transport
+from kaji_nb.providers.a2a.card import discover
+from kaji_nb.providers.a2a.errand import Errand, Thread
+from kaji_nb.providers.a2a.site import Site, failed
+from kaji_nb.providers.settings import ModelSettings
+from kaji_nb.runtime import portal
+from kaji_nb.runtime.cancellation import Cancellation
+from kaji_nb.runtime.images import IMAGE_TYPES
+from kaji_nb.runtime.tools import Tool, ToolContext, ToolError, tool
+
+DESCRIPTION_TIMEOUT = 3
+_USAGE = (
+    "It sees only the messages that you send it, and remembers them. "
+    "If its state is input-required, your next message answers its question."
+)
+
+
+def remote_agent(url: str, *, name: str | None = None, token: str | None = None) -> Tool:
+    """Make the A2A agent at `url` a tool, of the risk `external_effect`.
+
+    Its card describes it to the model. An agent that is down makes a tool all the same, so that a recorded
+    notebook still runs.
+
+    Args:
+        name: The tool's name. By default it is made from the URL.
+        token: A bearer token, which goes only to the origin of `url`. By default, `A2A_TOKEN`.
+    """
+    if not isinstance(token, str | None):
+        raise KajiError("INVALID_USAGE", f"`token` cannot be a {type(token).__name__}", hint="Give a string.")
+    site = Site(url, ModelSettings(), token)
+    threads: dict[str, Thread] = {}
+
+    async def ask(message: str, context: ToolContext) -> dict[str, Any]:
+        """Send a message.
+
+        Args:
+            message: All that the agent needs to know, in plain words.
+        """
+        events: list[Event] = []
+
+        def log(event: Event) -> None:
+            if not event.fragment:
+                events.append(event)
+            context.write(_progress(event))
+
+        errand = None
+        try:
+            interface = await discover(site)
+            if not site.owns(interface.url):
+                hint = "If the user trusts it, they can make the tool with that URL."
+                raise failed("config", f"The agent's card sends messages to {interface.url}", hint)
+            errand = Errand(site, interface, log)
+            await errand.run(threads.get(context.session_id, Thread()), [remote.Part(text=message)], None)
+        except KajiError as error:
+            raise ToolError(str(error), retryable=False, outcome="unknown" if errand else "failed") from None
+        finally:
+            if errand:
+                threads[context.session_id] = errand.thread
+        made = [_reported(artifact, context) for artifact in remote.artifacts(events)]
+        return {"state": errand.task.state, "text": errand.task.remark, "artifacts": made}
+
+    async def describe() -> str:
+        await transport.load("httpx2")
+        with suppress(KajiError), anyio.move_on_after(DESCRIPTION_TIMEOUT):
+            return (await discover(site)).about
+        return ""
+
+    about = portal.run(describe, Cancellation())
+    description = "\n".join(filter(None, [f"Ask the remote agent at {site.host}. {_USAGE}", about]))
+    name = name or "ask_" + re.sub(r"[^A-Za-z0-9]+", "_", re.split(r"//|\?", site.url)[1]).strip("_")[:60]
+    return tool(risk="external_effect", name=name, description=description)(ask)
+
+
+def _progress(event: Event) -> str:
+    if isinstance(event, remote.TaskUpdated | remote.TaskProgressed) and event.state == "working":
+        return "".join(f"{part.text}\n" for part in event.parts if part.text)
+    return f"{event.text}\n" if isinstance(event, Notice) else ""
+
+
+def _reported(artifact: remote.Artifact, context: ToolContext) -> dict[str, Any]:
+    """Pictures are displayed, and files of text are read out."""
+    files = []
+    for file in artifact.files:
+        facts: dict[str, Any] = {"name": file.name, "media_type": file.media_type, "url": file.url}
+        if file.content is not None and file.media_type in IMAGE_TYPES:
+            context.display(
+                {file.media_type: base64.b64encode(file.content).decode(), "text/plain": file.name}
+            )
+        elif file.content is not None:
+            facts["bytes"] = len(file.content)
+            with suppress(UnicodeDecodeError):
+                facts["text"] = file.content.decode()
+        files.append({key: value for key, value in facts.items() if value is not None})
+    report = {"name": artifact.name or artifact.id, "text": artifact.text or None, "data": artifact.data}
+    return {key: value for key, value in (report | {"files": files or None}).items() if value is not None}
