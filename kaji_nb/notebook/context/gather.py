@@ -1,23 +1,48 @@
-"""What is new in the notebook since a session's last turn."""
+"""What is new in the notebook since a session's last turn, as one block of bounded length."""
 
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from kaji_nb.events.extensions import ContextAttached
-from kaji_nb.notebook.context.activity import Activity
-from kaji_nb.notebook.variables import describe_variables
+from kaji_nb.notebook.context import cells, variables
+from kaji_nb.notebook.context.activity import Activity, Cell
+from kaji_nb.notebook.context.kinds import kind_of
+from kaji_nb.notebook.context.namespace import find_secrets, is_secret, user_variables
+from kaji_nb.notebook.context.summaries.describe import in_full
+from kaji_nb.notebook.context.text import clip, count, inert, listed
+
+MAX_NAMED = 8
+MAX_DETAIL = 4_000
+RECENT_CELLS = 5
+
+_BLOCK = "<notebook>\n{}\n</notebook>"
+_NAME = re.compile(r"[^\W\d]\w*")
+_BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 
 
 @dataclass(frozen=True)
 class Gathered:
     event: ContextAttached | None
     commit: Callable[[], None]
+    """Call it once the model has been told. Until then, the same is news."""
+
+
+@dataclass(frozen=True)
+class _Told:
+    cells: int = 0
+    markdown: frozenset[int] = frozenset()
+    marks: dict[str, variables.Mark] = field(default_factory=dict)
+    left_out: frozenset[str] = frozenset()
+    values: bool = True
 
 
 class Context:
     def __init__(self, shell: Any, activity: Activity) -> None:
-        self.shell = shell
+        self._shell = shell
+        self._activity = activity
+        self._told: dict[str, _Told] = {}
 
     def gather(
         self,
@@ -29,8 +54,123 @@ class Context:
         markdown: Sequence[str] = (),
         brief: bool = False,
     ) -> Gathered:
-        text = "" if share == "none" else describe_variables(self.shell, limit)
-        return Gathered(ContextAttached(text=text, summary="variables") if text else None, lambda: None)
+        told, event = self._told.get(session, _Told()), None
+        if share != "none":
+            report = _Report(self._shell, prompt, limit, values=share == "all" and not brief)
+            if brief:
+                report.list_briefly()
+                told = replace(told, marks={})
+            else:
+                told = report.tell_news(told, self._activity, markdown)
+            event = report.event()
+        told = replace(told, cells=self._activity.total)  # Cells that were not shared stay unshared.
+        return Gathered(event, lambda: self._told.update({session: told}))
 
     def forget(self, session: str) -> None:
-        pass
+        self._told.pop(session, None)
+
+
+class _Report:
+    """Each section takes at most a share of the room that is left, and the variables take the rest."""
+
+    def __init__(self, shell: Any, prompt: str, limit: int, *, values: bool) -> None:
+        self.namespace = shell.user_ns
+        self.prompt = prompt
+        self.limit = limit
+        self.room = limit - len(_BLOCK)
+        self.values = values
+        self.secrets = find_secrets(shell)
+        everything = user_variables(shell)
+        self.variables = {n: v for n, v in everything.items() if not is_secret(n, v, self.secrets)}
+        self.wanted = set(_NAME.findall(prompt))
+        self.sections = dict.fromkeys(("markdown", "cells", "imports", "list", "rest", "gone", "named"), "")
+        self.counts: list[str] = []
+        self.names: list[str] = []
+
+    def list_briefly(self) -> None:
+        """A small model needs all variables beside each prompt, and nothing else."""
+        data = {n: v for n, v in self.variables.items() if kind_of(v) not in ("module", "function", "class")}
+        if rest := self._list("Variables:", variables.ranked(data, self.wanted), reserve=40):
+            self._add("rest", f"({len(rest):,} older variables left out)")
+
+    def tell_news(self, told: _Told, activity: Activity, markdown: Sequence[str]) -> _Told:
+        new_cells = activity.since(told.cells) if self.values else []
+        cells.learn_from(new_cells, self.secrets)
+        named = self._named()
+        sent = self._cells(new_cells, activity.total - told.cells, markdown, told) if self.values else []
+
+        marks = variables.marks(self.variables)
+        before = told.marks if told.values == self.values else {}
+        asked = told.left_out & self.wanted
+        news = {
+            name: value
+            for name, value in self.variables.items()
+            if name not in named
+            and (name not in before or name in asked or marks[name].differs(before[name]))
+        }
+        if gone := [name for name in told.marks if name not in self.namespace]:
+            self._add("gone", "Deleted: " + listed(gone, len(gone), min(self.room // 8, 500)))
+            self.counts.append(f"{len(gone):,} deleted")
+        if imported := {name: value for name, value in news.items() if variables.is_import(value)}:
+            self._add("imports", variables.imports(imported, min(self.room // 6, 600)))
+        used = {
+            name for cell in new_cells[-RECENT_CELLS:] for name in _NAME.findall(cell.source[:MAX_DETAIL])
+        }
+        names = [name for name in variables.ranked(news, self.wanted, used) if name not in imported]
+        title = "Variables that are new or have changed:" if before else "Variables:"
+        if rest := self._list(title, names, reserve=min(self.room // 5, 800)):
+            self._add("rest", variables.left_out(rest, self.room - 1))
+        self.names = self.names or list(imported)
+        left_out = (told.left_out - news.keys()).union(rest).intersection(marks)
+        return _Told(0, told.markdown.union(map(hash, sent)), marks, left_out, self.values)
+
+    def event(self) -> ContextAttached | None:
+        body = "\n".join(filter(None, self.sections.values()))
+        if not body:
+            return None
+        names = [clip(name, 30) for name in self.names[:3]]
+        more = f" and {len(self.names) - 3:,} more" if len(self.names) > 3 else ""
+        summary = "; ".join(filter(None, (", ".join(self.counts), ", ".join(names) + more)))
+        return ContextAttached(text=_BLOCK.format(inert(body)), summary=inert(summary))
+
+    def _add(self, section: str, text: str) -> None:
+        if text and len(text) < self.room:
+            self.sections[section] = text
+            self.room -= len(text) + 1
+
+    def _named(self) -> list[str]:
+        """A fuller summary of each variable in backticks, such as `df` or `df["price"]`."""
+        found = (_NAME.match(code.strip()) for code in _BACKTICKED.findall(self.prompt))
+        names = [name for name in dict.fromkeys(m[0] for m in found if m) if name in self.namespace]
+        names, texts, room = names[:MAX_NAMED], [], self.room // 2
+        for n, name in enumerate(names):
+            value, share = self.namespace[name], min(room // (len(names) - n), MAX_DETAIL) - len(name) - 5
+            if is_secret(name, value, self.secrets):
+                texts.append(f"`{name}`: looks like a secret, so it is not shown. Code can use it.")
+            else:
+                texts.append(
+                    f"`{name}`: {in_full(name, value, max(share, 0), self.secrets, values=self.values)}"
+                )
+            room -= len(texts[-1]) + 1
+        self._add("named", "\n".join(texts))
+        self.names += names if self.sections["named"] else []
+        return self.names[:]
+
+    def _cells(self, new: list[Cell], total: int, markdown: Sequence[str], told: _Told) -> Sequence[str]:
+        """Returns the Markdown that it sent."""
+        text, shown = cells.code_cells(new, total, self.room // 2, self.secrets)
+        self._add("cells", text)
+        unsent = [s for s in dict.fromkeys(markdown) if s.strip() and hash(s) not in told.markdown]
+        text, sent = cells.markdown_cells(unsent, self.room // 3, self.secrets)
+        self._add("markdown", text)
+        self.counts += [count(n, noun) for n, noun in ((shown, "cell"), (len(sent), "Markdown cell")) if n]
+        return sent
+
+    def _list(self, title: str, names: list[str], reserve: int) -> list[str]:
+        """Returns the names that got no line."""
+        room = self.room - len(title) - reserve - 2
+        lines = variables.lines(self.variables, names, room, self.secrets, values=self.values)
+        if lines:
+            self._add("list", "\n".join([title, *lines.values()]))
+        self.names += names
+        return [name for name in names if name not in lines]

@@ -1,8 +1,5 @@
-"""Values in a few words."""
+"""Values as a model hears of them: in one line, or in full."""
 
-from collections.abc import Callable
-from typing import Any
+from kaji_nb.notebook.context.summaries.custom import summarizer
 
-
-def summarizer(kind: type) -> Callable[[Callable[[Any], str]], Callable[[Any], str]]:
-    return lambda function: function
+__all__ = ["summarizer"]

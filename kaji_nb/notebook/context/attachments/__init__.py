@@ -1,0 +1,110 @@
+"""What `-v` and `-f` send along with a prompt."""
+
+import json
+import os
+import stat
+from pathlib import Path
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+
+from kaji_nb.events.extensions import ContextAttached, Image
+from kaji_nb.events.secrets import MASK
+from kaji_nb.notebook.context.attachments import pictures
+from kaji_nb.notebook.context.attachments.documents import Reading, read_pdf, read_text
+from kaji_nb.notebook.context.namespace import find_secrets, look_up
+from kaji_nb.notebook.context.secrets import Secrets
+from kaji_nb.notebook.context.summaries.describe import in_a_line, in_full
+from kaji_nb.notebook.context.text import MARGIN, clip, count, inert
+from kaji_nb.notebook.magics.options import suggest, usage
+
+MAX_BYTES = 100 * 2**20
+"""Of an image or a PDF. Text has no limit, since only its start is read."""
+MAX_SUMMARY = 12_000
+
+_NOTES = 400
+"""Characters set aside for the tags and for what is said of a cut."""
+_CODE = (".py", ".pyi", ".r", ".js", ".ts", ".jl")
+
+
+def attach_variable(shell: Any, name: str, *, limit: int, values: bool = True) -> ContextAttached:
+    """A fuller summary, or the picture. Without `values`, only its type, shape and column names."""
+    secrets = find_secrets(shell)
+    value = look_up(shell, name, secrets)
+    room = max(min(limit, MAX_SUMMARY) - len(_block("variable", name, "")), 0)
+    if values and (image := pictures.of_value(name, value)):
+        text = f"Attached as an image. {in_a_line(name, value, room, secrets, values=True)}"
+        return _event("variable", name, clip(text, room), ["image"], image)
+    return _event("variable", name, in_full(name, value, room, secrets, values=values), [])
+
+
+def attach_file(path: str, *, limit: int) -> ContextAttached:
+    """What a file is depends on its bytes, not on its suffix."""
+    file = Path(os.path.expanduser(path))  # noqa: PTH111  # Path's own raises for a name such as ~draft.txt.
+    try:
+        size = _size(file, path)
+        with file.open("rb") as stream:
+            start = stream.read(1_024)
+            stream.seek(0)
+            is_pdf = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"%PDF-")
+            if (is_pdf or pictures.is_picture(start)) and size > MAX_BYTES:
+                message = f"{path} has {_bytes(size)}, and an image or a PDF may have {_bytes(MAX_BYTES)}"
+                raise usage(message, "Attach a smaller copy.")
+            if pictures.is_picture(start):
+                image, notes = pictures.fitted(path, stream.read())
+                return _event("file", file.name, "Attached as an image.", ["image", *notes], image)
+            reading = (read_pdf if is_pdf else read_text)(path, stream, limit + MARGIN)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise usage(f"{path[:200]} cannot be read: {cause}", "Give the path of a local file.") from None
+    return _document(file, reading, size, max(limit - _NOTES - len(file.name), 0))
+
+
+def _size(file: Path, path: str) -> int:
+    if "://" in path:
+        raise usage("-f takes a file, not a URL", "Download it first.")
+    if not file.exists():
+        siblings = [str(Path(path).with_name(name)) for name in _names_beside(file)]
+        close = suggest(path, siblings)
+        hint = close if close.startswith("Did") else f"Paths start at {Path.cwd()}. Quote one with spaces."
+        raise usage(f"There is no file {path}", hint)
+    status = file.stat()
+    if not stat.S_ISREG(status.st_mode):  # Reading a pipe could wait for ever.
+        what = "a folder" if file.is_dir() else "not an ordinary file"
+        raise usage(f"{path} is {what}", "Name each file with its own -f.")
+    return status.st_size
+
+
+def _names_beside(file: Path) -> list[str]:
+    return [each.name for each in file.parent.iterdir()][:5_000] if file.parent.is_dir() else []
+
+
+def _document(file: Path, reading: Reading, size: int, room: int) -> ContextAttached:
+    shell = get_ipython()
+    secrets = find_secrets(shell) if shell else Secrets()
+    text = secrets.mask(inert(reading.text), code=file.suffix.lower() in _CODE)
+    notes = list(reading.notes)
+    if len(text) > room or not reading.whole:
+        text = text[:room]
+        if (end := text.rfind("\n")) > len(text) // 2:  # Half a row would read as a wrong value.
+            text = text[:end]
+        notes.append(f"cut: only the first {reading.extent(text)}, of a file of {_bytes(size)}")
+    if (masked := text.count(MASK) - reading.text.count(MASK)) > 0:
+        notes.append(f"{count(masked, 'secret')} masked")
+    said = f"\n[{'; '.join(notes)}]" if notes else ""
+    return _event("file", file.name, (text or "(empty)") + said, notes)
+
+
+def _event(kind: str, name: str, text: str, notes: list[str], image: Image | None = None) -> ContextAttached:
+    summary = clip(name, 60) + (f" ({'; '.join(notes)})" if notes else "")
+    return ContextAttached(
+        text=_block(kind, name, text), images=(image,) if image else (), summary=inert(summary)
+    )
+
+
+def _block(kind: str, name: str, text: str) -> str:
+    return f"<attachment {kind}={inert(json.dumps(name, ensure_ascii=False))}>\n{inert(text)}\n</attachment>"
+
+
+def _bytes(size: int) -> str:
+    return f"{size / 2**20:,.1f} MB" if size >= 2**20 else count(size, "byte")
