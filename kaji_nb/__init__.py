@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     from kaji_nb.execution import execute as execute
     from kaji_nb.execution import execute_async as execute_async
     from kaji_nb.integrations.pack import Integration as Integration
+    from kaji_nb.interop.load import load as load
+    from kaji_nb.notebook.context.summaries import summarizer as summarizer
     from kaji_nb.notebook.extension import ask as ask
     from kaji_nb.notebook.extension import session as session
+    from kaji_nb.providers.a2a import remote_agent as remote_agent
     from kaji_nb.runtime.approval import Decision as Decision
     from kaji_nb.runtime.boundary import Execution as Execution
     from kaji_nb.runtime.cancellation import Cancellation as Cancellation
@@ -43,7 +46,10 @@ _HOMES = {
     "ask": "notebook.extension",
     "execute": "execution",
     "execute_async": "execution",
+    "load": "interop.load",
+    "remote_agent": "providers.a2a",
     "session": "notebook.extension",
+    "summarizer": "notebook.context.summaries",
     "tool": "runtime.tools",
 }
 __all__ = list(_HOMES)

@@ -1,6 +1,7 @@
 """`execute`: one tool call behind the checks of an agent's calls, with no model."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -11,14 +12,6 @@ from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.ledger import Ledger
 from kaji_nb.runtime.pipeline import Authorizer
 from kaji_nb.runtime.tools import Tool
-
-
-def run_plainly(boundary: Boundary, action: Action, cancellation: Cancellation) -> Execution:
-    return portal.run(partial(boundary.execute, action, cancellation), cancellation)
-
-
-runner: Callable[[Boundary, Action, Cancellation], Execution] = run_plainly
-"""How `execute` waits. A front end puts its own here, to show the call and ask for approval."""
 
 
 def execute(
@@ -41,14 +34,22 @@ def execute(
         principal: Whom the call acts for.
         key: Names this one action, such as `"refund-order-17"`.
         authorize: A function of the principal and the arguments. Anything but True denies.
-        approve: Decides on a tool above risk `read`, as for `Agent`.
+        approve: Decides on a tool above risk `read`, as for `Agent`. In a notebook, buttons do by default.
         ledger: By default, outcomes are kept for as long as this process lives.
         timeout: Seconds for the whole, approval included.
     """
     action = Action(
         tool=tool, arguments=arguments, principal=principal, key=key, authorize=authorize, timeout=timeout
     )
-    return runner(_boundary(approve, ledger), action, cancellation or Cancellation())
+    boundary, cancellation = _boundary(approve, ledger), cancellation or Cancellation()
+    if "IPython" in sys.modules:
+        from kaji_nb.notebook.extension import free_notebook
+
+        if notebook := free_notebook():
+            from kaji_nb.notebook.executions import execute_on_stage
+
+            return execute_on_stage(notebook, boundary, action, cancellation)
+    return portal.run(partial(boundary.execute, action, cancellation), cancellation)
 
 
 async def execute_async(

@@ -86,6 +86,15 @@ function mendOutput(model, output) {
   cell.outputs.add({ output_type: "display_data", data: { [WIDGET]: view }, metadata: {} });
 }
 
+/** The Markdown cells above ours, as they are now, saved or not. */
+function markdownAbove(model) {
+  const cells = [...(model.widget_manager?.context?.model?.cells ?? [])];
+  const index = cells.findIndex((cell) => cell.id === model.get("cell").id);
+  if (index < 0) return undefined;
+  const above = cells.slice(0, index).filter((cell) => cell.type === "markdown");
+  return above.map((cell) => cell.sharedModel.getSource().slice(0, 20_000));
+}
+
 function listen(root, model) {
   const answer = (box, action) => {
     const text = box.querySelector(`[data-for="${action}"] :is(textarea, input)`)?.value;
@@ -109,11 +118,11 @@ function listen(root, model) {
     else if (button.dataset.action) model.send({ action: button.dataset.action });
   });
   root.addEventListener("keydown", (event) => {
-    const box = event.target.closest(".k-ask[data-mode]");
+    const box = event.target.closest('.k-ask[data-mode], .k-ask:has([data-for="answer"])');
     if (!box || event.isComposing) return;
     const submits = event.target.matches("input") || event.ctrlKey || event.metaKey || event.shiftKey;
-    if (event.key === "Escape") show(box, "choose");
-    else if (event.key === "Enter" && submits) answer(box, box.dataset.mode);
+    if (event.key === "Escape" && box.dataset.mode) show(box, "choose");
+    else if (event.key === "Enter" && submits) answer(box, box.dataset.mode ?? "answer");
     else return;
     event.preventDefault();
     event.stopPropagation();
@@ -158,7 +167,7 @@ export default () => {
         }
         if (message.output && reloaded) mendOutput(model, message.output);
       });
-      model.send({ action: "hello", page });
+      model.send({ action: "hello", page, markdown: markdownAbove(model) });
       serveSavedCards();
     },
 

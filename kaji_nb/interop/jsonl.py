@@ -33,7 +33,7 @@ def dump(session: Session) -> str:
 
 
 def append(path: Path, entry: dict[str, Any]) -> None:
-    """Add a line to a tape in one write, so that neither a crash nor another kernel can mix it with others."""
+    """Add a line to a tape in one write, so that no crash or other kernel can mix it with others."""
     line = _line({"format": entry["format"], **entry}).encode()
     with path.open("ab+", buffering=0) as file:
         if file.seek(0, os.SEEK_END):

@@ -6,12 +6,14 @@ import os
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from kaji_nb.events.canonical import canonical, well_formed
 from kaji_nb.events.errors import KajiError
 from kaji_nb.runtime.approval import ApprovalContext, Decision
-from kaji_nb.runtime.provider import ToolCall
+from kaji_nb.runtime.cancellation import invoke
+from kaji_nb.runtime.provider import Message, ToolCall
 from kaji_nb.runtime.tools import RISKS, Tool
 from kaji_nb.transcript.blocks import code_argument
 
@@ -45,9 +47,33 @@ class Consent(Question):
 
 
 @dataclass(eq=False)
+class Inquiry(Question):
+    """A remote agent needs the user's own words."""
+
+    text: str
+    answer: str | None = None
+
+
+@dataclass(eq=False)
+class Release(Question):
+    """May the model see this?"""
+
+    message: Message
+
+    @property
+    def text(self) -> str:
+        what = "this result" if self.message.role == "tool" else "this"
+        pictures = len(self.message.images)
+        also = f", with {pictures} picture{'s' * (pictures > 1)}" if pictures else ""
+        return f"Send {what} to the model{also}?"
+
+
+@dataclass(eq=False)
 class Approval(Question):
     call: ToolCall
     tool: Tool
+    diff: str = ""
+    caution: str = ""
     problem: str = ""
     """Why the last edit was not accepted."""
 
@@ -107,19 +133,30 @@ class Desk:
         self._grants = grants
         self.question: Question | None = None
         self.underway: Progress | None = None
+        self.caution = ""
+        """Shown with each approval."""
         self.unanswered: list[str] = []
         """Tools that were refused because nobody could be asked."""
 
     async def request(self, call: ToolCall, context: ApprovalContext) -> Decision:
         if source := self._grants.source(context.tool):
             return Decision.approve(by=source)
-        decision = await self._ask(Approval(call, context.tool))
+        decision = await self._ask(
+            Approval(call, context.tool, await _diff(call, context.tool), self.caution)
+        )
         if decision is _UNANSWERED:
             self.unanswered.append(call.name)
         return decision
 
     async def confirm(self, question: str) -> bool:
         return (await self._ask(Consent(question))).code != "rejected"
+
+    async def inquire(self, question: str) -> str | None:
+        await self._ask(inquiry := Inquiry(question))
+        return inquiry.answer
+
+    async def release(self, message: Message) -> bool:
+        return (await self._ask(Release(message))).granted
 
     def progress(self, label: str, done: int, total: int) -> None:
         self.underway = Progress(label, done, total)
@@ -141,6 +178,9 @@ class Desk:
                 return Decision.reject(text, by="user")
             case "nobody", _:
                 return _UNANSWERED
+            case "answer", Inquiry() as inquiry if text.strip():
+                inquiry.answer = text
+                return Decision.approve(by="user")
             case "always", Approval(tool=tool):
                 self._grants.always.add(tool.name)
                 return Decision.approve(by="user")
@@ -154,3 +194,10 @@ class Desk:
             return await asyncio.wrap_future(question.decision)
         finally:
             self.question = None
+
+
+async def _diff(call: ToolCall, tool: Tool) -> str:
+    try:
+        return await invoke(partial(tool._diff, call.arguments)) if tool._diff else ""
+    except KajiError as error:
+        return f"This call will fail: {error}"

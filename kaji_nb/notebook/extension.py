@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 
-from kaji_nb.notebook.magics import syntax
+from kaji_nb.notebook import saved
+from kaji_nb.notebook.magics import completion, syntax
 from kaji_nb.notebook.magics.commands import Kaji
 from kaji_nb.notebook.magics.options import usage
 
@@ -19,9 +21,15 @@ if TYPE_CHECKING:
 
 
 def load(shell: Any) -> None:
-    unload(shell)
-    shell.register_magics(Kaji(shell))
+    if "Kaji" in shell.magics_manager.registry:
+        return
+    shell.register_magics(magics := Kaji(shell))
+    magics.runs.install()
+    magics.activity.install()
     syntax.install(shell)
+    completion.install(shell)
+    if saved.has_records(saved.notebook_path(shell)):
+        magics.tapes.settle_cache()  # Read now: Run All has cleared the outputs, and a save would lose them.
 
 
 def unload(shell: Any) -> None:
@@ -32,7 +40,10 @@ def unload(shell: Any) -> None:
         for name in table:
             shell.magics_manager.magics[kind].pop(name, None)
     shell.configurables.remove(magics)
+    magics.runs.uninstall()
+    magics.activity.uninstall()
     syntax.uninstall(shell)
+    completion.uninstall(shell)
     if "notebook" in vars(magics):
         magics.notebook.close()
 
@@ -42,9 +53,18 @@ def current() -> Notebook:
     if shell is None:
         raise usage("This needs IPython or a Jupyter kernel", "Elsewhere, use kaji_nb.Agent.")
     if "Kaji" not in shell.magics_manager.registry:
-        shell.extension_manager.load_extension("kaji_nb")
+        load(shell)  # Not through IPython, which would scold a later %load_ext.
     magics: Kaji = shell.magics_manager.registry["Kaji"]
     return magics.notebook
+
+
+def free_notebook() -> Notebook | None:
+    """The notebook, if the caller is a cell's own code, and so may show a card."""
+    if get_ipython() is None:
+        return None
+    from kaji_nb.notebook.stage import Stage
+
+    return current() if Stage.is_free() else None
 
 
 def ask(
@@ -56,16 +76,33 @@ def ask(
     no_tools: bool = False,
     max_steps: int | None = None,
     budget: float | None = None,
+    variables: str | Sequence[str] = (),
+    files: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
+    into: str | None = None,
+    type: Any = None,
+    cell: bool = False,
+    live: bool = False,
+    dry_run: bool = False,
 ) -> Turn:
-    """`%%kaji` from Python, with the same card and the same options."""
-    return current().ask(
+    """`%%kaji` from Python, with the same card and the same options. `type` may be a type, or its name."""
+    from kaji_nb.notebook.turns import asking
+
+    return asking.ask(
+        current(),
         prompt,
         model=model,
         session=session,
-        allow=allow or None,
+        allow=allow,
         no_tools=no_tools,
         max_steps=max_steps,
         budget=budget,
+        variables=[variables] if isinstance(variables, str) else variables,
+        files=[fspath(file) for file in ([files] if isinstance(files, str | PathLike) else files)],
+        into=into,
+        type=type,
+        cell=cell,
+        live=live,
+        dry_run=dry_run,
     )
 
 

@@ -27,7 +27,12 @@ class MainThread:
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._has_signals = on_main_thread()
         self._interruptible = self._interrupted = self._signal_is_ours = False
-        self.busy = False
+        self.busy = self.stopped_by_user = False
+
+    def stop(self) -> None:
+        """Stop was pressed, or the kernel interrupted. Any thread may call this."""
+        self.stopped_by_user = True
+        self._cancellation.cancel()
 
     async def run(self, function: Callable[[], T]) -> T:
         """Have the cell's thread call `function`. Cancelling this interrupts it."""
@@ -102,7 +107,7 @@ class MainThread:
 
     def _on_signal(self, *_: object) -> None:
         if not self._signal_is_ours:  # Ours may be for one call alone, at its time limit.
-            self._cancellation.cancel()
+            self.stop()
         self._signal_is_ours = False
         if self._interruptible:
             self._interrupted = True

@@ -1,30 +1,34 @@
-"""What the extension keeps for a kernel, and how it turns settings into a turn."""
+"""What the extension keeps for a kernel."""
+
+from __future__ import annotations
 
 import sys
-from collections import defaultdict
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
-from kaji_nb.events.extensions import ContextAttached, Notice
-from kaji_nb.events.models import Event
+from kaji_nb.events.extensions import TurnsWithdrawn
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn
-from kaji_nb.notebook.desk import Grants
+from kaji_nb.notebook.context.activity import Activity
+from kaji_nb.notebook.context.gather import Context
 from kaji_nb.notebook.magics.options import suggest, usage
 from kaji_nb.notebook.magics.settings import Settings, names
-from kaji_nb.notebook.prompts import FULL, SMALL, Profile
-from kaji_nb.notebook.stage import Stage
+from kaji_nb.notebook.prompts import FULL, Profile
+from kaji_nb.notebook.runs import Runs
+from kaji_nb.notebook.tapes import Tapes
 from kaji_nb.notebook.tools.toolbox import Toolbox
-from kaji_nb.notebook.variables import describe_variables
-from kaji_nb.providers.settings import ModelSettings
-from kaji_nb.providers.specs import resolve
+from kaji_nb.notebook.turns.reruns import Reruns
+from kaji_nb.notebook.undo.trail import Trail
+from kaji_nb.replay.lineage import Lineage
 from kaji_nb.runtime import portal
-from kaji_nb.runtime.budget import Budget
 from kaji_nb.runtime.limits import Limits
-from kaji_nb.runtime.loop import Runtime
-from kaji_nb.runtime.provider import Provider
 from kaji_nb.runtime.sessions import Sessions
-from kaji_nb.runtime.tools import RISKS, Tool
+from kaji_nb.runtime.tools import Tool
+
+if TYPE_CHECKING:
+    from kaji_nb.notebook.mcp import McpServers
 
 # A person is watching and can press Stop, so nothing has a deadline. The log has room for a day's plots.
 LIMITS = Limits(
@@ -38,124 +42,84 @@ LIMITS = Limits(
 
 
 @dataclass
-class Plan:
-    """The settings and options of one turn, resolved."""
+class Thread:
+    """What a notebook knows of a session beyond its log."""
 
-    settings: dict[str, Any]
-    provider: Provider
-    profile: Profile
-    tools: dict[str, Tool]
-    grants: Grants
-    limits: Limits
+    lineage: Lineage
+    always: set[str] = field(default_factory=set)
+    """The tools that Always allow has covered."""
+    always_recorded: set[str] = field(default_factory=set)
+    """The same for records that are not trusted: the user's word for a model does not hold for a stranger."""
+    forked_in: str | None = None
+    """The id of the cell that made it."""
 
 
 class Notebook:
-    def __init__(self, shell: Any, settings: Settings) -> None:
+    def __init__(self, shell: Any, settings: Settings, runs: Runs, activity: Activity, tapes: Tapes) -> None:
         self.shell = shell
         self.settings = settings
+        self.runs = runs
+        self.activity = activity
+        self.tapes = tapes
         self.sessions = Sessions()
-        self.always: defaultdict[str, set[str]] = defaultdict(set)
-        self.toolbox = Toolbox(shell)
-        self._introduced: set[str] = set()
+        self.context = Context(shell, activity)
+        self.trail = Trail(shell, lambda: settings.value("undo_memory"))
+        self.toolbox = Toolbox(shell, self.trail)
+        self.reruns = Reruns(self)
+        self.introduced: set[str] = set()
+        """The models that a card has said something about."""
+        self._threads: dict[str, Thread] = {}
+
+    @cached_property
+    def mcp(self) -> McpServers:
+        from kaji_nb.notebook.mcp import McpServers
+
+        return McpServers()
 
     def session(self, name: str | None = None) -> Session:
-        settings = self.settings.resolved()
-        return self.sessions.open(name or settings["session"], self.limits(settings)).session
+        return self.sessions.open(name or self.settings.value("session"), self.limits()).session
+
+    def thread(self, session: Session) -> Thread:
+        if session.id not in self._threads:
+            self._threads[session.id] = Thread(Lineage(session))
+        return self._threads[session.id]
+
+    def standing_turns(self, session: Session) -> list[Turn]:
+        """Those that are still in the conversation."""
+        return self.thread(session).lineage.turns
+
+    def withdraw(self, session: Session, turn_ids: Sequence[str], reason: Literal["undo", "rerun"]) -> None:
+        session.append(TurnsWithdrawn(turn_ids=tuple(turn_ids), reason=reason))
+        self.context.forget(session.id)  # What they had told the model goes with them.
 
     def reset(self, session: str | None = None) -> str:
-        name = session or self.settings.resolved()["session"]
+        name: str = session or self.settings.value("session")
         self.sessions.forget(name)
-        self.always.pop(name, None)
+        self.context.forget(name)
+        self.trail.forget(name)
+        self._threads.pop(name, None)
         return name
 
-    def limits(self, settings: dict[str, Any], profile: Profile = FULL) -> Limits:
-        known = [field.name for field in fields(Limits)]
-        for name in settings["limits"]:
+    def limits(self, profile: Profile = FULL, **overrides: Any) -> Limits:
+        known, given = [field.name for field in fields(Limits)], self.settings.value("limits")
+        for name in given:
             if name not in known:
                 raise usage(f"Kaji.limits has no {name}", suggest(name, known))
-        given = {"history_characters": profile.history_characters, **settings["limits"]}
-        return replace(LIMITS, **{**given, "max_steps": settings["max_steps"]})
+        return replace(LIMITS, **{"history_characters": profile.history_characters, **given, **overrides})
 
-    def plan(self, *, allow: Any = None, no_tools: bool = False, **options: Any) -> Plan:
-        settings = self.settings.resolved() | {
-            name: value for name, value in options.items() if value is not None
-        }
-        provider = settings["model"]
-        if provider is None or isinstance(provider, str):
-            provider = resolve(
-                provider or None,
-                ModelSettings(
-                    **{f.name: settings[f.name] for f in fields(ModelSettings) if f.name in settings}
-                ),
-            )
-        profile = SMALL if provider.info.small else FULL
-        tools = self.toolbox.tools(profile)
-        choices = [*RISKS, *tools, *filter(None, (tool.catalog_name for tool in tools.values()))]
-        for name in (allowed := names(allow or ())):
-            if name not in choices:
-                raise usage(
-                    f"{name} is neither a tool nor a risk, so it cannot be allowed", suggest(name, choices)
-                )
-        grants = Grants(allowed or settings["allow"], self.always[settings["session"]])
-        return Plan(
-            settings, provider, profile, {} if no_tools else tools, grants, self.limits(settings, profile)
-        )
+    def outside_tools(self) -> dict[str, Tool]:
+        """Those of tool packs and MCP servers. They touch none of the user's objects."""
+        tools = {tool.name: tool for tool in (self.mcp.tools() if "mcp" in vars(self) else ())}
+        if packs := names(self.settings.value("integrations")):
+            from kaji_nb.integrations.discovery import gather
 
-    def ask(self, prompt: str, **options: Any) -> Turn:
-        if not prompt.strip():
-            raise usage("There is no prompt", "Write it below %%kaji, or after %kaji on the same line.")
-        plan = self.plan(**options)
-        session = self.sessions.open(plan.settings["session"], plan.limits).session
-        stage = Stage(self.shell, session, plan.grants)
-        runtime = self._runtime(plan, stage)
-        preamble = self._preamble(plan)
-
-        async def work() -> Turn:
-            with stage.cancellation.scope():
-                await plan.provider.prepare(stage.desk)
-            stage.desk.underway = None
-            self._introduced.add(plan.provider.info.spec)
-            return await runtime.turn(
-                prompt,
-                session=session.id,
-                principal="user",
-                preamble=preamble,
-                cancellation=stage.cancellation,
-            )
-
-        turn = stage.run(work)
-        stage.check_nothing_went_unasked()
-        return turn
+            tools |= gather(packs)
+        return tools
 
     def close(self) -> None:
+        if "mcp" in vars(self):
+            self.mcp.close()
         self.toolbox.awaiter.close()
         portal.stop()
         if local := sys.modules.get("kaji_nb.providers.local"):
             local.stop_servers()
-
-    def _runtime(self, plan: Plan, stage: Stage) -> Runtime:
-        profile, settings = plan.profile, plan.settings
-        return Runtime(
-            provider=plan.provider,
-            tools={
-                n: self.toolbox.in_kernel(t, stage.main, profile.result_characters)
-                for n, t in plan.tools.items()
-            },
-            system=f"{profile.system}\n\n{settings['system']}".strip(),
-            examples=profile.examples if plan.tools else (),
-            approver=stage.desk,
-            limits=plan.limits,
-            budget=Budget(settings["budget"], settings["session_budget"]),
-            sessions=self.sessions,
-        )
-
-    def _preamble(self, plan: Plan) -> list[Event]:
-        info, events = plan.provider.info, list[Event]()
-        if context := describe_variables(self.shell, min(8_000, plan.profile.history_characters // 4)):
-            events.append(ContextAttached(text=context))
-        chosen = (
-            "" if plan.settings["model"] else f"No model is set, so this uses {info.spec} on {info.host}."
-        )
-        if info.spec not in self._introduced and (text := f"{chosen} {info.note}".strip()):
-            events.append(Notice(text=text))
-        return events

@@ -19,6 +19,7 @@ _HANDSHAKE = ("kernel_info_request", "comm_info_request")
 class CellRequest:
     """What the front end said about the running cell."""
 
+    id: str = ""
     client: str = ""
     cell_id: str = ""
     source: str = ""
@@ -28,6 +29,7 @@ class CellRequest:
 def cell_request(kernel: Any) -> CellRequest:
     parent = kernel.get_parent() if hasattr(kernel, "get_parent") else {}
     return CellRequest(
+        id=parent.get("header", {}).get("msg_id", ""),
         client=parent.get("header", {}).get("session", ""),
         cell_id=(parent.get("metadata") or {}).get("cellId") or "",
         source=parent.get("content", {}).get("code", ""),

@@ -12,7 +12,7 @@ from kaji_nb.events.session import Session
 from kaji_nb.notebook.desk import Desk, Grants
 from kaji_nb.notebook.main_thread import MainThread, on_main_thread
 from kaji_nb.notebook.pump import can_pump, cell_request
-from kaji_nb.notebook.views.base import Scene, View
+from kaji_nb.notebook.views.base import Panel, Scene, Seal, View
 from kaji_nb.notebook.views.terminal import TerminalView
 from kaji_nb.notebook.views.updating import UpdatingView
 from kaji_nb.runtime import portal
@@ -53,16 +53,25 @@ class Stage:
     _taken: ClassVar[threading.Lock] = threading.Lock()
 
     def __init__(
-        self, shell: Any, session: Session, grants: Grants, cancellation: Cancellation | None = None
+        self,
+        shell: Any,
+        session: Session,
+        grants: Grants,
+        cancellation: Cancellation | None = None,
+        panel: Panel | None = None,
     ) -> None:
         self.shell = shell
         self.cancellation = cancellation or Cancellation()
         self.desk = Desk(grants)
         self.main = MainThread(self.cancellation)
-        self.view = front_end(shell)(Scene(shell, session, self.desk, self.main, self.cancellation))
+        self.view = front_end(shell)(Scene(shell, session, self.desk, self.main, self.cancellation, panel))
 
-    def run(self, work: Callable[[], Awaitable[T]], metadata: Callable[[], dict[str, Any]] = dict) -> T:
-        """Block until `work` is done, and leave its static card in the cell, with `metadata()` attached."""
+    @classmethod
+    def is_free(cls) -> bool:
+        return on_main_thread() and not cls._taken.locked()
+
+    def run(self, work: Callable[[], Awaitable[T]], seal: Seal = lambda transcript: {}) -> T:
+        """Block until `work` is done, and leave its static card in the cell."""
         if not self._taken.acquire(blocking=False):
             hint = "A kernel runs one turn at a time. Inside a tool or a thread, use kaji_nb.Agent."
             raise KajiError("INVALID_USAGE", "Another turn is running", hint=hint)
@@ -77,21 +86,13 @@ class Stage:
                         if not future.done():
                             self.cancellation.cancel()
                 with self.view.lock:
-                    self.view.close(metadata())
+                    self.view.close(seal)
         finally:
             self.view.release()
             self._taken.release()
-        if self.cancellation.requested:
+        if self.main.stopped_by_user:
             raise Stopped
         return future.result()
-
-    def check_nothing_went_unasked(self) -> None:
-        if names := list(dict.fromkeys(self.desk.unanswered)):
-            raise KajiError(
-                "APPROVAL_UNAVAILABLE",
-                f"{', '.join(names)} did not run, because nobody can approve it here",
-                hint=f"To let it run unasked, add --allow {names[0]}, or set KAJI_ALLOW={','.join(names)}.",
-            )
 
     @contextmanager
     def _painting(self) -> Iterator[None]:

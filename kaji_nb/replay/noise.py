@@ -3,6 +3,7 @@
 import re
 
 _DURATION = r"\d[\d.]*(?:e-?\d+)? ?(?:[nµμum]s|s|secs?|seconds?|min|minutes?|milliseconds?)\b"
+_TOOK = "took|elapsed(?: time)?|(?:done|finished|completed|ran|trained|fitted|loaded) in"
 _NOISE = [
     (re.compile(pattern, re.MULTILINE), replacement)
     for pattern, replacement in (
@@ -17,7 +18,7 @@ _NOISE = [
         (r"^(Date: +)\w{3}, \d\d \w{3} \d{4}", r"\1…"),  # statsmodels
         (r"^(Time: +)\d\d:\d\d:\d\d(?=  )", r"\1…"),
         (
-            rf"(?i)\b(took|elapsed(?: time)?|(?:done|finished|completed|ran|trained|fitted|loaded) in)(:? +){_DURATION}",
+            rf"(?i)\b({_TOOK})(:? +){_DURATION}",
             r"\1\2…",
         ),
     )

@@ -2,12 +2,14 @@
 
 import json
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from traitlets import Any as Anything
-from traitlets import Bool, Dict, Float, Int, List, TraitError, Unicode, Union, validate
+from traitlets import Bool, Dict, Enum, Float, Int, List, TraitError, Unicode, Union, validate
 from traitlets.config import Configurable
 
+from kaji_nb.events.secrets import protect
 from kaji_nb.notebook.magics.options import usage
 
 
@@ -34,6 +36,10 @@ class Settings(Configurable):
     budget = Float(None, allow_none=True, help="US dollars for each turn.")
     session_budget = Float(None, allow_none=True, help="US dollars for each session.")
     limits = Dict(help="Fields of kaji_nb.Limits, such as {'tool_timeout': 600}.")
+    share = Enum(["all", "schema", "none"], "all", help="What the model may see of your data unasked.")
+    replay = Enum(["auto", "only", "off"], "auto", help="Whether recorded turns are replayed.")
+    replay_cache = Bool(True, help="Keep a private copy of records, in case the notebook loses them.")
+    undo_memory = Int(2**30, min=0, help="Bytes for the copies that %kaji_undo restores from.")
 
     effort = Unicode(None, allow_none=True, help="How hard the model thinks, such as low or high.")
     max_tokens = Int(None, allow_none=True, help="The output cap of one response.")
@@ -47,18 +53,26 @@ class Settings(Configurable):
     )
     retries = Int(3, help="How often a failed request is sent again.")
     stream = Bool(True, help="Turn off for a server that cannot stream.")
+    read_timeout = Float(600, help="Seconds that the server may stay silent.")
     client = Anything(None, help="A ready-made client of the openai or anthropic SDK.")
 
     @validate("headers", "extra_body")
     def _hide(self, proposal: Any) -> _Private:
         return _Private(proposal["value"])
 
+    @validate("client")
+    def _protect(self, proposal: Any) -> Any:
+        for name in ("api_key", "auth_token"):
+            if isinstance(key := getattr(proposal["value"], name, None), str):
+                protect(key)
+        return proposal["value"]
+
     def resolved(self) -> dict[str, Any]:
         """Every setting's value now. The environment is read each time, so that `%env` works."""
-        values = {name: self._value(name) for name in self.trait_names(config=True)}
+        values = {name: self.value(name) for name in self.trait_names(config=True)}
         return values | {name: names(values[name]) for name in ("allow", "integrations")}
 
-    def _value(self, name: str) -> Any:
+    def value(self, name: str) -> Any:
         variable, value = f"KAJI_{name.upper()}", getattr(self, name)
         text = os.environ.get(variable, "").strip()
         if (
@@ -79,16 +93,14 @@ class Settings(Configurable):
             )
             return trait.validate(self, parsed)
         except (ValueError, TraitError):
-            raise usage(
-                f"{variable} is not valid",
-                f"It must be {'JSON' if isinstance(trait, Dict) else trait.info_text}.",
-            ) from None
+            wanted = "JSON" if isinstance(trait, Dict) else trait.info()
+            raise usage(f"{variable} is not valid", f"It must be {wanted}.") from None
 
 
 for _trait in Settings.class_own_traits().values():
     _trait.tag(config=True)
 
 
-def names(given: str | list[str] | tuple[str, ...]) -> list[str]:
+def names(given: str | Sequence[str]) -> list[str]:
     """From a list, or from text with commas or spaces."""
     return (given if isinstance(given, str) else " ".join(given)).replace(",", " ").split()

@@ -2,9 +2,10 @@
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from kaji_nb.events.models import Event
 from kaji_nb.events.session import Session
@@ -12,10 +13,22 @@ from kaji_nb.notebook.desk import Consent, Desk, Question
 from kaji_nb.notebook.main_thread import MainThread
 from kaji_nb.providers.console import ConsoleSetup
 from kaji_nb.runtime.cancellation import Cancellation
-from kaji_nb.transcript.blocks import Note
+from kaji_nb.transcript.blocks import Context, Note
 from kaji_nb.transcript.fold import Transcript
-from kaji_nb.transcript.html import card_html
+from kaji_nb.transcript.html import card_html, standalone
 from kaji_nb.transcript.text import card_text
+
+Seal = Callable[[Transcript], dict[str, Any]]
+"""Gets the finished transcript, which it may tidy, and gives the output's metadata."""
+
+
+class Panel(Protocol):
+    """What a card shows in place of a turn. It is drawn from another thread, many times a second."""
+
+    def html(self) -> str:
+        """One element."""
+
+    def text(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,7 @@ class Scene:
     desk: Desk
     main: MainThread
     cancellation: Cancellation
+    panel: Panel | None = None
 
 
 class View:
@@ -38,6 +52,8 @@ class View:
         self.scene = scene
         self.transcript = Transcript()
         self.opened: dict[str, bool] = {}
+        self.markdown: Future[list[str] | None] | None = None
+        """The Markdown cells above, from a page that may tell them."""
         self.lock = threading.RLock()
         # Taken now, because running code has them redirected into its own row.
         self.publish = scene.shell.display_pub.publish
@@ -71,20 +87,26 @@ class View:
         else:
             self._console.close()
 
-    def close(self, metadata: dict[str, Any]) -> None:
+    def close(self, seal: Seal) -> None:
         self._console.close()
         self.catch_up()
         # The cell's own error says why it failed, right below.
-        self.transcript.blocks = [
-            b for b in self.transcript.blocks if not (isinstance(b, Note) and b.tone == "error")
-        ]
-        self.finish(self.output() if self.transcript.started else {}, metadata)
+        blocks = [b for b in self.transcript.blocks if not (isinstance(b, Note) and b.tone == "error")]
+        # The context can be long, and hold values. The notebook keeps only a few words on it.
+        self.transcript.blocks = [b for b in blocks if not isinstance(b, Context) or b.summaries]
+        for block in blocks:
+            if isinstance(block, Context):
+                block.texts = []
+        metadata = seal(self.transcript)
+        self.finish(self.output() if self.transcript.started or self.scene.panel else {}, metadata)
 
     def finish(self, output: dict[str, str], metadata: dict[str, Any]) -> None:
         if output:
             self.publish(output, metadata)
 
     def output(self) -> dict[str, str]:
+        if panel := self.scene.panel:
+            return {"text/html": standalone(panel.html()), "text/plain": panel.text()}
         return {
             "text/html": card_html(self.transcript, self.opened),
             "text/plain": card_text(self.transcript),
@@ -92,7 +114,8 @@ class View:
 
     def catch_up(self) -> None:
         for event in self._news():
-            self.transcript.apply(event)
+            if event.turn_id:
+                self.transcript.apply(event)
             self.on_event(event)
 
     def on_event(self, event: Event) -> None:

@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import Any, ClassVar
 
@@ -46,6 +47,7 @@ class CardView(UpdatingView):
             self._give_up = math.inf
         self._model_id = os.urandom(16).hex()
         self._exits = ExitStack()
+        self.markdown = Future() if expected and self.request.cell_id else None
 
     def open(self) -> None:
         cell = {"id": self.request.cell_id, "source": self.request.source, "widget": self._model_id}
@@ -87,7 +89,7 @@ class CardView(UpdatingView):
         desk, now = self.scene.desk, time.time()
         question = desk.question
         asked = question.call.id if isinstance(question, Approval) else None
-        parts: dict[str, str] = {}
+        parts = {"panel": self.scene.panel.html()} if self.scene.panel else {}
         for block in self.transcript.blocks:
             parts |= self._parts.of(block, now)
             if question and isinstance(block, Call) and block.id == asked and block.state == "asking":
@@ -96,8 +98,9 @@ class CardView(UpdatingView):
             parts[question.id] = question_html(question)
         if desk.underway:
             parts["progress"] = progress_html(desk.underway)
+        facts = "" if self.scene.panel else footer(self.transcript, now)
         can_stop = self._pump.hears_while_code_runs or not self.scene.main.busy
-        parts["footer"] = footer_html(footer(self.transcript, now), self._status(question), can_stop)
+        parts["footer"] = footer_html(facts, self._status(question), can_stop)
         return parts
 
     def _status(self, question: Question | None) -> str:
@@ -112,8 +115,11 @@ class CardView(UpdatingView):
                 self._widget.send_state()
             case "custom", {"action": "hello", **rest}:
                 self._on_hello(message["header"].get("session"), rest.get("page"))
+                if self.markdown and not self.markdown.done():
+                    cells = rest.get("markdown")
+                    self.markdown.set_result(list(map(str, cells)) if isinstance(cells, list) else None)
             case "custom", {"action": "stop"}:
-                self.scene.cancellation.cancel()
+                self.scene.main.stop()
             case "custom", {"action": "fold", "key": str(key), "open": bool(opened)}:
                 self.opened[key] = opened
             case "custom", {"action": str(action), "question": str(question), **rest}:

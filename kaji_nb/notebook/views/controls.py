@@ -2,7 +2,8 @@
 
 from html import escape
 
-from kaji_nb.notebook.desk import Approval, Consent, Progress, Question
+from kaji_nb.notebook.desk import Approval, Consent, Inquiry, Progress, Question, Release
+from kaji_nb.transcript.code import code_html
 from kaji_nb.transcript.html import text_html
 
 
@@ -10,6 +11,16 @@ def question_html(question: Question) -> str:
     if isinstance(question, Consent):
         buttons = _row(_button("Yes, go ahead", "approve", primary=True), _button("No", "reject"))
         return _box(question, "", "Consent", f"<p>{text_html(question.text)}</p>{buttons}")
+    if isinstance(question, Release):
+        buttons = _row(_button("Send", "approve", primary=True), _button("Withhold", "reject"))
+        shown = code_html(question.message.content)
+        return _box(question, "", "Release", f"<p>{text_html(question.text)}</p>{shown}{buttons}")
+    if isinstance(question, Inquiry):
+        field = '<input aria-label="Your answer" placeholder="Your answer">'
+        row = _row(field, _button("Answer", "answer", primary=True), _button("Later", "reject"))
+        return _box(
+            question, "", "Question", f'<p>{text_html(question.text)}</p><div data-for="answer">{row}</div>'
+        )
     assert isinstance(question, Approval)
     back = '<button data-show="choose">Back</button>'
     choose = _row(
@@ -32,7 +43,9 @@ def question_html(question: Question) -> str:
         if question.problem
         else ""
     )
+    caution = f'<p class="k-note k-warning">{text_html(question.caution)}</p>' if question.caution else ""
     body = (
+        f"{caution}{code_html(question.diff, 'diff') if question.diff else ''}"
         f'<div data-for="choose">{choose}<p class="k-fine">{text_html(question.always_means)}</p></div>'
         f'<div data-for="edit">{edit}{problem}</div><div data-for="reject">{reject}</div>'
     )

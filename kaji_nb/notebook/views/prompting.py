@@ -1,8 +1,8 @@
 """Questions through `input()`, where there are no buttons."""
 
-from kaji_nb.notebook.desk import Approval, Consent, Question
+from kaji_nb.notebook.desk import Approval, Consent, Inquiry, Question, Release
 from kaji_nb.notebook.views.base import Scene
-from kaji_nb.transcript.plain import plain
+from kaji_nb.transcript.plain import plain, revealed
 
 _ACTIONS = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject", "e": "edit", "edit": "edit"}
 _ACTIONS |= {"a": "always", "always": "always", "s": "stop", "stop": "stop"}
@@ -12,8 +12,11 @@ def ask_by_input(scene: Scene, question: Question, shown: str = "") -> None:
     """Ask once. An answer that settles nothing leaves the question open, and it is asked again."""
     try:
         with scene.main.interruptible():
-            word, _, text = input(shown + _prompt(question)).strip().partition(" ")
+            line = input(shown + _prompt(question)).strip()
+            word, _, text = line.partition(" ")
             action = _ACTIONS.get(word.lower().rstrip(",:"), "")
+            if isinstance(question, Inquiry):
+                action, text = "answer" if line else "reject", line
             if action == "edit" and isinstance(question, Approval):
                 text = text or _read_lines("code" if question.code_name else "arguments as JSON")
     except KeyboardInterrupt:
@@ -21,7 +24,7 @@ def ask_by_input(scene: Scene, question: Question, shown: str = "") -> None:
     except (EOFError, OSError, NotImplementedError):
         action, text = "nobody", ""
     if action == "stop":
-        scene.cancellation.cancel()
+        scene.main.stop()
     else:
         scene.desk.answer(question.id, action, text)
 
@@ -29,8 +32,12 @@ def ask_by_input(scene: Scene, question: Question, shown: str = "") -> None:
 def _prompt(question: Question) -> str:
     if isinstance(question, Consent):
         return f"{plain(question.text)} [y]es, [n]o: "
+    if isinstance(question, Release):
+        return f"{plain(question.message.content)}\n{question.text} [y]es, [n]o: "
+    if isinstance(question, Inquiry):
+        return f"{plain(question.text)}\nYour answer, or nothing to leave it for later: "
     assert isinstance(question, Approval)
-    lines = [plain(question.problem), question.always_means]
+    lines = [revealed(question.diff), question.caution, plain(question.problem), question.always_means]
     lines.append(f"Approve {question.tool.name}? [y]es, [n]o REASON, [e]dit, [a]lways, [s]top: ")
     return "\n".join(filter(None, lines))
 

@@ -4,10 +4,11 @@ import sys
 from typing import Any
 
 from kaji_nb.events import extensions as ext
-from kaji_nb.events import models
+from kaji_nb.events import models, remote
 from kaji_nb.notebook.desk import Question
 from kaji_nb.notebook.views.base import Scene, View
 from kaji_nb.notebook.views.prompting import ask_by_input
+from kaji_nb.transcript.artifacts import Made, RemoteBlock, parts_text
 from kaji_nb.transcript.blocks import Call, Thinking
 from kaji_nb.transcript.outputs import bundle_text
 from kaji_nb.transcript.plain import plain
@@ -23,6 +24,7 @@ class TerminalView(View):
         self._write, self._flush = sys.stdout.write, sys.stdout.flush
         self._at_line_start = True
         self._last: object = None
+        self._begun: set[Made] = set()
 
     def paint(self) -> None:
         self.catch_up()
@@ -44,8 +46,17 @@ class TerminalView(View):
             case models.MessageDelta(delta=text), _:
                 self._switch_to("text")
                 self._print(text)
+            case models.MessageCompleted(content=text), _ if self.transcript.replayed:
+                self._switch_to(block, text)
             case ext.ThinkingDelta(), Thinking():
                 self._switch_to(block, "Thinking…")
+            case remote.ArtifactEvent(), Made() as made:
+                if not (isinstance(event, remote.ArtifactUpdated) and made in self._begun):
+                    self._begun.add(made)
+                    self._switch_to(made, f"▸ {made.title}")
+                    self._print(parts_text(event.parts))
+            case remote.TaskUpdated() | remote.TaskProgressed(), RemoteBlock() as status:
+                self._switch_to(status.plain(), status.plain())
             case models.ToolEvent(), Call() as call:
                 self._on_call(event, call)
             case ext.Notice() | ext.RequestRetrying() | models.TurnExhausted(), _ if block:

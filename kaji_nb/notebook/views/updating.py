@@ -54,7 +54,7 @@ class UpdatingView(View):
 
     def _redraw(self) -> None:
         self.catch_up()
-        if self.transcript.changed:
+        if self.transcript.changed or self.scene.panel:
             self.transcript.changed.clear()
             self.update(output := self.output())
             self._due = time.monotonic() + max(INTERVAL, sum(map(len, output.values())) / BYTES_PER_SECOND)

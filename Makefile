@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: run test lint browser
+
+run: .venv/quickstart
+	$(BIN)/jupyter lab notebooks/quickstart.ipynb
+
+test: lint browser
+	$(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadgroup
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+browser: .venv/dev
+	$(BIN)/python -m tests.support.get_browser
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# One stamp for each extra that is installed.
+.venv/quickstart .venv/dev: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable ".[$(@F)]"
+	touch $@

@@ -1,0 +1,25 @@
+"""`kaji_nb.execute` in a cell: the call gets a card, and its approval the same buttons."""
+
+from dataclasses import replace
+from functools import partial
+
+from kaji_nb.notebook.desk import Grants
+from kaji_nb.notebook.notebook import Notebook
+from kaji_nb.notebook.prompts import FULL
+from kaji_nb.notebook.stage import Stage
+from kaji_nb.runtime.boundary import Action, Boundary, Execution
+from kaji_nb.runtime.cancellation import Cancellation
+
+
+def execute_on_stage(
+    notebook: Notebook, boundary: Boundary, action: Action, cancellation: Cancellation
+) -> Execution:
+    grants = Grants(notebook.settings.resolved()["allow"], notebook.thread(notebook.session()).always)
+    session = boundary.sessions.open(boundary.session, boundary.limits).session
+    stage = Stage(notebook.shell, session, grants, cancellation)
+    boundary.approver = boundary.approver or stage.desk
+    action = replace(action, tool=notebook.toolbox.in_kernel(action.tool, stage.main, FULL.result_characters))
+    try:
+        return stage.run(partial(boundary.execute, action, cancellation))
+    finally:
+        notebook.trail.forget(session.id)  # There is no turn to undo.

@@ -1,0 +1,1 @@
+"""From a prompt in a cell to its turn, live or replayed."""
