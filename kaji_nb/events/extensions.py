@@ -113,6 +113,24 @@ class Notice(Extension):
     closing = True
 
 
+class Annotated(Extension):
+    """Text of an imported log that is shown folded away, such as injected context. No model sees it."""
+
+    type: Literal["agent.annotated"] = "agent.annotated"
+    label: str
+    detail: str = ""
+    text: str
+    replaces: bool = False
+    """It takes the place of this turn's earlier one with the same label."""
+
+
+class SessionTitled(Extension):
+    """The latest title wins."""
+
+    type: Literal["session.titled"] = "session.titled"
+    title: str
+
+
 class TurnEnded(Extension):
     type: Literal["agent.turn.ended"] = "agent.turn.ended"
     status: Status

@@ -5,14 +5,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from kaji_nb.events import extensions, models
+from kaji_nb.events import extensions, models, remote
 from kaji_nb.events.canonical import canonical
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.models import Event, ToolEvent, TurnFailed
 
 EVENT_TYPES: dict[str, type[Event]] = {
     model.model_fields["type"].default: model
-    for module in (models, extensions)
+    for module in (models, extensions, remote)
     for model in vars(module).values()
     if isinstance(model, type) and issubclass(model, Event) and not model.model_fields["type"].is_required()
 }

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.extensions import Usage
@@ -71,6 +71,17 @@ class Session:
 
     def turn(self, turn_id: str) -> Turn:
         return self._turns[turn_id]
+
+    def to_frame(
+        self,
+        of: Literal["turns", "tool_calls", "events"] = "turns",
+        *,
+        library: Literal["pandas", "polars"] | None = None,
+    ) -> Any:
+        """A row for each turn, tool call or event: in pandas, or in polars if only that is installed."""
+        from kaji_nb.events.frames import to_frame
+
+        return to_frame(of, library, self.turns, self.events)
 
     def page(self, after: int = 0, limit: int = 1024) -> Sequence[Event]:
         """The events that follow sequence number `after`."""
@@ -171,7 +182,7 @@ class Session:
 
 
 def _slim(event: Event) -> None:
-    """Pydantic gives each model a set of its given fields, which is half its size. Frozen ones can share it."""
+    """Half of a model's size is its set of given fields, which frozen ones can share."""
     given = event.model_fields_set
     object.__setattr__(event, "__pydantic_fields_set__", _shared(frozenset(given)))
 

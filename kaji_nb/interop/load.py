@@ -2,24 +2,25 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.events.errors import Code, KajiError
 from kaji_nb.events.models import Event
 from kaji_nb.events.secrets import protect_environment, redact
 from kaji_nb.events.session import Session
-from kaji_nb.interop import containers, limits
-from kaji_nb.interop.source import Source, Warn, ignore
+from kaji_nb.interop import containers, ipynb, jsonl, limits
+from kaji_nb.interop.a2a import capture
+from kaji_nb.interop.harness import reader as harness
+from kaji_nb.interop.harness.catalog import find_logs
+from kaji_nb.interop.harness.family import Shared
+from kaji_nb.interop.source import Source, Warn, check_size, ignore
 
 FORMATS = (
     "kaji-nb reads its own .jsonl sessions and notebooks; DeepSeek Harness logs (plain, zstd, the exported "
     "ZIP, a session's folder, desktop traces); and A2A captures (JSON, JSON Lines, SSE, HTTP transcripts)."
 )
-# A notebook may quote any of the others, so it is asked first.
-_READERS = ("ipynb", "jsonl", "a2a.capture")
 _PROGRESS_FROM = 5 * 2**20
 
 
@@ -28,7 +29,7 @@ class LogWarning(UserWarning):
 
 
 def load(path: str | os.PathLike[str], session: str | None = None) -> Session:
-    """Read a log, whose format is told by its content. Where it holds several sessions, `session` picks one."""
+    """Read a log, whose format is told by its content. If it holds several, `session` picks one."""
     file, remarks = Path(path).expanduser(), list[str]()
     protect_environment()
     try:
@@ -47,17 +48,21 @@ def load(path: str | os.PathLike[str], session: str | None = None) -> Session:
 
 
 def _read(path: Path, sources: list[Source], wanted: str | None, warn: Warn) -> Session:
-    if len(sources) == 1:
-        source, head = sources[0], sources[0].head()
-        for name in _READERS:
-            try:
-                reader = import_module(f"kaji_nb.interop.{name}")
-            except ModuleNotFoundError:
-                continue
-            if reader.looks_like(head):
-                with _progress(path, source.size) as advance:
-                    return _gather(reader.read(source.lines(warn, advance), warn), wanted, warn)
-    raise KajiError("INVALID_LOG", "This is not a log", hint=FORMATS)
+    media = {source for source in sources if "media" in source.name.split("/")[:-1]}
+    if logs := find_logs(source for source in sources if source not in media):
+        ids = {log.id for log in logs}
+        roots = {log.id: log for log in reversed(logs) if log.parent not in ids} or {logs[0].id: logs[0]}
+        chosen = _choose(sorted(roots), wanted, warn, also=ids)
+        root = roots.get(chosen) or next(log for log in logs if log.id == chosen)
+        family = Shared(root, [*logs, *find_logs(containers.neighbours(path), strict=False)], media)
+        with _progress(path, [log.source for log in family.children]) as advance:
+            return _gather(harness.read(family, warn, advance), None, warn)
+    head = sources[0].head() if len(sources) == 1 else ""
+    for reader in (ipynb, jsonl, capture):
+        if reader.looks_like(head):
+            with _progress(path, sources) as advance:
+                return _gather(reader.read(sources[0].lines(warn, advance), warn), wanted, warn)
+    raise KajiError("INVALID_LOG", "This is not a log that we know", hint=FORMATS)
 
 
 def _gather(events: Iterable[Event], wanted: str | None, warn: Warn) -> Session:
@@ -73,19 +78,22 @@ def _gather(events: Iterable[Event], wanted: str | None, warn: Warn) -> Session:
     return sessions[_choose(list(sessions), wanted, warn)]
 
 
-def _choose(names: Sequence[str], wanted: str | None, warn: Warn) -> str:
+def _choose(names: Sequence[str], wanted: str | None, warn: Warn, also: Collection[str] = ()) -> str:
     listed = ", ".join(map(repr, names[:20])) + (", …" if len(names) > 20 else "")
     if wanted is None:
         wanted = "default" if "default" in names else names[0]
         if len(names) > 1:
             warn(f"It holds the sessions {listed}. {wanted!r} was loaded; name a session to load another.")
-    if wanted not in names:
+    if wanted not in names and wanted not in also:
         raise KajiError("INVALID_USAGE", f"It has no session {wanted!r}", hint=f"Choose from {listed}.")
     return wanted
 
 
 @contextmanager
-def _progress(path: Path, size: int) -> Iterator[Callable[[int], object]]:
+def _progress(path: Path, sources: Iterable[Source]) -> Iterator[Callable[[int], object]]:
+    size = 0
+    for source in sources:
+        check_size(size := size + source.size)
     if size < _PROGRESS_FROM:
         yield ignore
         return
@@ -96,5 +104,5 @@ def _progress(path: Path, size: int) -> Iterator[Callable[[int], object]]:
 
 
 def _naming(path: Path, error: KajiError) -> KajiError:
-    code = "INVALID_USAGE" if error.code == "INVALID_USAGE" else "INVALID_LOG"
-    return KajiError(code, f"{path}: {error.message}", hint=error.hint, path=error.path)  # type: ignore[arg-type]
+    code: Code = "INVALID_USAGE" if error.code == "INVALID_USAGE" else "INVALID_LOG"
+    return KajiError(code, f"{path}: {error.message}", hint=error.hint)

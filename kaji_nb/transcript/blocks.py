@@ -1,11 +1,16 @@
 """The pieces that a turn is shown in."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import jiter
 
 from kaji_nb.events.canonical import well_formed
+
+if TYPE_CHECKING:
+    from kaji_nb.transcript.fold import Transcript
 
 
 @dataclass(eq=False)
@@ -53,6 +58,27 @@ class Aside(Block):
 
     label: str
     text: str
+    detail: str = ""
+
+
+class Compaction(Aside):
+    """The point from which the model had a summary in place of what came before."""
+
+
+@dataclass(eq=False)
+class Prompt(Block):
+    """What a subagent was asked, or what the user added while the turn ran."""
+
+    text: str
+
+
+@dataclass(eq=False)
+class Nest(Block):
+    """What a nested call or a subagent did."""
+
+    inner: Transcript
+    label: str = ""
+    """It has one if it stands alone, because the call that it belongs to is not in the turn."""
 
 
 @dataclass(eq=False)
@@ -71,7 +97,7 @@ class Raw(Block):
     data: dict[str, Any]
 
 
-@dataclass
+@dataclass(eq=False)
 class Display:
     bundle: dict[str, Any]
     id: str | None = None
@@ -88,15 +114,28 @@ _CODE_ARGUMENTS = {"code": "python", "command": "bash", "sql": "sql"}
 class Call(Block):
     name: str
     id: str = ""
+    number: int = 0
+    """Its place among all calls of the turn, nested ones too."""
     state: CallState = "writing"
+    title: str = ""
+    """The name of the argument that says best what it is for."""
+    language: str = ""
+    """That of its code, if not the usual one."""
     draft: Stream = field(default_factory=Stream)
     """The raw JSON of the arguments, as far as it has come."""
     final_arguments: dict[str, Any] | None = None
     proposed: dict[str, Any] | None = None
     """The model's arguments, if the user edited them."""
     approval: str = ""
+    reason: str = ""
+    """Why it needed approval."""
+    nest: Nest | None = None
     outputs: list[Stream | Display] = field(default_factory=list)
+    displays: dict[object, Display] = field(default_factory=dict)
+    """Those among its outputs, by id."""
     result: str = ""
+    verdict: str = ""
+    """Such as "exit code 1"."""
     problem: str = ""
     changes: tuple[str, ...] = ()
     withheld: bool = False

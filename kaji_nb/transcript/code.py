@@ -1,5 +1,6 @@
 """Code as highlighted HTML."""
 
+import json
 from functools import lru_cache
 from html import escape
 from itertools import groupby
@@ -41,6 +42,12 @@ def code_html(code: str, language: str = "") -> str:
         f'<span class="{name}">{_shown(text)}</span>' if name else _shown(text) for name, text in runs
     )
     return f'<pre class="k-code"><code>{body}</code></pre>'
+
+
+def pretty(value: object) -> str:
+    """JSON on one line if it fits."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 88 else json.dumps(value, ensure_ascii=False, indent=2)
 
 
 def _shown(text: str) -> str:

@@ -1,39 +1,36 @@
 """One turn's events, folded into blocks. Live turns and stored ones take this same road."""
 
-import json
+from collections import deque
 from collections.abc import Iterable
 from typing import TypeVar
 
 from kaji_nb.events import extensions as ext
-from kaji_nb.events import models
-from kaji_nb.events.errors import explain
+from kaji_nb.events import models, remote
+from kaji_nb.transcript.artifacts import RemoteBlocks
 from kaji_nb.transcript.blocks import (
     Aside,
     Block,
     Call,
-    CallState,
+    Compaction,
     Context,
-    Display,
+    Nest,
     Note,
+    Prompt,
     Prose,
     Raw,
     Retry,
     Stream,
     Thinking,
 )
-from kaji_nb.transcript.outputs import bundle_text
-from kaji_nb.transcript.plain import as_printed
+from kaji_nb.transcript.calls import apply_to_call, noted
+from kaji_nb.transcript.code import pretty as pretty
 
 B = TypeVar("B", bound=Block)
 S = TypeVar("S", bound=Stream)
 
-_FAILURES: dict[str | None, CallState] = {
-    "APPROVAL_REJECTED": "refused",
-    "APPROVAL_TIMEOUT": "refused",
-    "APPROVAL_UNAVAILABLE": "refused",
-    "TOOL_NOT_ALLOWED": "refused",
-    "TOOL_CANCELLED": "stopped",
-}
+MAX_DEPTH = 16
+"""What is nested deeper is shown at this level."""
+MAX_SKIPPED_CALLS = 16
 
 
 class Transcript:
@@ -48,12 +45,21 @@ class Transcript:
         self.started = self.ended = 0.0
         self._count = 0
         self._step: dict[object, Block] = {}
-        self._drafts: list[Call] = []
+        self._drafts: deque[Call] = deque()
         self._calls: dict[str, Call] = {}
+        self._latest: dict[str, Aside] = {}
+        self._remote = RemoteBlocks(self._add)
+        self._is_asked = False
+        self._parent, self._depth = "", 0
+        self._numbers: dict[str, int] = {}
+        self._nests: dict[str, tuple[Nest, Block]] = {}
+        """By the id of a call that holds others or lies within one: the nest, and the block that shows it."""
         for event in events:
             self.apply(event)
 
     def apply(self, event: models.Event) -> None:
+        if (parent := noted(event, "parent")) != self._parent and self._depth < MAX_DEPTH:
+            return self._hand_down(event, parent)
         self.started, self.ended = self.started or event.timestamp, event.timestamp
         if not isinstance(event, ext.Notice):
             self._drop(Retry)
@@ -65,27 +71,34 @@ class Transcript:
             case ext.ArgumentsDelta():
                 self._draft(event).draft.pieces.append(event.delta)
             case models.UserMessage():
-                self.prompt = event.content
-                self.model, self.host = event.metadata.get("model", ""), event.metadata.get("host", "")
-                self.replayed = "replayed" in event.metadata
-                self._holds_results = "holds_results" in event.metadata
+                self._ask(event)
             case ext.ContextAttached():
                 self._attach(event)
             case ext.Compacted():
-                self._add(Aside("Earlier turns were summarised for the model", event.summary))
+                count = event.metadata.get("tokens")
+                size = f"{count:,} tokens" if isinstance(count, int) else ""
+                self._add(Compaction("Earlier turns were summarised for the model", event.summary, size))
+            case ext.Annotated():
+                self._annotate(event)
             case ext.AnswerRefused():
                 self._add(Note(event.feedback, "warning"))
             case models.ReasoningStarted():
-                self._step, self._drafts = {}, []
+                self._abandon_drafts()
+                self._step = {}
+            case remote.RemoteEvent():
+                self.changed.update(self._remote.apply(event))
+            case models.MessageCompleted() if remote.INTERIM in event.metadata:
+                pass  # The task's status shows it.
             case models.MessageCompleted():
                 self._settle(Prose, event.content)
             case ext.ResponseEnded():
                 self.responses.append(event)
                 self._settle(Thinking, event.thinking)
                 self._settle(Prose, event.partial)
+                self._end_thinking()
             case ext.RequestRetrying():
-                self._drop(*self._step)
-                self._drafts = []
+                self._drop(*reversed(self._step))
+                self._drafts.clear()
                 self._step[Retry] = self._add(Retry(event.reason, event.timestamp + event.delay))
             case models.ToolEvent():
                 self._apply_to_call(event)
@@ -95,65 +108,70 @@ class Transcript:
                 text = f"Stopped at the limit of {event.max_iterations} steps."
                 self._add(Note(f"{text} Ask it to go on, or raise --max-steps.", "warning"))
             case models.TurnFailed():
-                self._add(Note(event.metadata.get("detail") or event.error, "error"))
+                self._add(Note(noted(event, "detail") or event.error, "error"))
             case ext.TurnEnded():
                 self.status = event.status
-                for call in self._drafts:
-                    call.state, call.problem = "stopped", "It did not run."
-                    self.changed.add(call)
-            case models.SessionCreated() | models.CancellationCompleted() | ext.TurnsWithdrawn():
+                self._abandon_drafts()
+            case models.SessionCreated() | models.CancellationCompleted():
+                pass
+            case ext.TurnsWithdrawn() | ext.SessionTitled():
                 pass
             case _:
                 self._add(Raw(event.type, event.to_json()))
+        return None
+
+    def _ask(self, event: models.UserMessage) -> None:
+        if self._is_asked or self._parent:
+            self._add(Prompt(event.content))
+        if not self._is_asked:
+            self._is_asked, self.prompt = True, event.content
+            self.model, self.host = noted(event, "model"), noted(event, "host")
+            self.replayed |= "replayed" in event.metadata
+            self._holds_results = "holds_results" in event.metadata
+
+    def _hand_down(self, event: models.Event, parent: str) -> None:
+        if parent not in self._nests:
+            nest = Nest(Transcript())
+            nest.inner._parent, nest.inner._depth, nest.inner._numbers = (
+                parent,
+                self._depth + 1,
+                self._numbers,
+            )
+            nest.inner.replayed = self.replayed
+            if call := self._calls.get(parent):
+                call.nest = nest
+            else:
+                self._add(nest).label = parent
+            self._nests[parent] = nest, call or nest
+        nest, block = self._nests[parent]
+        if isinstance(event, models.ToolEvent) and event.tool_call_id not in self._calls:
+            self._nests.setdefault(event.tool_call_id, (nest, block))
+        if isinstance(event, ext.ResponseEnded):
+            self.responses.append(event)
+        nest.inner.apply(event)
+        self.changed.add(block)
 
     def _apply_to_call(self, event: models.ToolEvent) -> None:
         call = self._calls.get(event.tool_call_id) or self._open(event)
         self.changed.add(call)
-        match event:
-            case models.CallRequested():
-                call.state, call.final_arguments = "queued", event.tool_args
-            case models.ApprovalRequested():
-                call.state = "asking"
-            case models.ApprovalApproved():
-                edit = event.metadata.get("arguments")
-                call.state = "queued"
-                call.approval = "approved" if event.metadata.get("by") in (None, "user") else "allowed"
-                if edit is not None:
-                    call.proposed, call.final_arguments = call.final_arguments, edit
-                    call.approval = "edited and approved"
-            case models.ApprovalRejected():
-                call.state = _FAILURES.get(event.error_code, "refused")
-            case models.CallStarted():
-                call.state, call.withheld = "running", self._holds_results
-                # A replayed card shows no times, so that it is the same on every run.
-                call.started = None if self.replayed else event.timestamp
-            case ext.OutputDelta():
-                if not call.outputs or not isinstance(call.outputs[-1], Stream):
-                    call.outputs.append(Stream())
-                call.outputs[-1].pieces.append(event.delta)  # type: ignore[union-attr]
-            case ext.OutputDisplayed():
-                place = (
-                    f"{list(self._calls).index(call.id)}.{sum(isinstance(o, Display) for o in call.outputs)}"
-                )
-                _display(call, Display(event.data, event.display_id, place))
-            case ext.EffectsObserved():
-                call.changes += event.changes
-            case ext.ResultReleased():
-                call.withheld = not event.released
-            case ext.CallReplayed():
-                call.skipped, call.recorded = event.skipped, event.recorded
-            case ext.CallFinished():
-                call.ended = event.timestamp
-                if call.state not in ("refused", "stopped"):
-                    call.state = "done" if event.ok else "failed"
-            case models.CallCompleted():
-                _complete(call, event)
-            case models.CallFailed():
-                call.state, call.ended = (
-                    _FAILURES.get(event.error_code, "failed"),
-                    call.ended or event.timestamp,
-                )
-                call.problem = event.metadata.get("detail") or _problem(event)
+        apply_to_call(call, event)
+        if isinstance(event, models.CallStarted):
+            call.withheld = self._holds_results
+            if self.replayed:  # A replayed card shows no times, so that it is the same on every run.
+                call.started = None
+
+    def _annotate(self, event: ext.Annotated) -> None:
+        aside = self._add(Aside(event.label, event.text, event.detail))
+        if event.replaces:
+            if earlier := self._latest.get(event.label):
+                del self.blocks[self._position(earlier)]
+            self._latest[event.label] = aside
+
+    def _abandon_drafts(self) -> None:
+        for call in self._drafts:
+            call.state, call.problem = "stopped", "It did not run."
+            self.changed.add(call)
+        self._drafts.clear()
 
     def _attach(self, event: ext.ContextAttached) -> None:
         block = self._step.get(Context)
@@ -165,17 +183,19 @@ class Transcript:
 
     def _open(self, event: models.ToolEvent) -> Call:
         """Calls are requested in the order in which their arguments began to stream."""
-        call = self._drafts.pop(0) if self._drafts else self._add(Call(event.tool_name))
+        call = self._drafts.popleft() if self._drafts else self._add(Call(event.tool_name))
         call.name, call.id = event.tool_name, event.tool_call_id
+        call.number = self._numbers.setdefault(call.id, len(self._numbers))
         self._calls[call.id] = call
         return call
 
     def _draft(self, event: ext.ArgumentsDelta) -> Call:
         self._end_thinking()
-        while len(self._drafts) <= event.index:  # A call without arguments streams nothing.
+        index = min(max(event.index, 0), len(self._drafts) + MAX_SKIPPED_CALLS)
+        while len(self._drafts) <= index:  # A call without arguments streams nothing.
             self._drafts.append(self._add(Call("")))
             self._step[len(self._drafts)] = self._drafts[-1]
-        call = self._drafts[event.index]
+        call = self._drafts[index]
         call.name = event.name
         self.changed.add(call)
         return call
@@ -204,42 +224,15 @@ class Transcript:
     def _add(self, block: B, before: Block | None = None) -> B:
         self._count += 1
         block.key = f"b{self._count}"
-        self.blocks.insert(self.blocks.index(before) if before else len(self.blocks), block)
+        self.blocks.insert(self._position(before) if before else len(self.blocks), block)
         self.changed.add(block)
         return block
 
     def _drop(self, *keys: object) -> None:
         for key in keys:
             if block := self._step.pop(key, None):
-                self.blocks.remove(block)
+                del self.blocks[self._position(block)]
 
-
-def _display(call: Call, display: Display) -> None:
-    same = [output for output in call.outputs if isinstance(output, Display) and output.id == display.id]
-    if display.id and same:
-        same[0].bundle = display.bundle
-    else:
-        call.outputs.append(display)
-
-
-def _complete(call: Call, event: models.CallCompleted) -> None:
-    call.state = "failed" if event.metadata.get("is_error") else "done"
-    call.ended = call.ended or event.timestamp
-    call.result = event.result if isinstance(event.result, str) else pretty(event.result)
-    if event.metadata.get("verbatim"):  # It repeats the outputs, though a record has none that streamed.
-        for output in call.outputs:
-            shown = as_printed(bundle_text(output.bundle)) if isinstance(output, Display) else call.result
-            call.result = call.result.replace(shown, "", 1)
-
-
-def _problem(event: models.CallFailed) -> str:
-    feedback = event.metadata.get("feedback", "")
-    if feedback and event.error_code == "APPROVAL_REJECTED":
-        return f"Rejected: {feedback}"
-    return explain(event.error, feedback)
-
-
-def pretty(value: object) -> str:
-    """JSON on one line if it fits."""
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 88 else json.dumps(value, ensure_ascii=False, indent=2)
+    def _position(self, block: Block) -> int:
+        """From the end, near which it is."""
+        return next(n for n in reversed(range(len(self.blocks))) if self.blocks[n] is block)

@@ -8,12 +8,16 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+from kaji_nb.transcript.artifacts import RemoteBlock
 from kaji_nb.transcript.blocks import (
     Aside,
     Block,
     Call,
+    Compaction,
     Context,
+    Nest,
     Note,
+    Prompt,
     Prose,
     Raw,
     Retry,
@@ -21,12 +25,12 @@ from kaji_nb.transcript.blocks import (
     Thinking,
     code_argument,
 )
-from kaji_nb.transcript.code import code_html
-from kaji_nb.transcript.fold import Transcript, pretty
+from kaji_nb.transcript.code import code_html, pretty
+from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.markdown import markdown_html
-from kaji_nb.transcript.outputs import bundle_html, printed_html
+from kaji_nb.transcript.outputs import DIFF, bundle_html, printed, printed_html
 from kaji_nb.transcript.plain import plain, revealed
-from kaji_nb.transcript.summary import MARKS, call_remarks, call_summary, footer
+from kaji_nb.transcript.summary import MARKS, call_parts, call_remarks, call_summary, footer
 
 # The last two keep MathJax from typesetting prices.
 ROOT_CLASSES = "kaji tex2jax_ignore mathjax_ignore"
@@ -52,9 +56,17 @@ def block_html(block: Block, now: float = 0, opened: bool | None = None) -> str:
         case Retry():
             return block_html(Note(retry_text(block, now), "warning"))
         case Aside():
-            return _foldable(
-                "k-aside", text_html(block.label), f"<p>{text_html(block.text)}</p>", bool(opened)
-            )
+            classes = "k-aside k-break" if isinstance(block, Compaction) else "k-aside"
+            head = text_html(block.label) + _meta(block.detail)
+            return _foldable(classes, head, f"<p>{text_html(printed(block.text))}</p>", bool(opened))
+        case Prompt():
+            return _prompt(block.text)
+        case Nest():
+            body = f'<div class="k-nest">{"".join(block_html(b, now) for b in block.inner.blocks)}</div>'
+            head = f"<b>{text_html(block.label)}</b>"
+            return _foldable("k-call", head, body, opened is not False) if block.label else body
+        case RemoteBlock():
+            return block.html(opened)
         case Context():
             label = f'Context sent <span class="k-meta">{text_html("; ".join(block.summaries))}</span>'
             text = "\n\n".join(block.texts) or "It is not saved with the notebook. %kaji_history shows it."
@@ -75,11 +87,11 @@ def prose_html(html: str) -> str:
     return f'<div class="k-prose">{html}</div>'
 
 
-def arguments_html(arguments: dict[str, Any]) -> str:
+def arguments_html(arguments: dict[str, Any], language: str = "") -> str:
     """All of the arguments, with nothing cut."""
     rest = dict(arguments)
     code = code_argument(arguments)
-    html = code_html(rest.pop(code[0]), code[1]) if code else ""
+    html = code_html(rest.pop(code[0]), language or code[1]) if code else ""
     texts = {name: rest.pop(name) for name, value in list(rest.items()) if "\n" in str(value)}
     html += code_html(pretty(rest), "json") if rest else ""
     return html + "".join(_caption(revealed(name)) + code_html(text) for name, text in texts.items())
@@ -87,23 +99,28 @@ def arguments_html(arguments: dict[str, Any]) -> str:
 
 def card_html(transcript: Transcript, opened: Mapping[str, bool] | None = None, prompt: bool = False) -> str:
     """A turn that stands alone, with only the styles that it uses."""
-    blocks = [
+    return standalone(turn_html(transcript, opened, prompt))
+
+
+def turn_html(transcript: Transcript, opened: Mapping[str, bool] | None = None, prompt: bool = False) -> str:
+    blocks = (
         block_html(block, transcript.ended, (opened or {}).get(block.key)) for block in transcript.blocks
-    ]
-    if prompt:
-        blocks.insert(0, f'<blockquote class="k-prompt">{text_html(transcript.prompt)}</blockquote>')
-    blocks.append(f'<p class="k-foot"><small>{text_html(footer(transcript))}</small></p>')
-    return standalone("".join(blocks))
+    )
+    foot = f'<p class="k-foot"><small>{text_html(footer(transcript))}</small></p>'
+    return "".join([_prompt(transcript.prompt) if prompt else "", *blocks, foot])
 
 
 def standalone(body: str) -> str:
     html = f'<div class="{ROOT_CLASSES}">{body}</div>'
+    return f"<style>{styles_for(html)}</style>{html}"
+
+
+def styles_for(html: str) -> str:
     used = {
         *re.findall(r"<(\w+)", html),
         *(f".{name}" for names in re.findall(r'class="([^"]*)"', html) for name in names.split()),
     }
-    rules = "".join(rule for needs, rule in _rules() if any(need <= used for need in needs))
-    return f"<style>{rules}</style>{html}"
+    return "".join(rule for needs, rule in _rules() if any(need <= used for need in needs))
 
 
 @cache
@@ -130,13 +147,18 @@ def _rules() -> list[tuple[list[set[str]], str]]:
 
 
 def _call(call: Call, opened: bool) -> str:
+    title, arguments = call_parts(call)
+    about = f' <span class="k-title">{escape(title)}</span>' if title else ""
     head = (
         f'<span class="k-mark" aria-hidden="true">{MARKS.get(call.state, "●")}</span> '
-        f'<b>{escape(revealed(call.name))}</b> <span class="k-meta">{escape(call_summary(call))}</span>'
+        f"<b>{escape(revealed(call.name))}</b>{about}{_meta(call_summary(call))}"
     )
-    body = arguments_html(call.arguments)
+    body = arguments_html(arguments, call.language)
+    if title and body and any(DIFF in display.bundle for display in call.displays.values()):
+        body = _foldable("k-aside", "Arguments", body, False)  # The diff says the same, and better.
     if call.proposed is not None:
         body += _foldable("k-aside", "As the model proposed it", arguments_html(call.proposed), False)
+    body += block_html(call.nest) if call.nest else ""
     result = "".join(
         printed_html(o.text) if isinstance(o, Stream) else bundle_html(o.bundle, o.picture)
         for o in call.outputs
@@ -148,7 +170,16 @@ def _call(call: Call, opened: bool) -> str:
     for remark in call_remarks(call):
         named = re.sub(r"`([^`]+)`", r"<code>\1</code>", text_html(remark))
         result += f'<p class="k-remark">{named}</p>'
-    return _foldable(f"k-call k-{call.state}", head, body + result, opened)
+    terminal = " k-term" if code_argument(arguments) == ("command", "bash") else ""
+    return _foldable(f"k-call k-{call.state}{terminal}", head, body + result, opened)
+
+
+def _prompt(text: str) -> str:
+    return f'<blockquote class="k-prompt">{text_html(text)}</blockquote>' if text else ""
+
+
+def _meta(text: str) -> str:
+    return f' <span class="k-meta">{text_html(text)}</span>' if text else ""
 
 
 def _caption(text: str) -> str:

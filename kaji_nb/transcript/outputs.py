@@ -33,16 +33,21 @@ def bundle_text(bundle: dict[str, Any]) -> str:
     return str(bundle.get(ERROR) or bundle.get(DIFF) or bundle.get("text/plain", ""))
 
 
-def bundle_html(bundle: dict[str, Any], place: str = "") -> str:
-    data = {kind: value for kind, value in bundle.items() if value and isinstance(value, str)}
-    if "image/svg+xml" in data:  # Inside an <img>, an SVG runs no script and loads nothing.
-        data["image/svg+xml"] = base64.b64encode(data["image/svg+xml"].encode()).decode()
+def picture_of(bundle: dict[str, Any]) -> str:
+    """The bundle's picture as a `data:` address, if it has one."""
     for kind in ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml"):
-        if kind in data:
-            source = re.sub(r"[^A-Za-z0-9+/=]", "", data[kind])
-            label = escape(as_printed(bundle_text(bundle))[:200] or "Image")
-            image = f'<img data-place="{place}" src="data:{kind};base64,{source}" alt="{label}">'
-            return f'<div class="k-rich">{image}</div>'
+        if (data := bundle.get(kind)) and isinstance(data, str):
+            if kind == "image/svg+xml":  # Inside an <img>, an SVG runs no script and loads nothing.
+                data = base64.b64encode(data.encode()).decode()
+            return f"data:{kind};base64,{re.sub(r'[^A-Za-z0-9+/=]', '', data)}"
+    return ""
+
+
+def bundle_html(bundle: dict[str, Any], place: str = "") -> str:
+    if address := picture_of(bundle):
+        label = escape(as_printed(bundle_text(bundle))[:200] or "Image")
+        return f'<div class="k-rich"><img data-place="{place}" src="{address}" alt="{label}"></div>'
+    data = {kind: value for kind, value in bundle.items() if value and isinstance(value, str)}
     if DIFF in data:
         return code_html(printed(data[DIFF]), "diff")
     if "text/html" in data:

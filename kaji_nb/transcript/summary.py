@@ -1,9 +1,12 @@
 """The few words that sum up a call or a turn."""
 
+from typing import Any
+
 from kaji_nb.events.extensions import Usage
 from kaji_nb.events.turn import total_cost, total_usage
 from kaji_nb.transcript.blocks import Call, CallState
 from kaji_nb.transcript.fold import Transcript
+from kaji_nb.transcript.plain import revealed
 
 MARKS: dict[CallState, str] = {"done": "✓", "failed": "✗", "refused": "⊘", "stopped": "■"}
 _STATES: dict[CallState, str] = {
@@ -12,6 +15,7 @@ _STATES: dict[CallState, str] = {
     "refused": "not run",
     "done": "",
 }
+_ENDINGS = {"failed": "Failed", "cancelled": "Stopped", "interrupted": "Interrupted"}
 
 
 def duration(seconds: float) -> str:
@@ -44,24 +48,42 @@ def dollars(cost: float | None) -> str:
 def call_summary(call: Call) -> str:
     ran = duration(call.ended - call.started) if call.started and call.ended else ""
     withheld = "not sent to the model" if call.withheld and call.ended else ""
-    return _joined(call.approval, _STATES.get(call.state, call.state), ran, withheld)
+    return _joined(call.approval, call.verdict or _STATES.get(call.state, call.state), ran, withheld)
 
 
 def call_remarks(call: Call) -> list[str]:
     """The lines below a call's output. Names stand in backticks."""
-    return list(filter(None, ["; ".join(call.changes), call.skipped]))
+    reason = call.reason and f"Approval was asked for: {call.reason}"
+    return list(filter(None, [reason, "; ".join(call.changes), call.skipped]))
+
+
+def call_parts(call: Call) -> tuple[str, dict[str, Any]]:
+    """Its title, and the arguments that the title does not show in full."""
+    arguments = dict(call.arguments)
+    title = arguments.get(call.title)
+    if not isinstance(title, str):
+        return "", arguments
+    if len(title) <= 72 and title.isprintable():
+        del arguments[call.title]
+    return revealed(" ".join(title[:200].split())), arguments
 
 
 def footer(transcript: Transcript, now: float | None = None) -> str:
     """`now` is given while the turn runs."""
-    ending = {"failed": "Failed", "cancelled": "Stopped"}.get(transcript.status, "")
+    is_remote = transcript.model.startswith("a2a")
+    waits = is_remote and now is None and transcript.status == "waiting"
+    ending = "Waiting" if waits else _ENDINGS.get(transcript.status, "")
     model = "scripted answers, not a model's" if transcript.model == "scripted" else transcript.model
     if transcript.replayed:
         return _joined(ending, "Replayed", model, "no request sent")
     responses = [r for r in transcript.responses if r.usage or r.stop_reason != "interrupted"]
-    spent = (tokens(total_usage(responses)), dollars(total_cost(responses))) if responses else ()
+    spent = (
+        (tokens(total_usage(responses)), dollars(total_cost(responses)))
+        if responses and not is_remote
+        else ()
+    )
     if now is None:
-        elapsed = duration(transcript.ended - transcript.started)
+        elapsed = duration(transcript.ended - transcript.started) if transcript.started else ""
     else:
         seconds = int(now - (transcript.started or now))
         elapsed = f"{seconds} s" if seconds < 60 else duration(seconds)

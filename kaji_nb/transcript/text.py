@@ -3,12 +3,15 @@
 from textwrap import indent
 from typing import Any
 
+from kaji_nb.transcript.artifacts import RemoteBlock
 from kaji_nb.transcript.blocks import (
     Aside,
     Block,
     Call,
     Context,
+    Nest,
     Note,
+    Prompt,
     Prose,
     Raw,
     Retry,
@@ -16,11 +19,12 @@ from kaji_nb.transcript.blocks import (
     Thinking,
     code_argument,
 )
-from kaji_nb.transcript.fold import Transcript, pretty
+from kaji_nb.transcript.code import pretty
+from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.html import retry_text
 from kaji_nb.transcript.outputs import bundle_text, printed
 from kaji_nb.transcript.plain import plain, revealed
-from kaji_nb.transcript.summary import MARKS, call_remarks, call_summary, footer
+from kaji_nb.transcript.summary import MARKS, call_parts, call_remarks, call_summary, footer
 
 
 def card_text(transcript: Transcript, prompt: bool = False) -> str:
@@ -37,17 +41,23 @@ def block_text(block: Block, now: float) -> str:
             return "(thought)"
         case Call():
             outputs = (o.text if isinstance(o, Stream) else bundle_text(o.bundle) for o in block.outputs)
-            return "\n".join(
-                filter(
-                    None, [call_text(block.name, block.arguments), *map(printed, outputs), call_ending(block)]
-                )
-            )
+            title, arguments = call_parts(block)
+            head = call_text(f"{block.name}: {title}" if title else block.name, arguments)
+            nested = block_text(block.nest, now) if block.nest else ""
+            return "\n".join(filter(None, [head, nested, *map(printed, outputs), call_ending(block)]))
+        case Nest():
+            inner = "\n".join(filter(None, (block_text(inner, now) for inner in block.inner.blocks)))
+            return (plain(f"▸ {block.label}\n") if block.label else "") + indent(inner, "    ")
+        case Prompt():
+            return indent(plain(block.text), "> ")
+        case RemoteBlock():
+            return block.plain()
         case Note():
             return f"[{plain(block.text)}]"
         case Retry():
             return f"[{plain(retry_text(block, now))}]"
         case Aside():
-            return f"[{plain(block.label)}]"
+            return plain(f"[{block.label}: {block.detail}]" if block.detail else f"[{block.label}]")
         case Context():
             return ""
         case Raw():
@@ -64,7 +74,7 @@ def call_text(name: str, arguments: dict[str, Any]) -> str:
 
 
 def call_ending(call: Call) -> str:
-    verdict = f"{MARKS.get(call.state, '…')} {call_summary(call)}"
+    verdict = f"{MARKS.get(call.state, '…')} {call_summary(call)}".rstrip()
     recorded = "" if call.recorded is None else f"The recorded result was:\n{call.recorded}"
     lines = [call.result, call.problem, recorded, *call_remarks(call), verdict]
     return "\n".join(filter(None, map(printed, lines)))

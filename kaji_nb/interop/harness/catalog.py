@@ -1,0 +1,87 @@
+"""The logs of a folder or ZIP, and how they are related."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from kaji_nb.events.errors import KajiError
+from kaji_nb.interop.harness import rows, shapes
+from kaji_nb.interop.harness.rows import Row
+from kaji_nb.interop.harness.shapes import as_count, as_text
+from kaji_nb.interop.source import Source, ignore
+
+
+@dataclass(eq=False)
+class Log:
+    source: Source
+    header: Row
+    """Empty in a desktop trace."""
+
+    @property
+    def id(self) -> str:
+        return as_text(self.header.get("id")) or "trace"
+
+    @property
+    def parent(self) -> str:
+        """A fork that the user made has a parent too, but is a session of its own."""
+        delegated = self.header.get("origin") == "subagent" or self.header.get("delegationDepth")
+        nested = delegated or "subagents/" in self.source.name
+        return as_text(self.header.get("parentSession")) if nested else ""
+
+    @property
+    def created(self) -> float:
+        return shapes.seconds(self.header.get("createdAt"))
+
+    @cached_property
+    def inherited(self) -> int:
+        """How many of its events repeat the history of the session that it was forked from."""
+        count = position = 0
+        for row in self._events() if self.header.get("isSeeded") else ():
+            if row["type"] == "session/end-seed" and (
+                row.get("inherited") or shapes.data_of(row).get("inherited")
+            ):
+                count = position
+            position += shapes.width(row)
+        return count or as_count(self.header.get("seedLength"))
+
+    @cached_property
+    def assignment(self) -> tuple[str, str]:
+        """A subagent's own first prompt, and its label."""
+        position, label = 0, ""
+        for row in self._events():
+            if position >= self.inherited:
+                if row["type"] == "subagent/descriptor":
+                    label = as_text(shapes.data_of(row).get("label"))
+                elif shapes.is_human(row):
+                    return shapes.words(shapes.message_of(row).get("content")), label
+            position += shapes.width(row)
+        return "", label
+
+    def _events(self) -> Iterable[Row]:
+        with suppress(KajiError):  # Reading it in earnest reports the damage.
+            yield from (
+                row for _, row in rows.read_rows(self.source.lines(), ignore) if row["type"] != "session"
+            )
+
+
+def find_logs(sources: Iterable[Source], strict: bool = True) -> list[Log]:
+    """Upgrading leaves the older versions of a log beside it, so only the highest counts."""
+    found: dict[tuple[str, str], Log] = {}
+    for source in sources:
+        head = ""
+        with suppress(*() if strict else (KajiError, OSError)):
+            head = source.head()
+        if rows.looks_like(head):
+            log = Log(source, _header(head))
+            key = re.sub(r"(\.v\d+)?\.jsonl(\.zstd?)?$", "", source.name), log.id
+            found[key] = max(found.get(key, log), log, key=lambda log: as_count(log.header.get("version")))
+    return list(found.values())
+
+
+def _header(head: str) -> Row:
+    with suppress(KajiError):
+        for _, row in rows.read_rows(head.split("\n"), ignore):
+            return row if row["type"] == "session" else {}
+    return {}
