@@ -33,7 +33,7 @@ class Awaiter:
 
 @contextmanager
 def _kernel_loop_set_aside() -> Iterator[None]:
-    """By asyncio's hooks for loop authors. Unlike nest_asyncio, it patches nothing and runs no queued cell."""
+    """By asyncio's hooks for loop authors. Unlike nest_asyncio, it patches nothing and runs no cell."""
     loop = asyncio._get_running_loop()
     task = loop and asyncio.current_task(loop)
     if loop and task:

@@ -1,29 +1,19 @@
 """While a tool runs in the kernel, all that it prints and displays goes into its own row of the card."""
 
-import base64
-import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from kaji_nb.events.canonical import well_formed
 from kaji_nb.events.secrets import redact
 from kaji_nb.notebook.main_thread import MainThread
+from kaji_nb.notebook.tools.bundles import is_interactive, readable, richest
+from kaji_nb.runtime.images import rendered
 from kaji_nb.runtime.output import Clip
 from kaji_nb.runtime.tools import ToolContext
 from kaji_nb.transcript.outputs import ERROR
 
-_STATIC = (
-    "image/png",
-    "image/jpeg",
-    "image/gif",
-    "image/svg+xml",
-    "text/html",
-    "text/markdown",
-    "text/latex",
-)
-_INTERACTIVE = re.compile(r"application/(javascript|vnd\..*(widget-view|plotly|vega|bokeh|holoviews).*)")
 _MISSING = object()
 
 
@@ -34,18 +24,28 @@ class Capture:
         self._context = context
         self._publish_in_cell = shell.display_pub.publish
         self._images: set[str] = set()
-        self.text = Clip(limit)
-        """What a model can read of it."""
+        self._open_widgets: set[int] = set()
+        self._text = Clip(limit)
+        self._updatable: dict[str, str] = {}
+
+    def text(self) -> str:
+        """What a model can read of it. Outputs that can be updated come last, as they ended up."""
+        while self._updatable:
+            self._text.add(self._updatable.pop(next(iter(self._updatable))) + "\n")
+        return self._text.text()[0]
 
     @contextmanager
     def active(self) -> Iterator[None]:
         shell = self._shell
         # The streams are patched, not replaced, because loggers hold on to them.
-        replacements: list[tuple[object, str, Callable[..., object]]] = [
+        outlets: list[tuple[object, str, Callable[..., object]]] = [
             (sys.stdout, "write", self.write),
             (sys.stderr, "write", self.write),
             (shell.display_pub, "publish", self.publish),
             (shell.display_pub, "clear_output", lambda wait=False: None),
+        ]
+        replacements = [
+            *((owner, name, self._or_widget(getattr(owner, name), ours)) for owner, name, ours in outlets),
             (shell.hooks, "show_in_pager", self._page),
             (shell, "_showtraceback", lambda kind, error, lines: self.error("\n".join(lines))),
             (shell, "ask_exit", sys.exit),
@@ -53,7 +53,9 @@ class Capture:
         ]
         with ExitStack() as stack:
             for owner, name, replacement in replacements:
-                stack.enter_context(_replaced(owner, name, replacement))
+                stack.enter_context(replaced(owner, name, replacement))
+            stack.enter_context(self._noting_output_widgets())
+            stack.enter_context(_figures_as_png(shell))
             try:
                 with self._main.interruptible():  # Innermost, so that the patches always come off.
                     yield
@@ -67,12 +69,13 @@ class Capture:
     def write(self, text: str) -> int:
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
-        self.text.add(text)
-        self._context.write(text)
+        self._text.add(text)
+        if not self._open_widgets:
+            self._context.write(text)
         return len(text)
 
     def error(self, text: str) -> None:
-        self.text.add(text + "\n")
+        self._text.add(text + "\n")
         self._context.display({ERROR: well_formed(text)})
 
     def publish(
@@ -84,14 +87,17 @@ class Capture:
         update: bool = False,
         **_: Any,
     ) -> None:
-        text = str(data.get("text/plain", ""))
-        if _is_interactive(data):
+        text = readable(data)
+        if self._open_widgets:
+            self._text.add(text + "\n")
+            return
+        if is_interactive(data):
             self._publish_in_cell(redact(data), metadata, transient=transient, update=update)
             if not update:
                 self.write("[An interactive output is shown below the card.]\n")
             return
         display_id = (transient or {}).get("display_id")
-        rich = next(({kind: _as_text(data[kind])} for kind in _STATIC if kind in data), {})
+        rich = richest(data)
         if not rich and not display_id:
             self.write(text + "\n")
             return
@@ -99,28 +105,61 @@ class Capture:
             if image in self._images:  # A figure that is also the last value would be shown twice.
                 return
             self._images.add(image)
-        self.text.add(text + "\n")
+        if display_id:
+            self._updatable[display_id] = text
+        else:
+            self._text.add(text + "\n")
         self._context.display({**rich, "text/plain": well_formed(text)}, display_id)
 
     def _page(self, data: dict[str, Any] | str, **_: Any) -> None:
         self.write((data if isinstance(data, str) else data.get("text/plain", "")) + "\n")
 
+    def _or_widget(
+        self, original: Callable[..., object], ours: Callable[..., object]
+    ) -> Callable[..., object]:
+        """Inside `with ipywidgets.Output()`, the page must get the output to put it in that widget."""
 
-def _is_interactive(data: dict[str, Any]) -> bool:
-    """A library's chart or widget. Bare HTML and JavaScript are only text that the code has put together."""
-    if str(data.get("text/plain")).startswith("<IPython.core.display."):
-        return False
-    return any(map(_INTERACTIVE.fullmatch, data)) or bool(
-        re.search("<(script|iframe)", str(data.get("text/html")))
+        def route(*arguments: Any, **keywords: Any) -> object:
+            if self._open_widgets:
+                original(*redact(arguments), **redact(keywords))
+            return ours(*arguments, **keywords)
+
+        return route
+
+    @contextmanager
+    def _noting_output_widgets(self) -> Iterator[None]:
+        if not hasattr(self._shell, "kernel"):
+            yield
+            return
+        from ipywidgets import Output
+
+        def note(widget: Any, name: str, old: object, new: object) -> None:
+            notify(widget, name, old, new)
+            if name == "msg_id":
+                (self._open_widgets.add if new else self._open_widgets.discard)(id(widget))
+
+        notify = Output._notify_trait
+        Output._notify_trait = note
+        try:
+            yield
+        finally:
+            del Output._notify_trait
+            self._open_widgets.clear()
+
+
+def _figures_as_png(shell: Any) -> AbstractContextManager[None]:
+    """A model cannot see SVG, which some users prefer."""
+    figure = getattr(sys.modules.get("matplotlib.figure"), "Figure", None)
+    png, svg = (
+        shell.display_formatter.formatters[kind].type_printers for kind in ("image/png", "image/svg+xml")
     )
-
-
-def _as_text(value: object) -> str:
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else well_formed(str(value))
+    if figure in png or figure not in svg:
+        return nullcontext()
+    return replaced(png, figure, rendered)
 
 
 @contextmanager
-def _replaced(owner: object, name: str, replacement: object) -> Iterator[None]:
+def replaced(owner: object, name: Any, replacement: object) -> Iterator[None]:
     own = owner if isinstance(owner, dict) else vars(owner)
     previous = own.get(name, _MISSING)
     own[name] = replacement

@@ -8,7 +8,7 @@ from typing import Any
 from kaji_nb.notebook.tools.text import lines_of
 
 MAX_COMPARED = 1_000
-"""difflib is quadratic or worse. Past this many lines between the first change and the last, it is not used."""
+"""The most lines, from the first change to the last, that go to difflib. It is quadratic or worse."""
 
 
 def unified_diff(path: str, before: str | None, after: str) -> str:

@@ -5,26 +5,25 @@ import inspect
 import linecache
 import re
 import traceback
+import zlib
 from collections.abc import Coroutine
-from itertools import count
 from types import CodeType
 from typing import Any
 
 from kaji_nb.events.secrets import redact
 from kaji_nb.notebook.tools.awaiting import Awaiter
-from kaji_nb.notebook.tools.capture import Capture
+from kaji_nb.notebook.tools.capture import Capture, replaced
 from kaji_nb.runtime.results import Verbatim, cut_middle
 from kaji_nb.transcript.plain import as_printed
 
 LIBRARY_FRAMES = 2
 
-_numbers = count(1)
-
 
 def run_code(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> Verbatim:
     """Code that fails is an ordinary result, which the model can learn from."""
     problem = ""
-    with shell.builtin_trap:
+    # Once `for _ in …` has set `_`, IPython stops keeping the last output there.
+    with shell.builtin_trap, replaced(shell.user_ns, "_", shell.user_ns.get("_", "")):
         try:
             _execute(shell, code, capture, awaiter)
         except KeyboardInterrupt:
@@ -36,15 +35,16 @@ def run_code(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> Verba
     capture.flush_figures()
     if problem:
         capture.error(problem)
-    return Verbatim(as_printed(capture.text.text()[0]) or "(no output)", is_error=bool(problem))
+    return Verbatim(as_printed(capture.text()) or "(no output)", is_error=bool(problem))
 
 
 def _execute(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> None:
-    source, name = shell.transform_cell(code), f"<run_python {next(_numbers)}>"
+    source = shell.transform_cell(code)
+    name = f"<run_python {zlib.crc32(source.encode()):08x}>"  # The same on every run, as a replay needs.
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
     module = ast.parse(source, name)
     last = module.body.pop() if module.body and isinstance(module.body[-1], ast.Expr) else None
-    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    flags = shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     steps = [compile(module, name, "exec", flags, dont_inherit=True)]
     if isinstance(last, ast.Expr):
         steps.append(compile(ast.Expression(last.value), name, "eval", flags, dont_inherit=True))

@@ -49,7 +49,7 @@ class Pandas(Kind):
         return hash((*axes, _labels(value), *map(_digest, _columns(value))))
 
     def restore(self, value: Any, copy: Any) -> None:
-        value._update_inplace(copy)
+        value._update_inplace(self.copy(copy))
         value.attrs = copy.attrs
         if value.ndim == 1:
             value.name = copy.name
@@ -84,7 +84,7 @@ class Polars(Kind):
 
     def restore(self, value: Any, copy: Any) -> None:
         inner = "_s" if len(value.shape) == 1 else "_df"
-        setattr(value, inner, getattr(copy, inner))
+        setattr(value, inner, getattr(copy.clone(), inner))
 
 
 def _table(shape: tuple[int, ...], names: Any, types: Any) -> Outline:

@@ -2,7 +2,8 @@
 
 import enum
 import sys
-from collections.abc import Hashable, Iterable
+from array import array
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
@@ -125,14 +126,22 @@ def survey(values: Iterable[Any], limit: int) -> Survey:
     return found
 
 
-def fingerprint(values: list[Any]) -> Hashable | None:
-    """Changes when anything in `values` does, as far as we can see. None, if they cannot be read through."""
-    try:
-        found = survey(values, MAX_DIGESTED)
-        digests = [kind.digest(value) for kind, value in found.known]
-        return hash((identities(values), *digests, *(identities(_public(value)) for value in found.foreign)))
-    except Exception:  # Too large, or a library's type in a state that we do not know.
-        return None
+class Fingerprint:
+    """Tells whether anything in some values has changed, without keeping them alive."""
+
+    def __init__(self, values: list[Any]) -> None:
+        self.digest: int | None = None
+        """None, if they cannot be read through."""
+        self.reached = array("Q", map(id, values))
+        with suppress(Exception):  # Too large, or a library's type in a state that we do not know.
+            found = survey(values, MAX_DIGESTED)
+            known = [kind.digest(value) for kind, value in found.known]
+            foreign = [identities(_public(value)) for value in found.foreign]
+            self.digest = hash((identities(values), *known, *foreign))
+            self.reached = array("Q", [id(value) for _, value in found.known] + [*map(id, found.foreign)])
+
+    def matches(self, values: list[Any]) -> bool:
+        return self.digest is not None and self.digest == Fingerprint(values).digest
 
 
 @dataclass(slots=True)
@@ -155,8 +164,8 @@ class Snapshot:
     def changed(self) -> list[Copy]:
         return [copy for copy in self.copies if not copy.kind.same(copy.original, copy.contents)]
 
-    def foreign_changed(self) -> bool:
-        return any(not ITEMS.same(_public(value), before) for value, before in self.foreign)
+    def changed_foreign(self) -> list[Any]:
+        return [value for value, before in self.foreign if not ITEMS.same(_public(value), before)]
 
 
 def _loaded(module: str, name: str) -> type:

@@ -72,7 +72,7 @@ class Trail:
         """The newest turns have the first claim on the budget."""
         room, counted = self._budget(), set[int]()
         for turn in reversed(self._turns.values()):
-            for change in turn.changes.values():
+            for change in sorted(turn.changes.values(), key=lambda change: change.created):
                 weights = change.weights()
                 size = sum(weight for key, weight in weights.items() if key not in counted)
                 if size <= room:

@@ -1,13 +1,13 @@
 """What one turn did to one variable."""
 
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from kaji_nb.notebook.undo.change import Change, NotRestored
 from kaji_nb.notebook.undo.kinds import Weights
-from kaji_nb.notebook.undo.snapshot import Copy, fingerprint
+from kaji_nb.notebook.undo.snapshot import Copy, Fingerprint
 
 UNBOUND: Any = object()
 
@@ -21,8 +21,11 @@ class VariableChange(Change):
     copies: list[Copy] = field(default_factory=list)
     """Of all that was changed in place."""
     copy_weights: Weights = field(default_factory=dict)
-    _after: Hashable | None = None
+    _after: Fingerprint = field(init=False)
     _after_reference: Callable[[], Any] | None = None
+    _detached: list[Any] = field(default_factory=list)
+    """What was changed in place, and is no longer part of the variable."""
+    _after_detached: Fingerprint = field(init=False)
 
     @property
     def created(self) -> bool:
@@ -34,8 +37,14 @@ class VariableChange(Change):
 
     def settle(self) -> None:
         """Note how the turn leaves it, without keeping its new value alive."""
-        self._after = self._fingerprint()
+        self._after = Fingerprint([self.current])
         self._after_reference = weakref.ref(self.current) if type(self.current).__weakrefoffset__ else None
+        reached = set(self._after.reached)
+        self._detached = [copy.original for copy in self.copies if id(copy.original) not in reached]
+        self._after_detached = Fingerprint(self._detached)
+
+    def involves(self, ids: set[int]) -> bool:
+        return not (ids.isdisjoint(self._after.reached) and ids.isdisjoint(self._after_detached.reached))
 
     def weights(self) -> Weights:
         """The old value costs nothing while the variable still holds it."""
@@ -43,14 +52,16 @@ class VariableChange(Change):
 
     def release(self) -> None:
         self.before = UNBOUND if self.created else None
-        self.copies, self.copy_weights, self.before_weights = [], {}, {}
+        self.copies, self._detached, self.copy_weights, self.before_weights = [], [], {}, {}
 
     def disturbed(self) -> bool:
-        if self.current is self.before and not self.copies:  # There is nothing left to overwrite.
+        if self.current is self.before and (self.created or not self.copies):  # Nothing is left to overwrite.
             return False
         if self._after_reference and self._after_reference() is not self.current:
             return True
-        return self._after is None or self._after != self._fingerprint()
+        if self._detached and not self._after_detached.matches(self._detached):
+            return True
+        return not self._after.matches([self.current])
 
     def revert(self) -> None:
         try:
@@ -62,6 +73,3 @@ class VariableChange(Change):
             self.namespace.pop(self.name, None)
         else:
             self.namespace[self.name] = self.before
-
-    def _fingerprint(self) -> Hashable | None:
-        return fingerprint([self.current, *(copy.original for copy in self.copies)])

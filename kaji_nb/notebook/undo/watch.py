@@ -54,36 +54,36 @@ class Watch:
             earlier = turn.changes.get(name)
             if not isinstance(earlier, VariableChange) or earlier.before is self._before[name]:
                 turn.uncopied[name] = reason
-        after, effects, touched = variables(self._shell), Effects(), set[int]()
-        saved = {id(copy.original) for change in turn.variables for copy in change.copies}
-        settling = set[str]()
+        after, effects = variables(self._shell), Effects()
+        earliest = {id(copy.original): copy for change in turn.variables for copy in change.copies}
+        touched, recorded = set[int](), set[str]()
         for name in sorted(self._before.keys() | after.keys()):
             old, new = self._before.get(name, UNBOUND), after.get(name, UNBOUND)
             if (old is new and name not in self._outlines) or (old is UNBOUND and is_imported(new)):
                 continue
-            copies = self._changed_in_place(name)
-            self._describe(effects, name, new, copies)
+            copies, foreign = self._changed_in_place(name)
+            touched.update(map(id, foreign), (id(copy.original) for copy in copies))
+            self._describe(effects, name, new, in_place=bool(copies or foreign))
             if copies or old is not new:
-                touched.update([id(old)] if copies else [], (id(copy.original) for copy in copies))
-                self._record(turn, name, [copy for copy in copies if id(copy.original) not in saved])
-                saved.update(id(copy.original) for copy in copies)
-                settling.add(name)
+                self._record(turn, name, [earliest.setdefault(id(copy.original), copy) for copy in copies])
+                recorded.add(name)
         for change in turn.variables:
-            if not change.lost and (change.name in settling or id(change.current) in touched):
+            if not change.lost and (change.name in recorded or change.involves(touched)):
                 change.settle()
         return effects
 
     def _snapshot(self, name: str) -> Snapshot | None:
         return self._snapshots.get(id(self._before[name])) if name in self._outlines else None
 
-    def _changed_in_place(self, name: str) -> list[Copy]:
-        snapshot = self._snapshot(name)
+    def _changed_in_place(self, name: str) -> tuple[list[Copy], list[Any]]:
+        if not (snapshot := self._snapshot(name)):
+            return [], []
         try:
-            return snapshot.changed() if snapshot else []
+            return snapshot.changed(), snapshot.changed_foreign()
         except Exception:  # What cannot be compared may have changed.
-            return snapshot.copies if snapshot else []
+            return snapshot.copies, []
 
-    def _describe(self, effects: Effects, name: str, new: Any, copies: list[Copy]) -> None:
+    def _describe(self, effects: Effects, name: str, new: Any, in_place: bool) -> None:
         old, snapshot = self._before.get(name, UNBOUND), self._snapshot(name)
         if old is UNBOUND:
             effects.new[name] = _outline(new)
@@ -92,7 +92,7 @@ class Watch:
         elif old is not new:
             if not (type(old) is type(new) and type(new) in SCALARS and old == new):
                 effects.changed[name] = self._difference(name, new) or "replaced"
-        elif copies or (snapshot and snapshot.foreign_changed()):
+        elif in_place:
             effects.changed[name] = self._difference(name, new) or "changed"
         elif not snapshot and (words := self._difference(name, new)):
             effects.changed[name] = words
@@ -115,7 +115,8 @@ class Watch:
                     change.lose("connections and handles are not kept")
                 elif old is not UNBOUND:
                     change.before_weights = self._weigh([old])
-            if copies and not change.lost:
+            held = set(map(id, change.copies))
+            if not change.lost and (copies := [copy for copy in copies if id(copy) not in held]):
                 change.copy_weights |= self._weigh([copy.contents for copy in copies])
                 change.copies += copies
         except Exception as error:

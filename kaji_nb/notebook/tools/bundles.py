@@ -1,0 +1,54 @@
+"""Reading a Jupyter MIME bundle."""
+
+import base64
+import html
+import re
+from typing import Any
+
+from kaji_nb.events.canonical import well_formed
+
+_STATIC = (
+    "image/png",
+    "image/jpeg",
+    "image/gif",
+    "image/svg+xml",
+    "text/html",
+    "text/markdown",
+    "text/latex",
+)
+_INTERACTIVE = re.compile(r"application/(javascript|vnd\..*(widget-view|plotly|vega|bokeh|holoviews).*)")
+_PLACEHOLDER = re.compile(r"<[\w.]+( object| at 0x\w+| object at 0x\w+)>")
+
+
+def is_interactive(data: dict[str, Any]) -> bool:
+    """A library's chart or widget. Bare HTML and JavaScript are only text that the code has put together."""
+    if str(data.get("text/plain")).startswith(("<IPython.core.display.", "<pandas.")):
+        return False
+    return any(map(_INTERACTIVE.fullmatch, data)) or bool(
+        re.search("<(script|iframe)", str(data.get("text/html")))
+    )
+
+
+def readable(data: dict[str, Any]) -> str:
+    """The text of an output. That of a styled frame or of `Markdown` names only its class."""
+    text = str(data.get("text/plain", ""))
+    if text and not _PLACEHOLDER.fullmatch(text):
+        return text
+    if source := data.get("text/markdown") or data.get("text/latex"):
+        return str(source)
+    if markup := data.get("text/html"):
+        import nh3
+
+        spaced = re.sub("</t[dh]>", " | ", " ".join(well_formed(str(markup)).split()))
+        lines = html.unescape(nh3.clean(re.sub(r"</(tr|p|div|li|h\d)>|<br>", "\n", spaced), tags=set()))
+        return "\n".join(filter(None, (" ".join(line.split()).rstrip(" |") for line in lines.split("\n"))))
+    return text
+
+
+def richest(data: dict[str, Any]) -> dict[str, str]:
+    """The one form that the card will show, if there is any but plain text."""
+    return next(({kind: _as_text(data[kind])} for kind in _STATIC if kind in data), {})
+
+
+def _as_text(value: object) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else well_formed(str(value))

@@ -1,0 +1,209 @@
+import pytest
+
+from tests.notebook.tools.kit import interrupt, result, run, start, tell, turn
+from tests.support.kernel import WIDGET_VIEW
+
+PLOT = "import matplotlib.pyplot as plt\nfig, ax = plt.subplots(figsize=(1, 1))\nax.plot([1, 2])\n"
+
+
+def images(model):
+    parts = [
+        p for m in model.requests[-1]["messages"] if isinstance(m["content"], list) for p in m["content"]
+    ]
+    return [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
+
+
+def outside_the_card(cell, kind):
+    return [m["content"] for m in cell.messages if m["msg_type"] == kind]
+
+
+def test_code_runs_in_the_users_namespace_on_the_main_thread(kernel, model):
+    run(kernel, "import threading\nprices = [3, 4]")
+    code = "total = sum(p * len(prices) for p in prices)\nthreading.current_thread().name"
+    assert tell(kernel, model, code) == "'MainThread'"
+    assert kernel.value("total") == 14
+
+
+def test_the_model_is_told_names_types_and_shapes(kernel, model):
+    run(kernel, "import numpy as np\ngrid = np.zeros((13, 17))\n%config Kaji.share = 'schema'")
+    turn(kernel, model)
+    line = next(x for x in model.requests[-1]["messages"][-1]["content"].splitlines() if "grid" in x)
+    assert "13" in line and "17" in line and "float64" in line
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("import sys\nprint('a')\nprint('b', file=sys.stderr)\n6 * 7", "a\nb\n42"),
+        ("6 * 7;", "(no output)"),
+        ("# nothing", "(no output)"),
+        ("print('\\x1b[31m10%\\r100%\\x1b[0m')", "100%"),
+        ("word = 'hi'\n!echo {word}", "hi"),
+        ("lines = !echo one\nlines", "['one']"),
+        ("%precision %r", "'%r'"),
+        ("%%capture held\nprint('quiet')", "(no output)"),
+        ("%%bash\necho from bash", "from bash"),
+        ("    x = 1\n    x + 1", "2"),
+        ("from __future__ import annotations\ndef f(x: Missing): ...\nf.__annotations__", "{'x': 'Missing'}"),
+        ("import asyncio\nawait asyncio.sleep(0)\nawait asyncio.sleep(0, 'woke')", "'woke'"),
+        ("import threading\nt = threading.Thread(target=print, args=['t'])\nt.start(); t.join()", "t"),
+    ],
+)
+def test_what_the_model_reads(kernel, model, code, expected):
+    cell = turn(kernel, model, code)
+    assert result(model) == expected
+    assert not outside_the_card(cell, "stream")
+
+
+def test_help_and_timing_magics_are_captured(kernel, model):
+    assert "Return the number of items" in tell(kernel, model, "len?")
+    assert tell(kernel, model, "%%time\n6 * 7").endswith("42")
+
+
+def test_a_task_survives_from_one_call_to_the_next(any_kernel, model):
+    first = "import asyncio\nawait asyncio.sleep(0)\ngate = asyncio.Event()\nasync def go():\n"
+    first += "    return asyncio.create_task(gate.wait())\ntask = await go()"
+    assert tell(any_kernel, model, first, "gate.set()\nawait task") == "True"
+    assert run(any_kernel, "await asyncio.sleep(0, 5)").text == "5"
+
+
+def test_prints_stream_and_an_interrupt_keeps_them(any_kernel, model):
+    cell = start(any_kernel, model, "import time\nprint('half' + 'way')\ntime.sleep(600)")
+    interrupt(any_kernel, cell, after="halfway")
+    assert "halfway" in cell.html
+    model.reset()
+    assert run(any_kernel, "print('mine')").text == "mine"
+    assert tell(any_kernel, model, "1 + 1") == "2"
+
+
+def test_an_interrupted_await_does_not_go_on_later(kernel, model):
+    code = "import asyncio\ngate = asyncio.Event()\nprint('half' + 'way')\nawait gate.wait()\nlate = 1"
+    interrupt(kernel, start(kernel, model, code), after="halfway")
+    model.reset()
+    assert tell(kernel, model, "gate.set()\nawait asyncio.sleep(0.01)\n'late' in globals()") == "False"
+
+
+def test_a_traceback_is_an_ordinary_result(kernel, model):
+    cell = turn(kernel, model, "print('before')\ndef ratio():\n    return 1 / 0\nratio()")
+    told = result(model)
+    assert told.startswith("before\nTraceback") and told.endswith("ZeroDivisionError: division by zero")
+    assert "return 1 / 0" in told and "kaji_nb" not in told
+    assert "ZeroDivisionError" in cell.html and "failed" in cell.text
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("x = (", "SyntaxError"),
+        ("return 1", "SyntaxError"),
+        ("%no_such_magic", "no_such_magic"),
+        ("class Odd:\n    def __repr__(self): raise ValueError('no repr')\nOdd()", "no repr"),
+        ("def f(): f()\nf()", "RecursionError"),
+    ],
+)
+def test_other_failures_reach_the_model(kernel, model, code, expected):
+    assert expected in tell(kernel, model, code)
+
+
+def test_the_same_failure_reads_the_same_every_time(kernel, model):
+    assert tell(kernel, model, "1 / 0") == tell(kernel, model, "1 / 0")
+
+
+def test_in_out_and_underscore_are_left_alone(kernel, model):
+    run(kernel, "'mine'")
+    inputs, outputs = kernel.value("len(In), len(Out)")
+    turn(kernel, model, "for _ in range(3): pass\n'theirs'")
+    assert kernel.value("_, len(In), len(Out)") == ("mine", inputs + 2, outputs)
+    run(kernel, "'next'")
+    assert kernel.value("_") == "next"
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["exit()", "quit(1)", "import sys; sys.exit(3)", "import asyncio\nawait asyncio.sleep(0)\nexit()"],
+)
+def test_exit_does_not_end_the_kernel(kernel, model, code):
+    cell = turn(kernel, model, f"{code}\nafter = 1")
+    assert "The kernel is still running" in result(model)
+    assert not cell.reply["payload"]
+    assert kernel.value("'after' in globals()") is False
+
+
+def test_long_output_is_cut_in_the_middle(kernel, model):
+    told = tell(kernel, model, "for n in range(50_000): print(n)")
+    assert told.startswith("0\n1\n") and told.endswith("49999") and "left out" in told and len(told) < 21_000
+
+
+def test_rich_displays_are_shown_in_the_card_without_scripts(kernel, model):
+    code = "from IPython.display import HTML, Markdown\ndisplay(Markdown('**bo' + 'ld**'))\n"
+    code += (
+        "display('old' * 2, display_id=True).update('new' * 2)\nHTML('<i>it</i><scr' + 'ipt>x()</script>')"
+    )
+    cell = turn(kernel, model, code)
+    assert "<strong>bold</strong>" in cell.html and "<i>it</i>" in cell.html and "<script" not in cell.html
+    assert "newnew" in cell.html and "oldold" not in cell.html
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_frame_is_a_table_for_the_user_and_text_for_the_model(kernel, model, library):
+    cell = turn(kernel, model, f"import {library}\n{library}.DataFrame({{'price': [40 + 2]}})")
+    assert "<table" in cell.html and "<td>42</td>" in cell.html
+    assert "42" in result(model) and "<td>" not in result(model)
+
+
+def test_the_model_reads_the_cells_of_a_styled_frame(kernel, model):
+    cell = turn(kernel, model, "import pandas\npandas.DataFrame({'a': [40 + 2, '<scr' + 'ipt>']}).style")
+    assert "0 | 42" in result(model) and "0x" not in result(model)
+    assert "<table" in cell.html and "<script" not in cell.html
+
+
+@pytest.mark.parametrize("ending", ["", "plt.show()", "fig", "1 / 0"])
+def test_the_model_sees_a_plot_once(kernel, model, ending):
+    cell = turn(kernel, model, PLOT + ending)
+    [image] = images(model)
+    assert image.startswith("data:image/png;base64,iVBOR")
+    assert cell.html.count("<img") == 1
+    assert not [output for output in cell.outputs if "image/png" in output.get("data", {})]
+
+
+def test_the_model_sees_a_plot_where_the_user_prefers_svg(kernel, model):
+    run(kernel, f"{PLOT}from matplotlib_inline.backend_inline import set_matplotlib_formats as formats")
+    run(kernel, "formats('svg')")
+    try:
+        turn(kernel, model, PLOT)
+        assert len(images(model)) == 1
+        assert "image/png" not in run(kernel, PLOT).outputs[-1]["data"]
+    finally:
+        run(kernel, "formats('png')")
+
+
+def test_a_plot_after_the_turn_goes_to_its_own_cell(kernel, model):
+    turn(kernel, model, PLOT)
+    assert "image/png" in run(kernel, PLOT).outputs[-1]["data"]
+
+
+@pytest.mark.parametrize("ending", ["chart", "chart.show()"])
+def test_plotly_is_an_output_of_the_cell(kernel, model, ending):
+    cell = turn(
+        kernel, model, f"import plotly.graph_objects as go\nchart = go.Figure(go.Bar(y=[7]))\n{ending}"
+    )
+    [chart] = [c for o in cell.outputs if (c := o["data"].get("application/vnd.plotly.v1+json"))]
+    assert chart["data"][0]["y"] == [7]
+    assert "interactive output" in result(model)
+
+
+def test_a_widget_outlives_the_turn_and_its_callback_works(kernel, model):
+    code = "import ipywidgets\nseen = []\ns = ipywidgets.IntSlider()\n"
+    cell = turn(kernel, model, code + "s.observe(lambda change: seen.append(change.new), 'value')\ns")
+    [view] = [output["data"][WIDGET_VIEW] for output in cell.outputs if WIDGET_VIEW in output["data"]]
+    moved = {"comm_id": view["model_id"], "data": {"method": "update", "state": {"value": 9}}}
+    kernel.client.shell_channel.send(kernel.client.session.msg("comm_msg", moved))
+    assert kernel.value("seen") == [9]
+
+
+def test_an_output_widget_gets_what_is_shown_inside_it(kernel, model):
+    code = "import ipywidgets\nout = ipywidgets.Output()\nwith out:\n    print('inside')\n    display(12)\n"
+    cell = turn(kernel, model, code + "print('outside')\nout")
+    assert "".join(message["text"] for message in outside_the_card(cell, "stream")) == "inside\n"
+    assert any(shown["data"].get("text/plain") == "12" for shown in outside_the_card(cell, "display_data"))
+    assert result(model).startswith("inside\n12\noutside")
