@@ -79,7 +79,8 @@ def _classify_type(cls: type) -> tuple[Kind, str]:
 
 def base_of(container: object) -> Any:
     """Its built-in class, whose methods a subclass cannot have made lazy."""
-    return next(base for base in _CONTAINERS if issubclass(type(container), base))
+    cls = type(container)
+    return cls if cls in _CONTAINERS else next(base for base in _CONTAINERS if issubclass(cls, base))
 
 
 def length(container: object) -> int:

@@ -11,7 +11,7 @@ from kaji_nb.notebook.context.kinds import attempt, attributes, entries, kind_of
 from kaji_nb.notebook.context.secrets import Secrets, secret_name, secret_pair
 from kaji_nb.notebook.magics.options import usage
 
-MAX_VISITS = 5_000
+MAX_VISITS = 2_000
 """How many values inside containers are searched for secrets."""
 PRINTED_ROWS = 30
 """At each end of a frame."""
@@ -74,21 +74,18 @@ def find_secrets(shell: Any) -> Secrets:
             if secret_pair(name, text) or (within and len(text) >= 8 and not text.isalpha()):
                 secrets.learn(name, text)
         elif room > 0 or within or secret_name(name):
-            parts = (
-                attempt(_parts, name, value, default=list[tuple[str, Any]]()) if room > -MAX_VISITS else []
-            )
+            parts = attempt(_parts, value, default=list[tuple[str, Any]]()) if room > -MAX_VISITS else []
             room -= len(parts)
             queue.extend((key, part, within or secret_name(name)) for key, part in parts)
     return secrets
 
 
-def _parts(name: str, value: Any) -> list[tuple[str, Any]]:
+def _parts(value: Any) -> list[tuple[str, Any]]:
     match kind_of(value):
         case "dict":
             return [(key, item) for key, item in islice(entries(value), 100) if type(key) is str]
         case "items":
-            plural = name.endswith("s") and secret_name(name[:-1]) and "cred" not in name.lower()
-            return [(name if plural and secret_name(name) else "", v) for v in islice(entries(value), 10)]
+            return [("", item) for item in islice(entries(value), 10)]
         case "object":
             return list(attributes(value).items())
         case "table" if value.shape[1] <= 200:

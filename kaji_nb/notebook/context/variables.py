@@ -38,7 +38,8 @@ def ranked(variables: dict[str, Any], asked: Collection[str] = (), used: Collect
         magnitude = attempt(lambda: len(str(prod(value.shape))), default=0) if kind == "table" else 0
         return name not in asked, name not in used, _RANKS.get(kind, 2), -magnitude
 
-    return sorted(list(variables)[::-1], key=rank)
+    newest_first = list(variables)[::-1]
+    return sorted(newest_first, key=rank)
 
 
 def marks(variables: dict[str, Any]) -> dict[str, Mark]:

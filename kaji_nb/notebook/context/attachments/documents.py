@@ -123,5 +123,5 @@ def _pages(path: str, pages: Sequence[Any], characters: int) -> Reading:
     def extent(text: str) -> str:
         return f"{count(len(text), 'character')}, to page {len(_PAGE.findall(text))} of {total:,}"
 
-    notes = ["the text alone", *([f"{count(blank, 'page')} without any"] if blank else [])]
+    notes = ["text only", *([f"{count(blank, 'page')} without text"] if blank else [])]
     return Reading("\n".join(texts)[:characters], len(texts) == total and size <= characters, notes, extent)

@@ -19,6 +19,7 @@ WHOLE = 100
 """A table with so few values is shown whole."""
 MAX_CELLS = 300_000
 """Past this many, figures come from a sample of the rows."""
+SAMPLE = 10_000
 CELL = 50
 COMMONEST = 6
 
@@ -64,7 +65,7 @@ def table(value: Any, room: int, secrets: Secrets) -> Iterator[str]:
 
 def array(value: Any, room: int, secrets: Secrets) -> Iterator[str]:
     if value.size and value.dtype.kind in "biuf":
-        step = _step(value.size, MAX_CELLS if value.size <= MAX_CELLS else 20_000)
+        step = _step(value.size, MAX_CELLS)
         sample = value.flat[::step]
         known = sample[sample == sample]
         facts = [f"{sample.size - known.size:,} NaN"] if known.size < sample.size else []
@@ -80,8 +81,8 @@ def array(value: Any, room: int, secrets: Secrets) -> Iterator[str]:
 
 
 def _step(size: int, most: int) -> int:
-    """One that does not fall in with weeks, hours or other small cycles in the data."""
-    return next(step for step in upwards(max(-(-size // most), 1)) if gcd(step, 210) == 1)
+    """1 up to `most`. Past it, one that does not fall in with weeks, hours or other cycles in the data."""
+    return 1 if size <= most else next(step for step in upwards(size // SAMPLE + 2) if gcd(step, 210) == 1)
 
 
 def _is_numbering(index: Any) -> bool:
@@ -145,4 +146,11 @@ def _rows(frame: Any, names: list[Any], secrets: Secrets) -> Iterator[str]:
     yield "Rows:" if len(head) == len(frame) else f"First rows, of {len(frame):,}:"
     yield secrets.mask(" | ".join(map(column_name, names)))
     for row in rows:
-        yield " | ".join(named_preview(n, item, CELL, secrets, 1) for n, item in zip(names, row, strict=True))
+        yield " | ".join(
+            named_preview(n, _short(v), CELL, secrets, 1) for n, v in zip(names, row, strict=True)
+        )
+
+
+def _short(item: Any) -> Any:
+    """Seventeen digits cost tokens, and tell no more than eight."""
+    return float(f"{item:.8g}") if type(item) is float and abs(item) < 1e5 else item
