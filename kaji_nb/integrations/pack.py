@@ -3,21 +3,43 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Protocol
 
 from kaji_nb.events.errors import KajiError
 from kaji_nb.runtime.registry import ToolRegistry
 from kaji_nb.runtime.tools import Tool
 
 
-class Integration:
-    """Its tool `say` has the catalogue name `namespace.say`, which models see as `namespace_say`."""
+class Account(Protocol):
+    """What `kaji-nb connect` and `disconnect` call. Each returns a line for the user."""
 
-    def __init__(self, namespace: str, tools: Iterable[Tool], *, description: str = "") -> None:
+    def connect(self, principal: str, *, open_browser: bool, port: int) -> str: ...
+
+    def disconnect(self, principal: str, *, force_local: bool) -> str: ...
+
+
+class Integration:
+    """Its tool `say` has the catalogue name `namespace.say`, which models see as `namespace_say`.
+
+    `needs` tells `kaji-nb integrations` what a user has to set up.
+    """
+
+    def __init__(
+        self,
+        namespace: str,
+        tools: Iterable[Tool],
+        *,
+        description: str = "",
+        needs: str = "",
+        account: Account | None = None,
+    ) -> None:
         if not isinstance(namespace, str) or not namespace.strip():
             hint = 'Give it a short name, such as "github".'
             raise KajiError("INTEGRATION_SCHEMA_INVALID", f"A namespace cannot be {namespace!r}", hint=hint)
         self.namespace = namespace
         self.description = description
+        self.needs = needs
+        self.account = account
         self.declared = ToolRegistry()
         for tool in tools:
             self.declared.add(tool)
