@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from kaji_nb.events import extensions as ext
-from kaji_nb.events import models
+from kaji_nb.events import models, remote
 from kaji_nb.events.canonical import canonical
 from kaji_nb.events.errors import KajiError, explain
 from kaji_nb.runtime.images import IMAGE_TYPES
@@ -119,9 +119,14 @@ class History:
             case ext.ContextAttached() if self._exchanges:
                 self._attach(event)
             case ext.AnswerRefused():
-                self._add(Message("user", event.feedback))
+                schema = event.metadata.get("schema")
+                reminder = f"<answer_schema>{schema}</answer_schema>\n" if schema else ""
+                self._add(Message("user", reminder + event.feedback))
             case ext.Compacted():
                 self._summaries.append(_Summary(event.summary, max(len(self._exchanges) - 1 - event.kept, 0)))
+            case remote.TaskUpdated() if self._exchanges:  # On the prompt, as a turn may end with no message.
+                task = event.model_dump(include={"agent", "task_id", "context_id", "state"})
+                self._exchanges[-1].messages[0].provider_data = {"a2a": task}
             case ext.TurnsWithdrawn():
                 self._withdraw(event.turn_ids)
             case ext.ResponseEnded(stop_reason="summary"):
@@ -232,8 +237,10 @@ class History:
 
     def _drop_if_unanswered(self, turn_id: str | None) -> None:
         """Else a prompt that the server refused would be sent, and refused, with every later one."""
-        if self._exchanges and (last := self._exchanges[-1]).turn_id == turn_id and len(last.messages) == 1:
-            self._exchanges.pop()
+        if self._exchanges and (last := self._exchanges[-1]).turn_id == turn_id:
+            prompt, *answers = last.messages
+            if not (answers or prompt.provider_data):
+                self._exchanges.pop()
 
     def _add(self, message: Message) -> Message:
         if not self._exchanges:

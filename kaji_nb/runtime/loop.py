@@ -137,10 +137,13 @@ class Runtime:
         if self.release:
             metadata["holds_results"] = True
         asked = models.UserMessage(content=well_formed(prompt), metadata=metadata)
-        return [asked, *preamble, *([answer.instruction] if answer else [])]
+        return [asked, *preamble, *(answer.instructions(info.small, bool(self.tools)) if answer else ())]
 
     def request(self, history: History, answer: AnswerType | None, answer_now: bool = False) -> Request:
-        messages = history.window(self.limits.history_turns, self.limits.history_characters)
+        if self.provider.info.is_agent:  # It is sent only the newest, and finds its context among the rest.
+            messages = history.messages
+        else:
+            messages = history.window(self.limits.history_turns, self.limits.history_characters)
         schema = redact(answer.schema) if answer else None
         tools = list(self.tools.values())
         return Request(redact(self.system), [*self.examples, *messages], tools, schema, answer_now)

@@ -26,7 +26,7 @@ class Message:
     images: tuple[Image, ...] = ()
     tool_calls: list[ToolCall] = field(default_factory=list)
     provider_data: dict[str, Any] | None = None
-    """`Finish.provider_data` of an assistant message. Another provider may have written it."""
+    """`Finish.provider_data`, or on a prompt its remote task. Another provider may have written it."""
     tool_call_id: str = ""
     name: str = ""
     is_error: bool = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass, field
@@ -81,6 +82,8 @@ class Tool:
     _diff: Callable[[dict[str, Any]], str] | None = None
     """The unified diff that a call with these arguments would make, for its approval."""
     _schema: Schema = field(init=False)
+    _serial: int = field(init=False, default_factory=itertools.count().__next__)
+    """Which of two tools of one name was defined later."""
 
     def __post_init__(self) -> None:
         if self.risk not in RISKS:

@@ -12,14 +12,20 @@ from kaji_nb.events.canonical import well_formed
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.extensions import AnswerRefused, ContextAttached
 from kaji_nb.events.models import MessageCompleted, ReasoningStarted
+from kaji_nb.events.remote import remote_answer
 from kaji_nb.events.turn import Turn
 from kaji_nb.runtime.scope import TurnScope
 
 REPAIRS = 2
 """How often the model may correct an answer that does not fit."""
 
-_FENCED = re.compile(r"```[\w-]*[ \t]*\n(.*?)```", re.DOTALL)
+_FENCED = re.compile(r"```[\w-]*[ \t\r]*\n(.*?)```", re.DOTALL)
 _WRAPPER = "value"
+_BEHIND = "Give your final answer as one JSON object, and nothing else. Its JSON Schema: {}"
+_AHEAD = (
+    "<answer_schema>{}</answer_schema>\n"
+    "Your final answer to what follows must be one JSON object that fits this schema, and nothing else."
+)
 
 
 class Misfit(ValueError):
@@ -46,12 +52,17 @@ class AnswerType:
             shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
             schema = {"type": "object", "properties": {_WRAPPER: schema}, "required": [_WRAPPER], **shared}
         self.schema = schema
+        self.schema_text = json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
 
-    @property
-    def instruction(self) -> ContextAttached:
-        schema = json.dumps(self.schema, ensure_ascii=False, separators=(",", ":"))
-        text = f"Give your final answer as one JSON object, and nothing else. Its JSON Schema: {schema}"
-        return ContextAttached(text=text, summary="the answer's type", trailing=True)
+    def instructions(self, is_small: bool, has_tools: bool) -> list[ContextAttached]:
+        """A small model copies a schema that ends its prompt, and calls no tool once it has seen one.
+
+        So with tools, it first hears of the schema when its answer is refused.
+        """
+        if is_small and has_tools:
+            return []
+        text = (_AHEAD if is_small else _BEHIND).format(self.schema_text)
+        return [ContextAttached(text=text, summary="the answer's type", trailing=not is_small)]
 
     def parse(self, text: str) -> Any:
         """Validators of the user's own may raise anything, and that is passed on."""
@@ -100,14 +111,16 @@ def accept(scope: TurnScope, answer: AnswerType, may_repair: bool) -> bool:
             raise KajiError(
                 "INVALID_ANSWER", f"The answer does not fit its type: {misfit}", hint=hint
             ) from None
-        feedback = f"That does not fit the schema: {misfit}. Answer again, with only the JSON."
-        scope.emit(AnswerRefused(feedback=well_formed(feedback)))
+        feedback = f"That does not fit the schema: {misfit}. Give the answer again, as one JSON object."
+        scope.emit(AnswerRefused(feedback=well_formed(feedback), metadata={"schema": answer.schema_text}))
         return False
     return True
 
 
 def _latest_text(turn: Turn) -> str:
     """What an earlier step said is no answer."""
+    if (made := remote_answer(turn.events)) is not None:
+        return made if isinstance(made, str) else json.dumps(made)
     for event in reversed(turn.events):
         if isinstance(event, MessageCompleted | ReasoningStarted):
             return getattr(event, "content", "")

@@ -1,15 +1,14 @@
 """Each wire format through a whole tool turn with a real llama.cpp server."""
 
+from dataclasses import replace
+
 import pytest
 
 from kaji_nb.runtime.provider import Message, ToolCall
 from tests.support.vendor_agents import Adder
 
-pytestmark = [
-    pytest.mark.xdist_group("llama"),
-    pytest.mark.timeout(900),
-    pytest.mark.parametrize("prefix", ["openai-chat", "openai", "anthropic"]),
-]
+pytestmark = [pytest.mark.xdist_group("llama"), pytest.mark.timeout(900)]
+each_prefix = pytest.mark.parametrize("prefix", ["openai-chat", "openai", "anthropic"])
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +28,7 @@ def example(a, b):
     ]
 
 
+@each_prefix
 def test_a_tool_turn(prefix):
     agent = Adder(f"{prefix}:smol", temperature=0, max_tokens=60)
     agent._runtime.examples = [*example(2, 3), *example(40, 9)]
@@ -37,11 +37,23 @@ def test_a_tool_turn(prefix):
     assert turn.usage.cache_read > 0 and turn.cost is None
 
 
+@each_prefix
 def test_an_overflow_names_the_cure(prefix):
-    assert "%kaji_reset" in str(Adder(f"{prefix}:smol").fails("1 2 3 " * 5000))
+    error = Adder(f"{prefix}:smol").fails("1 2 3 " * 5000)
+    assert error.overflow and "Send less" in error.hint
 
 
+@each_prefix
 def test_an_image_for_a_model_without_eyes(prefix):
     agent = Adder(f"{prefix}:smol", max_tokens=2, max_steps=1)
     turn = agent.run("Hi", images=[b"\x89PNG\r\n\x1a\n" + prefix.encode()])
     assert any("refused an image" in getattr(event, "text", "") for event in turn.events)
+
+
+def test_a_typed_answer_after_a_call():
+    agent = Adder("openai-chat:smol", temperature=0, max_tokens=60)
+    agent._runtime.examples = [*example(2, 3), *example(40, 9)]
+    provider = agent._runtime.provider
+    provider.info = replace(provider.info, small=True)
+    assert agent.run("Add 317 and 425.", type=int).value == 742
+    assert agent.ran == [(317, 425)]

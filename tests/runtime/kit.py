@@ -1,9 +1,11 @@
 """Small parts that the runtime's tests share."""
 
 import asyncio
+from functools import partial
 
-from kaji_nb import Agent, Tool
+from kaji_nb import Agent, Cancellation, Tool
 from kaji_nb.providers.scripted import ScriptedProvider
+from kaji_nb.runtime import portal
 from kaji_nb.runtime.provider import Finish
 from kaji_nb.testing import call
 
@@ -47,3 +49,8 @@ class Speaking(ScriptedProvider):
     async def respond(self, request, reply):
         self.requests.append(request)
         return await next(self._answers)(reply) or Finish()
+
+
+def ask(runtime, prompt="go", **options):
+    """One turn of a bare `Runtime`."""
+    return portal.run(partial(runtime.turn, prompt, session="s", principal="user", **options), Cancellation())

@@ -1,10 +1,14 @@
+from dataclasses import replace
+
 import pytest
 
 from kaji_nb import Agent, KajiError, Limits
 from kaji_nb.events import models
+from kaji_nb.events.remote import ArtifactUpdated, Part, TaskUpdated
 from kaji_nb.events.session import Session
 from kaji_nb.runtime.history import replay
 from kaji_nb.testing import ScriptedProvider
+from tests.runtime.kit import Speaking
 
 CALL = {"tool_name": "act", "tool_call_id": "c1"}
 
@@ -81,3 +85,21 @@ def test_replay_refuses_empty_mixed_and_disordered_logs():
 def test_an_unmatched_call_or_result_is_never_sent(lone):
     with pytest.raises(KajiError, match="do not pair up: c1"):
         replay(log(lone)).window(None, None)
+
+
+def test_a_remote_task_outlives_a_failed_turn_and_the_window():
+    async def fail(reply):
+        reply.log(TaskUpdated(state="failed", context_id="c"))
+        raise KajiError("PROVIDER_API_ERROR", "The task failed")
+
+    async def make(reply):
+        reply.log(ArtifactUpdated(artifact_id="a", parts=(Part(data=[1, 2]),)))
+        reply.text("Here it is.")
+
+    provider = Speaking(fail, make)
+    provider.info = replace(provider.info, is_agent=True)
+    agent = Agent(provider, limits=Limits(history_turns=1))
+    with pytest.raises(KajiError):
+        agent.run("first")
+    assert agent.run("second", type=set[int]).value == {1, 2}
+    assert provider.requests[-1].messages[0].provider_data["a2a"]["context_id"] == "c"
