@@ -7,7 +7,7 @@ from typing import Any
 
 from kaji_nb.transcript.code import code_html
 from kaji_nb.transcript.markdown import markdown_html
-from kaji_nb.transcript.plain import as_printed
+from kaji_nb.transcript.plain import as_printed, plain
 from kaji_nb.transcript.sanitize import sanitize
 
 ERROR = "application/vnd.jupyter.stderr"
@@ -51,7 +51,7 @@ def bundle_html(bundle: dict[str, Any], place: str = "") -> str:
     if DIFF in data:
         return code_html(printed(data[DIFF]), "diff")
     if "text/html" in data:
-        html = sanitize(data["text/html"])
+        html = sanitize(plain(data["text/html"]))
     elif markdown := data.get("text/markdown") or data.get("text/latex"):
         html = markdown_html(markdown)
     else:

@@ -14,6 +14,7 @@ from kaji_nb.interop.source import Warn
 Row = dict[str, Any]
 
 _START = re.compile(r'\s*(?:(?P<line>\{\s*")|\{\s*$|\[\s*(?:\{|$))')
+_FIRST_TYPE = re.compile(r'[\s\[]*\{\s*"type"\s*:\s*"([^"]*)"')
 _EVENT_TYPE = re.compile(
     r"session|[a-z-]+-chunks|(agent|approval|assistant|command|compact|compaction|context|developer|goal|hook"
     r"|llm|permission|plan|request|sandbox|session|steering|step|subagent|system|todo|tool|turn|user)/[a-z/-]+"
@@ -34,7 +35,7 @@ def looks_like(head: str) -> bool:
     try:
         first = jiter.from_json(_whole_pairs(text).encode(), partial_mode=True)
     except ValueError:
-        first = None
+        first = {"type": match[1]} if (match := _FIRST_TYPE.match(text)) else None
     rows = [row for row in (first if isinstance(first, list) else [first]) if isinstance(row, dict)]
     if rows and rows[0].get("type") == "session":
         # Other agents' logs open with such a header too, but date it by `timestamp`.

@@ -1,0 +1,153 @@
+import sys
+
+import pytest
+
+from kaji_nb.events import extensions as ext
+from kaji_nb.events import models
+from kaji_nb.transcript.blocks import Call, Prose, Retry, Thinking
+from kaji_nb.transcript.fold import Transcript
+from kaji_nb.transcript.html import card_html
+from kaji_nb.transcript.summary import footer
+from kaji_nb.transcript.text import card_text
+from tests.transcript.kit import call, named, session_of, turn
+
+USAGE = ext.Usage(input=1200, output=30, cache_read=1000)
+
+
+def folded(*events, **about):
+    return Transcript(session_of(turn("Go", *events, **about)).events)
+
+
+def step(id="c1"):
+    shown = ext.OutputDisplayed(**named(id), data={"text/plain": "a plot"})
+    return [
+        models.ReasoningStarted(),
+        ext.ThinkingDelta(delta="Hm"),
+        models.MessageDelta(delta="Let me "),
+        models.MessageDelta(delta="look."),
+        ext.ArgumentsDelta(index=0, name="run_python", delta='{"code": "1 +'),
+        models.MessageCompleted(content="Let me look."),
+        ext.ResponseEnded(stop_reason="tool_calls", thinking="Hm", usage=USAGE, cost_usd=0.0123),
+        *call({"code": "1 + 1"}, "2", ext.OutputDelta(**named(id), delta="2"), shown, id=id, verbatim=True),
+    ]
+
+
+def test_a_turn_as_text():
+    assert card_text(folded(*step()), prompt=True) == (
+        "> Go\n\n(thought)\n\nLet me look.\n\n▸ run_python\n│ 1 + 1\n2\na plot\n✓ 3.0 s\n\n"
+        "m · 1,200 in (1,000 cached), 30 out · $0.0123 · 14 s"
+    )
+
+
+def test_a_log_without_deltas_has_the_same_blocks():
+    for events in (step(), [event for event in step() if not event.fragment]):
+        assert [type(block) for block in folded(*events).blocks] == [Thinking, Prose, Call]
+
+
+def test_arguments_show_while_they_stream():
+    [block] = Transcript([ext.ArgumentsDelta(index=0, name="run_python", delta='{"code": "x = ')]).blocks
+
+    assert (block.state, block.arguments) == ("writing", {"code": "x = "})
+
+
+@pytest.mark.parametrize("then", [models.ReasoningStarted(), ext.TurnEnded(status="cancelled")])
+def test_a_call_that_was_never_finished_says_so(then):
+    [block] = Transcript([ext.ArgumentsDelta(index=0, name="shell", delta="{"), then]).blocks
+
+    assert (block.state, block.problem) == ("stopped", "It did not run.")
+
+
+def test_a_retry_voids_what_had_streamed_and_then_goes_away():
+    transcript = Transcript(
+        [models.MessageDelta(delta="Ha"), ext.RequestRetrying(attempt=1, delay=2, reason="Busy")]
+    )
+    assert [type(block) for block in transcript.blocks] == [Retry]
+
+    transcript.apply(models.MessageDelta(delta="Whole"))
+    assert [block.text for block in transcript.blocks] == ["Whole"]
+
+
+def test_an_edited_call_shows_what_ran_and_what_was_proposed():
+    edit = models.ApprovalApproved(**named(), metadata={"arguments": {"code": "safe"}})
+    html = card_html(folded(*call({"code": "risky"}, "ok", edit)))
+
+    assert html.index("safe") < html.index("As the model proposed it") < html.index("risky")
+
+
+def test_an_updated_display_keeps_its_place():
+    shown = [
+        ext.OutputDisplayed(**named(), data={"n": n}, display_id=id) for n, id in enumerate(["a", None, "a"])
+    ]
+    [block] = folded(*call({}, "ok", *shown)).blocks
+
+    assert [(output.picture, output.bundle) for output in block.outputs] == [
+        ("0.0", {"n": 2}),
+        ("0.1", {"n": 1}),
+    ]
+
+
+def test_nested_work_stays_inside_its_call_but_counts_in_the_footer():
+    within = {"metadata": {"parent": "c1"}}
+    transcript = folded(
+        *call(
+            {},
+            "ok",
+            models.UserMessage(content="Inner", **within),
+            *call({}, "ok", *call({}, id="c3", parent="c2"), id="c2", parent="c1"),
+            ext.ResponseEnded(stop_reason="stop", usage=USAGE, **within),
+        )
+    )
+
+    [outer] = transcript.blocks
+    prompt, middle = outer.nest.inner.blocks
+    assert (transcript.prompt, prompt.text) == ("Go", "Inner")
+    assert [block.number for block in (outer, middle, *middle.nest.inner.blocks)] == [0, 1, 2]
+    assert "1,200 in" in footer(transcript)
+
+
+def test_a_change_deep_inside_redraws_the_outer_call():
+    transcript = Transcript([*call({})[:2], *call({}, id="c2", parent="c1")[:2]])
+    transcript.changed.clear()
+    transcript.apply(call({}, id="c3", parent="c2")[0])
+
+    assert transcript.changed == set(transcript.blocks) and len(transcript.blocks) == 1
+
+
+def test_absurd_depths_and_indexes_are_bounded():
+    chain = [call({}, id=f"c{n + 1}", parent=f"c{n}")[0] for n in range(1500)]
+
+    assert card_html(Transcript(chain)).count('class="k-nest"') == 16
+    assert len(Transcript([ext.ArgumentsDelta(index=10**12, name="a", delta="")]).blocks) < 20
+
+
+def test_a_replayed_card_is_the_same_at_any_speed():
+    events = session_of(turn("Go", *step(), replayed=True)).events
+    slower = [event.model_copy(update={"timestamp": event.timestamp * 7}) for event in events]
+
+    assert card_html(Transcript(events)) == card_html(Transcript(slower))
+
+
+def test_a_card_of_prose_carries_few_styles():
+    assert len(card_html(folded(models.MessageCompleted(content="Hello")))) < 600
+
+
+def test_the_work_of_folding_and_drawing_is_linear():
+    def lines_run(steps):
+        events = session_of(turn("Go", *(event for n in range(steps) for event in step(f"c{n}")))).events
+        count = 0
+
+        def trace(*_):
+            nonlocal count
+            count += 1
+            return trace
+
+        before = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            card_html(Transcript(event for event in events if not event.fragment))
+        finally:
+            sys.settrace(before)
+        return count
+
+    lines_run(1)
+    assert lines_run(200) < 10.2 * lines_run(20)

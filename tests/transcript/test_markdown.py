@@ -1,0 +1,54 @@
+import random
+
+import pytest
+
+from kaji_nb.transcript import markdown
+from kaji_nb.transcript.markdown import StreamedMarkdown, markdown_html
+
+BLOCKS = [
+    "# Title",
+    "Setext\n===",
+    "Plain *text* with `code`\nover two lines.",
+    "- one\n- two\n  - nested",
+    "1. loose\n\n2. list\n\n   with more",
+    "```python\nx = 1\n\ny = 2\n```",
+    "    indented\n\n    code",
+    "> quoted\n> text",
+    "| a | b |\n|---|---|\n| 1 | 2 |",
+    "$$\nx^2\n\n+ 1\n$$",
+    "It costs $3 or $8.",
+    "---",
+]
+
+
+def test_prices_stay_text_maths_is_typeset_and_code_is_untouched():
+    html = markdown_html("Tea is $3, cake is $8, and $x^2$ grows.\n\n```\necho $PATH \\( $HOME\n```")
+
+    assert "Tea is $3, cake is $8, and <math" in html and html.count("<math") == 1 and "<msup>" in html
+    assert "<code>echo $PATH \\( $HOME</code>" in html
+
+
+@pytest.mark.parametrize(("text", "is_maths"), [(r"\(a+b\)", True), (r"\[a+b\]", True), (r"\[1\]", False)])
+def test_bracketed_maths(text, is_maths):
+    assert ("<math" in markdown_html(text)) == is_maths
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_streamed_markdown_equals_the_whole(seed):
+    chance, stream = random.Random(seed), StreamedMarkdown()
+    text, end = "\n\n".join(chance.choices(BLOCKS, k=6)), 0
+    while end < len(text):
+        end += chance.randint(1, 12)
+        pieces = stream.update(text[:end])
+
+    assert "".join(pieces) == markdown_html(text)
+
+
+def test_streaming_renders_no_more_than_a_multiple_of_the_text(monkeypatch):
+    rendered = []
+    monkeypatch.setattr(markdown, "markdown_html", lambda text: rendered.append(len(text)) or "")
+    stream, text = StreamedMarkdown(), "A paragraph of some forty characters.\n\n" * 300
+    for end in range(20, len(text), 20):
+        stream.update(text[:end])
+
+    assert len(text) < sum(rendered) < 5 * len(text)
