@@ -48,6 +48,8 @@ class Capture:
             *((owner, name, self._or_widget(getattr(owner, name), ours)) for owner, name, ours in outlets),
             (shell.hooks, "show_in_pager", self._page),
             (shell, "_showtraceback", lambda kind, error, lines: self.error("\n".join(lines))),
+            (sys, "displayhook", self.show),  # For cells that the code runs, as `%run` does.
+            (shell.display_trap, "hook", self.show),
             (shell, "ask_exit", sys.exit),
             (shell, "system", shell.system_piped),
         ]
@@ -77,6 +79,12 @@ class Capture:
     def error(self, text: str) -> None:
         self._text.add(text + "\n")
         self._context.display({ERROR: well_formed(text)})
+
+    def show(self, value: object) -> None:
+        if value is not None:
+            data, metadata = self._shell.display_formatter.format(value)
+            if data:  # Else it has displayed itself.
+                self.publish(data, metadata)
 
     def publish(
         self,

@@ -51,10 +51,8 @@ def _execute(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> None:
     value = None
     for step in steps:
         value = _evaluate(shell, step, awaiter)
-    if value is not None and not shell.displayhook.semicolon_at_end_of_expression(source):
-        data, metadata = shell.display_formatter.format(value)
-        if data:
-            capture.publish(data, metadata)
+    if not shell.displayhook.semicolon_at_end_of_expression(source):
+        capture.show(value)
 
 
 def _evaluate(shell: Any, code: CodeType, awaiter: Awaiter) -> object:

@@ -33,7 +33,9 @@ def sniff(path: str, head: bytes) -> Encoding:
     for bom, name in _BOMS.items():
         if head.startswith(bom):
             return Encoding(name, bom)
-    if b"\0" in head or head.startswith(b"%PDF-"):
+    # Text may hold a stray NUL. Compressed data holds few too, but is far from UTF-8.
+    odd = head.count(0) and head.count(0) + head.decode(errors="replace").count("\ufffd")
+    if odd > len(head) / 20 or head.startswith(b"%PDF-"):
         raise ToolError(f"{path} is not a text file. Use run_python and a library that knows its format.")
     return Encoding()
 

@@ -74,7 +74,7 @@ class Toolbox:
     def _users(self) -> list[Tool]:
         """In the order in which they came: a tool that was imported just now may have been made long ago."""
         held = {value for value in variables(self.shell).values() if type(value) is Tool}
-        for each in sorted(held, key=lambda each: getattr(each, "_serial", 0)):
+        for each in sorted(held, key=lambda each: each._serial):
             self._ranks.setdefault(each, next(self._rank))
         return sorted(held, key=self._ranks.__getitem__)
 

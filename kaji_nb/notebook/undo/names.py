@@ -5,6 +5,7 @@ import dis
 import inspect
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -29,23 +30,31 @@ def is_imported(value: Any) -> bool:
     return issubclass(type(value), ModuleType)
 
 
-def named_in_code(shell: Any, code: str) -> set[str]:
+@dataclass
+class Mentions:
+    used: set[str] = field(default_factory=set)
+    imported: set[str] = field(default_factory=set)
+
+
+def named_in_code(shell: Any, code: str) -> Mentions:
     try:
         tree = ast.parse(shell.transform_cell(code))
     except Exception:  # Running it will say what is wrong.
-        return set()
-    names = set()
+        return Mentions()
+    names, imported = set[str](), set[str]()
     for node in ast.walk(tree):
         match node:
             case ast.Name(id=name):
                 names.add(name)
+            case ast.alias():
+                imported.add(node.asname or node.name)
             case ast.Call(func=ast.Attribute(attr="run_line_magic" | "run_cell_magic"), args=[_, *texts]):
                 for text in texts:  # `%time df.pop("a")` holds its code in a string.
                     names.update(re.findall(r"(?<![.\w])\w+", str(getattr(text, "value", ""))))
-    return names
+    return Mentions(names, imported)
 
 
-def named_in_function(shell: Any, function: Callable[..., Any]) -> set[str]:
+def named_in_function(shell: Any, function: Callable[..., Any]) -> Mentions:
     """The globals that it uses, and the variables that it is bound to."""
     bound: list[Any] = []
     while isinstance(function, partial):
@@ -56,7 +65,7 @@ def named_in_function(shell: Any, function: Callable[..., Any]) -> set[str]:
     names = {name for name, value in variables(shell).items() if any(value is each for each in bound)}
     if getattr(function, "__globals__", None) is shell.user_global_ns:
         names.update(_globals(function.__code__))
-    return names
+    return Mentions(names)
 
 
 def _globals(code: CodeType) -> Iterator[str]:

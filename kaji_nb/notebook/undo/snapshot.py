@@ -121,7 +121,7 @@ def survey(values: Iterable[Any], limit: int) -> Survey:
         found.weights.update(weights)
         if size > limit:
             raise TooLarge
-        if len(seen) > MAX_CONTAINERS:
+        if len(seen) + len(pending) > MAX_CONTAINERS:
             raise TooLarge(f"it holds more than {MAX_CONTAINERS:,} containers and other objects")
     return found
 

@@ -1,6 +1,6 @@
 """What each turn changed, kept within a budget so that it can be taken back."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from kaji_nb.events.extensions import EffectsObserved
 from kaji_nb.notebook.undo.change import OVER_BUDGET, Change
 from kaji_nb.notebook.undo.files import FileChange, digest
+from kaji_nb.notebook.undo.names import Mentions
 from kaji_nb.notebook.undo.watch import TurnChanges, Watch
 from kaji_nb.runtime.tools import ToolContext
 
@@ -28,7 +29,7 @@ class Trail:
         self.spared: dict[str, Spared] = {}
 
     @contextmanager
-    def watching(self, context: ToolContext, named: Collection[str]) -> Iterator[None]:
+    def watching(self, context: ToolContext, named: Mentions) -> Iterator[None]:
         """Log the effects of the code that runs inside, however it ends."""
         watch = Watch(self._shell, named, self._budget())
         try:
@@ -41,7 +42,7 @@ class Trail:
 
     def bind(self, session_id: str, turn_id: str, name: str, value: object) -> None:
         """Set a variable as part of a turn."""
-        watch = Watch(self._shell, (), self._budget())
+        watch = Watch(self._shell, Mentions(), self._budget())
         self._shell.user_ns[name] = value
         watch.finish(self._turn(session_id, turn_id))
         self._trim()

@@ -1,6 +1,5 @@
 """The namespace before and after one call."""
 
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from kaji_nb.notebook.undo.change import OVER_BUDGET, Change
 from kaji_nb.notebook.undo.effects import Effects, difference, quoted
 from kaji_nb.notebook.undo.kinds import SCALARS, Outline, Weights
-from kaji_nb.notebook.undo.names import is_imported, variables
+from kaji_nb.notebook.undo.names import Mentions, is_imported, variables
 from kaji_nb.notebook.undo.snapshot import Copy, Snapshot, TooLarge, is_handle, kind_of, outline, survey
 from kaji_nb.notebook.undo.variables import UNBOUND, VariableChange
 
@@ -28,12 +27,13 @@ class TurnChanges:
 class Watch:
     """Sees every assignment and `del`. Changes in place it sees only in the variables that are `named`."""
 
-    def __init__(self, shell: Any, named: Collection[str], budget: int) -> None:
+    def __init__(self, shell: Any, named: Mentions, budget: int) -> None:
         self._shell = shell
         self._budget = budget
+        self._imported = named.imported
         self._before = variables(shell)
         self._outlines = {
-            name: _outline(self._before[name]) for name in sorted(named) if name in self._before
+            name: _outline(self._before[name]) for name in sorted(named.used) if name in self._before
         }
         self._snapshots: dict[int, Snapshot] = {}
         self._uncopied: dict[str, str] = {}
@@ -59,8 +59,10 @@ class Watch:
         touched, recorded = set[int](), set[str]()
         for name in sorted(self._before.keys() | after.keys()):
             old, new = self._before.get(name, UNBOUND), after.get(name, UNBOUND)
-            if (old is new and name not in self._outlines) or (old is UNBOUND and is_imported(new)):
+            if old is new and name not in self._outlines:
                 continue
+            if old is UNBOUND and (name in self._imported or is_imported(new)):
+                continue  # The user may import the same, and we could not tell.
             copies, foreign = self._changed_in_place(name)
             touched.update(map(id, foreign), (id(copy.original) for copy in copies))
             self._describe(effects, name, new, in_place=bool(copies or foreign))

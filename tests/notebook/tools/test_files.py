@@ -1,5 +1,6 @@
 import codecs
 import difflib
+import gzip
 import hashlib
 import os
 import random
@@ -70,11 +71,15 @@ def test_an_image_is_shown_and_other_files_say_what_they_are(files, folder):
     (folder / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n\0")
     (folder / "a.parquet").write_bytes(b"PAR1\0\0")
     (folder / "empty").touch()
+    (folder / "stray.log").write_text(TEXT + "\0")
+    (folder / "a.gz").write_bytes(gzip.compress(random.Random(1).randbytes(9_000)))
     os.mkfifo(folder / "pipe")
     assert files.read("a.png") == "[image]" and "image/png" in files.shown[0]
+    assert files.read("stray.log").startswith(TEXT)
     assert files.read("empty") == "(empty file)"
     for path, why in [
         ("a.parquet", "not a text"),
+        ("a.gz", "not a text"),
         ("pipe", "not a regular"),
         (".", "folder"),
         ("b", "no file"),

@@ -112,7 +112,8 @@ def test_the_same_failure_reads_the_same_every_time(kernel, model):
 def test_in_out_and_underscore_are_left_alone(kernel, model):
     run(kernel, "'mine'")
     inputs, outputs = kernel.value("len(In), len(Out)")
-    turn(kernel, model, "for _ in range(3): pass\n'theirs'")
+    code = "for _ in range(3): pass\nget_ipython().run_cell('7')\n'theirs'"
+    assert tell(kernel, model, code) == "7\n'theirs'"
     assert kernel.value("_, len(In), len(Out)") == ("mine", inputs + 2, outputs)
     run(kernel, "'next'")
     assert kernel.value("_") == "next"

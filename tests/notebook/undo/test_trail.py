@@ -133,14 +133,13 @@ def test_the_users_later_change_is_noticed(value, code, words):
 
 def test_assignments_and_deletions():
     bench = Bench("df = raw = pd.DataFrame({'a': range(10_000)}); tmp = 1; n = 1000; name = 'a'")
-    code = (
-        "import json\ndf = df[:9412].assign(margin=1); model = Model(); del tmp; n = 10**3; name = 'canary'"
-    )
+    code = "from math import pi\ndf = df[:9412].assign(margin=1); model = Model()\n"
+    code += "del tmp; n = 10**3; name = 'canary'"
     words = "`df` 10,000 → 9,412 rows, + column `margin`; `name` replaced; new `model`; deleted `tmp`"
     assert bench.call(code) == words
     bench.undo()
     assert bench.names["df"] is bench.names["raw"] and bench.names["tmp"] == 1
-    assert "model" not in bench.names and "json" in bench.names
+    assert "model" not in bench.names and "pi" in bench.names
 
 
 def test_the_words_are_bounded_and_stay_on_one_line():
@@ -180,7 +179,7 @@ def test_a_fitted_model_is_reported_though_it_cannot_be_restored():
 def test_only_what_the_code_names_is_copied():
     bench = Bench("log = []\ndef note(): log.append(1)")
     assert bench.call("note(); 'log'") == ""
-    assert named_in_code(bench.shell, "%time log.pop()") >= {"log"}
+    assert named_in_code(bench.shell, "%time log.pop()").used >= {"log"}
 
 
 def test_a_hostile_object_does_not_break_the_call():
