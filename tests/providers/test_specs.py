@@ -148,6 +148,12 @@ def test_bad_settings(bare, setting):
     assert f"`{next(iter(setting))}`" in refusal("ollama:m", **setting)
 
 
+def test_a_remote_agent_is_named_by_its_url():
+    info = resolve("a2a:http://127.0.0.1:1/agent", ModelSettings()).info
+    assert info.is_agent and info.spec.startswith("a2a:http://127.0.0.1:1")
+    assert "a2a:URL" in refusal("a2a:") and "a2a:URL" in refusal("nonsense")
+
+
 def test_a_client_of_the_other_sdk(vendor):
     with openai.OpenAI() as client:
         assert "`anthropic` package" in refusal(MESSAGES, client=client)

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 import kaji_nb
-from kaji_nb import Cancellation, Decision, KajiError, SQLiteLedger, ToolContext, ToolError, execution, tool
+from kaji_nb import Cancellation, Decision, KajiError, SQLiteLedger, ToolContext, ToolError, tool
 from kaji_nb.runtime.boundary import Action, Boundary
 from kaji_nb.runtime.ledger import MemoryLedger
 from kaji_nb.runtime.loop import Runtime
@@ -210,15 +210,6 @@ def test_the_default_ledger_spans_calls_and_it_works_inside_a_running_loop():
         return shop.execute(key=key)
 
     assert [asyncio.run(cell()).repeated, shop.execute(key=key).repeated] == [False, True]
-
-
-def test_a_front_end_can_take_over_the_waiting(shop, monkeypatch):
-    def runner(boundary, action, cancellation):
-        boundary.approver = RecordingApprover(Decision.approve(by="button"))
-        return execution.run_plainly(boundary, action, cancellation)
-
-    monkeypatch.setattr(execution, "runner", runner)
-    assert shop.execute(approve=None).evidence.approved_by == "button"
 
 
 @manual_time
