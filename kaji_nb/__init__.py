@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from kaji_nb.execution import execute_async as execute_async
     from kaji_nb.integrations.pack import Integration as Integration
     from kaji_nb.interop.load import load as load
+    from kaji_nb.mapping import map as map
     from kaji_nb.notebook.context.summaries import summarizer as summarizer
     from kaji_nb.notebook.extension import ask as ask
     from kaji_nb.notebook.extension import session as session
@@ -47,12 +48,13 @@ _HOMES = {
     "execute": "execution",
     "execute_async": "execution",
     "load": "interop.load",
+    "map": "mapping",
     "remote_agent": "providers.a2a",
     "session": "notebook.extension",
     "summarizer": "notebook.context.summaries",
     "tool": "runtime.tools",
 }
-__all__ = list(_HOMES)
+__all__ = [name for name in _HOMES if name != "map"]  # A star import must not hide the built-in.
 
 
 def __getattr__(name: str) -> Any:
@@ -62,7 +64,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_HOMES)
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:

@@ -30,9 +30,8 @@ class Cell:
     def records(self, warn: Callable[[str], None]) -> Iterator[Record]:
         for entry, output in self.entries():
             if entry["format"] == TURN:
-                html = _joined(output.get("data", {}).get("text/html", ""))
                 try:
-                    yield Record.read({**entry, "pictures": _pictures(html)})
+                    yield Record.read({**entry, "pictures": _pictures(html_of(output))})
                 except KajiError as error:
                     warn(f"{error.message}. It is left out.")
 
@@ -62,6 +61,17 @@ def cells(notebook: dict[str, Any]) -> list[Cell]:
         )
         for cell in notebook["cells"]
     ]
+
+
+def html_of(output: dict[str, Any]) -> str:
+    return _joined(output["data"].get("text/html", ""))
+
+
+def dump(notebook: dict[str, Any]) -> str:
+    """As Jupyter writes it, so that a diff shows only what has changed."""
+    import nbformat
+
+    return f"{nbformat.v4.writes(nbformat.from_dict(notebook))}\n"  # type: ignore[no-untyped-call]
 
 
 def looks_like(head: str) -> bool:

@@ -17,6 +17,7 @@ Warn = Callable[[str], None]
 
 _START = '{"format":"kaji-nb/'
 """How each line of a tape begins."""
+_WIDE = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
 
 
 def looks_like(head: str) -> bool:
@@ -34,11 +35,13 @@ def dump(session: Session) -> str:
 
 def append(path: Path, entry: dict[str, Any]) -> None:
     """Add a line to a tape in one write, so that no crash or other kernel can mix it with others."""
-    line = _line({"format": entry["format"], **entry}).encode()
     with path.open("ab+", buffering=0) as file:
-        if file.seek(0, os.SEEK_END):
-            file.seek(-1, os.SEEK_END)
-            line = line if file.read(1) == b"\n" else b"\n" + line
+        file.seek(0)
+        encoding = _WIDE.get(file.read(2), "utf-8")
+        line, newline = _line({"format": entry["format"], **entry}).encode(encoding), "\n".encode(encoding)
+        if size := file.seek(0, os.SEEK_END):
+            file.seek(max(size - len(newline), 0))
+            line = line if file.read(len(newline)) == newline else newline + line
         if file.write(line) < len(line):
             raise OSError("the disk is full")
         os.fsync(file.fileno())
@@ -53,7 +56,7 @@ def entries(lines: Iterable[str], warn: Warn) -> Iterator[tuple[int, dict[str, A
         if damaged:
             raise _damage(damaged, "it is not a JSON object")
         if (entry := _parsed(line)) is None:
-            if line.startswith(_START[: len(line)]) or _START in line:
+            if is_torn(line):
                 warn(f"Line {number} was cut off while it was written, and is left out.")
                 entry = _parsed(line[max(line.rfind(_START), 0) :])  # Another kernel may have gone on there.
             elif begun or number > 3:  # A title may stand ahead of the first.
@@ -63,6 +66,10 @@ def entries(lines: Iterable[str], warn: Warn) -> Iterator[tuple[int, dict[str, A
             yield number, entry
     if damaged:
         warn(f"The last line, {damaged}, is cut off. All before it was read.")
+
+
+def is_torn(line: str) -> bool:
+    return _START.startswith(line) or _START in line
 
 
 def contents(lines: Iterable[str], warn: Warn) -> Iterator[Event | Record | dict[str, Any]]:

@@ -29,6 +29,7 @@ from kaji_nb.runtime.tools import Tool
 
 if TYPE_CHECKING:
     from kaji_nb.notebook.mcp import McpServers
+    from kaji_nb.notebook.player.widget import Player
 
 # A person is watching and can press Stop, so nothing has a deadline. The log has room for a day's plots.
 LIMITS = Limits(
@@ -68,6 +69,7 @@ class Notebook:
         self.reruns = Reruns(self)
         self.introduced: set[str] = set()
         """The models that a card has said something about."""
+        self.players: list[Player] = []
         self._threads: dict[str, Thread] = {}
 
     @cached_property
@@ -117,6 +119,8 @@ class Notebook:
         return tools
 
     def close(self) -> None:
+        while self.players:
+            self.players.pop().retire()
         if "mcp" in vars(self):
             self.mcp.close()
         self.toolbox.awaiter.close()

@@ -11,9 +11,12 @@ from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.prompts import FULL
 from kaji_nb.notebook.stage import front_end
 from kaji_nb.notebook.turns.plan import make_plan
+from kaji_nb.notebook.turns.steady import make_steady
 from kaji_nb.notebook.turns.wish import Wish
+from kaji_nb.replay.lineage import Lineage
 from kaji_nb.runtime.policy import Policy
 from kaji_nb.runtime.provider import ProviderError
+from kaji_nb.transcript.blocks import Context
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.html import card_html
 from kaji_nb.transcript.plain import plain
@@ -24,6 +27,15 @@ from kaji_nb.transcript.text import card_text
 
 def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def turn_number(session: Session, given: int) -> int:
+    """Turns count from 1, and from -1 backwards."""
+    count = len(session.turns)
+    number = given + count + 1 if given < 0 else given
+    if not 1 <= number <= count:
+        raise usage(f"There is no turn {given}", f"Give one from 1 to {count}. %kaji_history lists them.")
+    return number
 
 
 def show_status(notebook: Notebook, **options: Any) -> None:
@@ -53,7 +65,9 @@ def show_status(notebook: Notebook, **options: Any) -> None:
     _print_table([row for row in rows if row[1]])
 
 
-def show_history(notebook: Notebook, session: str | None = None, code: bool = False) -> None:
+def show_history(
+    notebook: Notebook, session: str | None = None, code: bool = False, context: bool = False
+) -> None:
     source = notebook.session(session)
     if code:
         last = notebook.standing_turns(source)[-1:]
@@ -63,17 +77,23 @@ def show_history(notebook: Notebook, session: str | None = None, code: bool = Fa
             )
         notebook.shell.set_next_input(worked)
     elif source.turns:
-        show_turns(notebook, source)
+        show_turns(notebook, source, context=context)
     else:
         print("No turns yet. Start one with %%kaji.")
 
 
-def show_turns(notebook: Notebook, session: Session, first: int = 0) -> None:
-    lineage, transcripts = notebook.thread(session).lineage, []
-    for number, turn in enumerate(session.turns[first:], first + 1):
+def show_turns(
+    notebook: Notebook, session: Session, which: slice = slice(None), context: bool = False
+) -> None:
+    standing, transcripts = {turn.id for turn in Lineage(session).turns}, []
+    for number, turn in list(enumerate(session.turns, 1))[which]:
         transcript = Transcript(turn.events)
-        gone = " (taken out of the conversation)" if turn.prompt and not lineage.stands(turn.id) else ""
+        gone = " (taken out of the conversation)" if turn.prompt and turn.id not in standing else ""
         transcript.prompt = f"[{number}]{gone} {transcript.prompt}"
+        if transcript.replayed:
+            make_steady(transcript, {})
+        if not context:
+            transcript.blocks = [block for block in transcript.blocks if not isinstance(block, Context)]
         transcripts.append(transcript)
     if transcripts:
         html = "".join(card_html(transcript, prompt=True) for transcript in transcripts)
@@ -91,7 +111,7 @@ def show_tools(notebook: Notebook, **options: Any) -> None:
     rows = [("tool", "risk", "approval", "")]
     for tool in tools.values():
         approval = "allowed" if grants.source(tool) else "asks"
-        purpose = tool.description.partition("\n")[0].partition(". ")[0]
+        purpose = tool.description.partition("\n")[0].partition(". ")[0].partition(": ")[0].rstrip(".")[:80]
         rows.append(
             (tool.name, tool.risk, approval if Policy().needs_approval(tool) else "not needed", purpose)
         )

@@ -6,14 +6,13 @@ from pathlib import Path
 
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
-from kaji_nb.events.errors import KajiError
 from kaji_nb.events.session import Session, random_id
 from kaji_nb.interop import jsonl
 from kaji_nb.interop.load import load
 from kaji_nb.notebook.magics.options import usage
 from kaji_nb.notebook.notebook import Notebook
-from kaji_nb.notebook.reports import plural, show_turns
-from kaji_nb.replay.storage import write_whole
+from kaji_nb.notebook.reports import plural, show_turns, turn_number
+from kaji_nb.replay import storage
 from kaji_nb.transcript.export import export
 
 _EXPORTS = {".html": "html", ".md": "markdown", ".py": "python", ".json": "json", ".txt": "text"}
@@ -32,13 +31,7 @@ def save(notebook: Notebook, name: str = "", session: str | None = None) -> None
         raise usage(f"{name} is the tape, and its records would be lost", "Name another file.")
     if not source.turns:
         raise usage(f"Session {source.id!r} has no turns to save", "Start one with %%kaji.")
-    try:
-        write_whole(path, jsonl.dump(source) if suffix == ".jsonl" else export(source, _EXPORTS[suffix]))
-    except OSError as error:
-        message = f"{name} cannot be written: {error.strerror or error}"
-        raise KajiError(
-            "INVALID_USAGE", message, hint="The session is unharmed. Name another place."
-        ) from None
+    storage.save(path, jsonl.dump(source) if suffix == ".jsonl" else export(source, _EXPORTS[suffix]))
     print(f"Saved {plural(len(source.turns), 'turn')} to {name}.")
 
 
@@ -51,7 +44,7 @@ def resume(notebook: Notebook, name: str = "", session: str | None = None) -> No
     new = len(target.turns) - before
     known = f", which had {len(source.turns) - new:,} already" if new < len(source.turns) else ""
     print(f"Loaded {plural(new, 'turn')} into session {target.id!r}{known}. Nothing was run.")
-    show_turns(notebook, target, first=before + max(new - SHOWN, 0))
+    show_turns(notebook, target, slice(before + max(new - SHOWN, 0), None))
 
 
 def fork(notebook: Notebook, *words: str, session: str | None = None) -> None:
@@ -63,11 +56,7 @@ def fork(notebook: Notebook, *words: str, session: str | None = None) -> None:
     turns = source.turns
     if not turns:
         raise usage(f"Session {source.id!r} has no turns to fork from", "Start one with %%kaji.")
-    number = numbers[0] + (len(turns) + 1) * (numbers[0] < 0) if numbers else len(turns)
-    if not 1 <= number <= len(turns):
-        raise usage(
-            f"There is no turn {numbers[0]}", f"Give one from 1 to {len(turns)}. %kaji_history lists them."
-        )
+    number = turn_number(source, numbers[0]) if numbers else len(turns)
     name = names[0] if names else next(n for n in map("fork{}".format, count(1)) if _is_free(notebook, n))
     if name == source.id or not _is_free(notebook, name):
         raise usage(
@@ -75,7 +64,7 @@ def fork(notebook: Notebook, *words: str, session: str | None = None) -> None:
         )
     end = turns[number - 1].events[-1].sequence if numbers else None
     target = notebook.session(notebook.reset(name))
-    notebook.thread(target).forked_in = notebook.runs.cell_id
+    notebook.thread(target).forked_in = notebook.runs.cell_id or None
     _copy(notebook, source.events[:end], target)
     print(f"Session {name!r} has the conversation up to turn {number}. Go on there with %%kaji -s {name}.")
     print("Variables are shared: a fork does not take them back.")
@@ -84,7 +73,7 @@ def fork(notebook: Notebook, *words: str, session: str | None = None) -> None:
 def _is_free(notebook: Notebook, name: str) -> bool:
     """A cell that is run again makes its fork anew."""
     session = notebook.session(name)
-    return not session.turns or notebook.thread(session).forked_in == (notebook.runs.cell_id or "unknown")
+    return not session.turns or notebook.thread(session).forked_in == notebook.runs.cell_id
 
 
 def _copy(
@@ -120,5 +109,5 @@ def _copy(
                 changes["tool_call_id"] = event.tool_call_id + suffix
         if event.metadata.get("parent") in used:
             changes["metadata"] = {**event.metadata, "parent": event.metadata["parent"] + suffix}
-        target.append(event.model_copy(update=changes))
+        target.restore(event.model_copy(update=changes))
     notebook.context.forget(target.id)

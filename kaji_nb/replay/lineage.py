@@ -36,6 +36,8 @@ class Lineage:
             self._position += len(events)
             for event in events:
                 match event:
+                    case _ if "parent" in event.metadata:
+                        pass
                     case UserMessage(turn_id=str(id)):
                         self._standing.setdefault(id, event)
                     case TurnEnded(turn_id=str(id)) if id in self._standing and can_replay(

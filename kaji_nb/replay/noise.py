@@ -7,8 +7,8 @@ _TOOK = "took|elapsed(?: time)?|(?:done|finished|completed|ran|trained|fitted|lo
 _NOISE = [
     (re.compile(pattern, re.MULTILINE), replacement)
     for pattern, replacement in (
-        # A warning, the rest of its message, and the line that raised it.
-        (r"^\S.{0,500}?:\d+: \w*Warning: .*(?:(?:\n(?!  ).*){0,8}?\n  [A-Za-z_].*)?\n?", ""),
+        # A warning, any more sentences of its message, and the line that raised it.
+        (r"^\S.{0,500}?:\d+: \w*Warning: .*(?:(?:\n(?=[A-Za-z]\w* \w+ \w|$).*){0,8}?\n  \S.*)?\n?", ""),
         (r"(?<= at )0x[0-9A-Fa-f]{6,}", "0x…"),
         (r"\b0x[0-9A-Fa-f]{9,16}(?=>)", "0x…"),
         (r"<run_python \d+>|<ipython-input-[\w-]+>|[^\s\"]{0,200}ipykernel_\d+[/\\]\d+\.py", "<code>"),

@@ -12,8 +12,8 @@ from kaji_nb.events.turn import Turn
 from kaji_nb.interop import ipynb, jsonl
 from kaji_nb.interop.records import MAP, TURN, Key, Place, Record, can_replay, format_of
 from kaji_nb.replay.cache import Cache
+from kaji_nb.replay.storage import read_text
 
-MAX_BYTES = 2**30
 Warn = Callable[[str], None]
 
 
@@ -41,7 +41,7 @@ class Tape:
             tape._read_notebook(read_text(path), warn)
         elif path.suffix.lower() == ".jsonl":
             tape.grows = True
-            tape._read_lines(read_text(path) if path.exists() else "", warn)
+            tape._read_lines(read_text(path) if path.is_file() else "", warn)
         else:
             hint = "Name an .ipynb to replay from, or a .jsonl to record to as well."
             raise KajiError("INVALID_USAGE", f"{path.name} cannot be a tape", hint=hint)
@@ -101,11 +101,7 @@ class Tape:
                 counts[record.key, cell.id] += 1
 
     def _read_lines(self, text: str, warn: Warn) -> None:
-        if (
-            text.strip()
-            and not jsonl.looks_like(text[:65_536])
-            and not text.startswith('{"format"'[: len(text)])
-        ):
+        if text.strip() and not jsonl.looks_like(text[:65_536]) and not jsonl.is_torn(text):
             hint = "Name a new file, or one that %kaji_tape or %kaji_save wrote."
             raise KajiError("INVALID_LOG", "The file holds something other than kaji-nb's records", hint=hint)
         turns: dict[str, Turn] = {}
@@ -119,16 +115,3 @@ class Tape:
                 turns.setdefault(item.turn_id, Turn(item.turn_id, item.session_id)).events.append(item)
         for record in [*(Record.of(turn) for turn in turns.values() if can_replay(turn)), *records]:
             self.records[record.key][record.place] = record
-
-
-def read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            message = f"{path.name} is over the limit of {MAX_BYTES >> 20:,} MB"
-            raise KajiError("INVALID_LOG", message, hint="Split it, or start a new one.")
-        data = path.read_bytes()
-    except OSError as error:
-        message = f"{path} cannot be read: {error.strerror or error}"
-        raise KajiError("INVALID_USAGE", message, hint="Check the path.") from None
-    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")

@@ -89,7 +89,7 @@ Settings: %config Kaji
 
     @_command
     def kaji_history(self, line: str) -> None:
-        """Show the session's turns, each with the context that was sent."""
+        """Show the session's turns."""
         from kaji_nb.notebook.reports import show_history
 
         show_history(self.notebook, **parse_command("kaji_history", line)[0])

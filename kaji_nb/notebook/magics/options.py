@@ -49,7 +49,11 @@ TURN = (
 COMMANDS: dict[str, Sequence[Option]] = {
     "kaji_status": (SESSION, MODEL),
     "kaji_tools": (SESSION, MODEL),
-    "kaji_history": (SESSION, Option("code", ("--code",), "put the last turn's working code in a new cell")),
+    "kaji_history": (
+        SESSION,
+        Option("code", ("--code",), "put the last turn's working code in a new cell"),
+        Option("context", ("--context",), "also show the context that was sent"),
+    ),
     "kaji_reset": (SESSION,),
     "kaji_fix": [o for o in TURN if o.name in ("model", "session", "budget", "variables", "live", "dry_run")],
     "kaji_undo": (SESSION, Option("force", ("--force",), "also overwrite what you have changed since")),

@@ -8,7 +8,7 @@ from kaji_nb.events.errors import KajiError
 from kaji_nb.interop import ipynb
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.saved import notebook_path
-from kaji_nb.replay.tape import read_text
+from kaji_nb.replay.storage import read_text
 
 
 def saved_markdown(notebook: Notebook, prompt: str) -> list[str]:

@@ -5,15 +5,14 @@ import os
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.extensions import ContextAttached
 from kaji_nb.events.turn import Turn
-from kaji_nb.interop.records import PICTURES, Key, Place, Record
+from kaji_nb.interop.records import Key, Place, Record
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.turns.markdown import saved_markdown
 from kaji_nb.notebook.turns.staged import StagedTurn
+from kaji_nb.notebook.turns.steady import make_steady
 from kaji_nb.notebook.turns.wish import LAST_ERROR, Wish
-from kaji_nb.replay.noise import steady
 from kaji_nb.replay.rerun import Rerun, remark
 from kaji_nb.runtime.provider import Message
-from kaji_nb.transcript.blocks import Call, Display
 from kaji_nb.transcript.fold import Transcript
 
 UNSIGNED = "This call comes from a record that you have not signed. Its saved card may have shown other code."
@@ -75,25 +74,9 @@ class ReplayedTurn(StagedTurn):
             self.notebook.tapes.remember(self.record, self.place)
         # nbval leaves pictures out of its comparison, but cannot see that a card's HTML holds one.
         in_nbval = self.notebook.runs.is_headless and ".ipynb::" in os.environ.get("PYTEST_CURRENT_TEST", "")
-        for block in transcript.blocks:
-            if isinstance(block, Call):
-                _make_steady(block, self.record.pictures if in_nbval else {})
+        make_steady(transcript, self.record.pictures if in_nbval else {})
         return self.record
 
 
 async def _never(message: Message) -> bool:
     return False
-
-
-def _make_steady(call: Call, pictures: dict[str, str]) -> None:
-    """So that the saved card is the same, byte for byte, on every run."""
-    call.result, call.problem = steady(call.result), steady(call.problem)
-    for output in call.outputs:
-        if not isinstance(output, Display):
-            output.pieces = [steady(output.text)]
-            continue
-        output.bundle = {
-            kind: pictures.get(output.picture, value) if kind in PICTURES else steady(value)
-            for kind, value in output.bundle.items()
-            if isinstance(value, str)
-        }

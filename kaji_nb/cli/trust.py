@@ -1,0 +1,86 @@
+"""`kaji-nb trust`."""
+
+from __future__ import annotations
+
+import argparse
+import html
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kaji_nb.events.errors import KajiError
+
+if TYPE_CHECKING:
+    from kaji_nb.cli import Commands
+    from kaji_nb.interop.records import Record
+
+
+def add_commands(commands: Commands) -> None:
+    about = "show a notebook's recorded code, and sign it so that it replays unasked"
+    parser = commands.add_parser("trust", help=about, description=about.capitalize() + ".")
+    parser.add_argument("notebook", metavar="NOTEBOOK", type=Path)
+    parser.add_argument("-y", "--yes", action="store_true", help="in a terminal, sign without asking")
+    parser.set_defaults(run=_trust)
+
+
+def _trust(options: argparse.Namespace) -> bool:
+    from kaji_nb.interop import ipynb
+    from kaji_nb.interop.records import TURN, Record
+    from kaji_nb.replay.storage import read_text, save
+    from kaji_nb.replay.trust import Notary
+    from kaji_nb.transcript.plain import revealed
+
+    path, notary = options.notebook, Notary()
+    notebook = ipynb.parse(text := read_text(path))
+    unsigned: list[dict[str, Any]] = []
+    for number, cell in enumerate(ipynb.cells(notebook), 1):
+        for entry, output in cell.entries():
+            if entry["format"] == TURN and not notary.has_signed(entry):
+                record = Record.read(entry)
+                print(f"Cell {number}: {revealed(' '.join(record.key.prompt.split()))[:200]}")
+                print(*_calls(record, ipynb.html_of(output)), "", sep="\n")
+                unsigned.append(entry)
+    if not unsigned:
+        print(f"{path} has no record that you have not signed.")
+        return True
+    if sys.stdin.isatty() and not options.yes and not _agrees():
+        print("Nothing was signed.")
+        return False
+    for entry in unsigned:
+        notary.sign(entry)
+    if notary.problem:
+        hint = "Set KAJI_DATA_DIR to a folder that you can write to."
+        raise KajiError("INVALID_USAGE", f"No signing key can be kept: {notary.problem}", hint=hint)
+    if read_text(path) != text:
+        raise KajiError("INVALID_USAGE", f"{path} has changed meanwhile", hint="Run this again.")
+    save(path, ipynb.dump(notebook))
+    print(
+        f"Signed {len(unsigned)} record{'s' * (len(unsigned) > 1)}. If {path} is open in Jupyter, reload it."
+    )
+    return True
+
+
+def _calls(record: Record, card: str) -> Iterator[str]:
+    """All that a replay could run. It comes from the record, never from the card."""
+    from kaji_nb.replay.calls import recorded_calls
+    from kaji_nb.transcript.blocks import code_argument
+    from kaji_nb.transcript.plain import revealed
+    from kaji_nb.transcript.text import call_text
+
+    calls = [call for call in recorded_calls(record.turn()).values() if call.ran]
+    shown = html.unescape(re.sub(r"<[^<>]*>", "", card))
+    for call in calls:
+        yield call_text(call.request.tool_name, call.arguments)
+        if (code := code_argument(call.arguments)) and revealed(call.arguments[code[0]]) not in shown:
+            yield "WARNING: the notebook's card does not show this code."
+    if not calls:
+        yield "(It runs nothing.)"
+
+
+def _agrees() -> bool:
+    try:
+        return input("Let all of this run unasked? [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False

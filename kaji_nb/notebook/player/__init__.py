@@ -1,0 +1,1 @@
+"""`%kaji_replay`: a log, played like a film. It runs nothing."""

@@ -1,0 +1,3 @@
+from tests.support.book import book
+
+__all__ = ["book"]
