@@ -123,10 +123,10 @@ class RemoteBlocks:
                 pass
             case remote.TaskUpdated() | remote.TaskProgressed():
                 task_id = getattr(event, "task_id", None)
-                if self._status is None or task_id not in (None, self._status.id):
-                    self._add(status := TaskStatus(task_id))
-                    self._status = status
-                self._status.state = event.state
+                if self._status is None or (task_id and self._status.id not in (None, task_id)):
+                    self._status = TaskStatus()
+                    self._add(self._status)
+                self._status.id, self._status.state = task_id or self._status.id, event.state
                 self._status.lines += filter(None, [printed(parts_text(event.parts))])
                 return [self._status]
             case remote.TaskAnswered():

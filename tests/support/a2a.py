@@ -77,7 +77,14 @@ def _parts(parts):
 class Remote:
     def __init__(self, url):
         self.url, self.spec = url, f"a2a:{url}"
+        self._loop = None
         self.reset()
+
+    def close(self):
+        """Left to the garbage collector, the SDK's tasks can deadlock whichever thread collects them."""
+        if loop := self._loop:
+            self._loop = None
+            asyncio.run_coroutine_threadsafe(self._handler.aclose(), loop).result(30)
 
     def reset(self):
         from a2a.server.agent_execution import AgentExecutor
@@ -87,6 +94,7 @@ class Remote:
         from a2a.types import AgentCapabilities, AgentCard
         from starlette.applications import Starlette
 
+        self.close()
         remote = self
 
         class Executor(AgentExecutor):
@@ -110,7 +118,7 @@ class Remote:
         self.drops = []
         """For each of the next streams, after how many events its connection is cut."""
         self.sdk_card = AgentCard(name="Tester", capabilities=AgentCapabilities(streaming=True))
-        handler = DefaultRequestHandler(Executor(), InMemoryTaskStore(), self.sdk_card)
+        handler = self._handler = DefaultRequestHandler(Executor(), InMemoryTaskStore(), self.sdk_card)
         rpc = create_jsonrpc_routes(handler, "/rpc", enable_v0_3_compat=True)
         self._app = Starlette(routes=[*rpc, *create_rest_routes(handler, path_prefix="/rest")])
 
@@ -138,7 +146,7 @@ class Remote:
         from starlette.requests import Request
         from starlette.responses import Response
 
-        request = Request(scope, receive)
+        self._loop, request = asyncio.get_running_loop(), Request(scope, receive)
         raw = await request.body()
         self.seen.append(seen := Seen(scope["path"], dict(request.headers), json.loads(raw or "{}")))
         reply = self.intercept(seen)
@@ -178,6 +186,7 @@ def start_remote():
         try:
             yield remote
         finally:
+            remote.close()
             server.should_exit = True
             thread.join(30)
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from kaji_nb.events.errors import KajiError
@@ -14,10 +15,11 @@ WRAPPERS = ("exchanges", "request", "response", "body", "events", "frames")
 
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[\s\ufeff]*")
-_LINE = re.compile(r"[^\n]*")
 _DOCUMENT = re.compile(r'\{\s*(["}]|$)|\[\s*([{\]]|$)')
 _PRETTY = re.compile(r"[{\[][ \t]*\n")
 _EXCHANGE = re.compile(rf'\{{\s*"({"|".join(("exchange", "title", *WRAPPERS))})"')
+_DATA = re.compile(r"data:|d(a(ta?)?)?\s*$")
+"""The field, or as much of it as a tear has left."""
 _BARE_DATA = re.compile(r"data:(?= ?\{\n\s*\")")
 _REMARK = re.compile(r"#|//|:|(event|id|retry):")
 _REQUEST = re.compile(r"(> )?(GET|POST|PUT|PATCH|DELETE) \S+( HTTP/[\d.]+)?\s*$")
@@ -85,20 +87,16 @@ class _Scanner:
         number, data = self._number(), [self._take_line()[5:]]
         if data[0].strip() in ("", "[DONE]", "ping"):
             return
-        is_whole = False
-        while True:
-            try:
-                yield number, json.loads("\n".join(data))
-                return
-            except (ValueError, RecursionError) as error:
-                while self._peek() and self._text.startswith("data:", self._at) and not is_whole:
-                    if self._number() > number + len(data):  # A blank line has ended the event.
-                        break
-                    data.append(self._take_line()[5:])
-                if is_whole:
-                    is_last = not self._peek() and (len(data) == 1 or not data[0].rstrip().endswith("}"))
-                    raise self._fault(number, _reason(error), is_last) from None
-                is_whole = True
+        with suppress(ValueError, RecursionError):
+            yield number, json.loads(data[0])
+            return
+        while self._peek() and self._number() == number + len(data) and _DATA.match(self._text, self._at):
+            data.append(self._take_line()[5:])
+        try:
+            yield number, json.loads("\n".join(data))
+        except (ValueError, RecursionError) as error:
+            is_one_event = len(data) == 1 or data[0].strip() == "{"
+            raise self._fault(number, _reason(error), is_one_event and not self._peek()) from None
 
     def _walk(self, depth: int) -> Iterator[Found]:
         """Arrays and exchanges are entered, so that a torn one still gives its whole documents."""
@@ -131,8 +129,8 @@ class _Scanner:
                 # No token spans lines, so a document that is only longer than the window fails at its end.
                 if _SPACE.fullmatch(self._text, error.pos) and self._extend():
                     continue
-                if _PRETTY.match(self._text, self._at):
-                    self._at = min(error.pos, len(self._text.rstrip()))
+                end = min(error.pos, len(self._text.rstrip()))
+                self._at = end if _PRETTY.match(self._text, self._at) else min(end, self._line_end())
                 raise self._fault_here(_reason(error)) from None
             except (ValueError, RecursionError) as error:
                 raise damaged(self._number(), _reason(error)) from None
@@ -151,8 +149,8 @@ class _Scanner:
 
     def _fault_here(self, reason: str) -> Exception:
         number = self._number() - (self._at >= len(self._text))
-        self._take_line()
-        return self._fault(number, reason, is_last=not self._peek())
+        rest = self._take_line().rstrip("\0")  # A whole array may stand on one line.
+        return self._fault(number, reason, is_last=len(rest) < 80 and not self._peek())
 
     @staticmethod
     def _fault(line: int, reason: str, is_last: bool) -> Exception:
@@ -166,9 +164,11 @@ class _Scanner:
                 return self._text[self._at : self._at + 1]
 
     def _take_line(self) -> str:
-        line = _LINE.match(self._text, self._at)[0]  # type: ignore[index]
-        self._at += len(line)
-        return line
+        start, self._at = self._at, self._line_end()
+        return self._text[start : self._at]
+
+    def _line_end(self) -> int:
+        return max(self._text.find("\n", self._at), self._at)
 
     def _number(self) -> int:
         self._line += self._text.count("\n", self._counted, self._at)

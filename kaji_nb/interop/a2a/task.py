@@ -72,30 +72,27 @@ class TaskFold:
 
     def close(self) -> None:
         """Log what fragments have changed once more, whole, and then the turn's text."""
-        while self._unsettled:
-            artifact = self._artifacts[next(iter(self._unsettled))]
-            del self._unsettled[artifact.id]
-            self._emit(_whole(artifact))
+        for id in self._unsettled:
+            self._emit(_whole(self._artifacts[id]))
+        # A task that completes with nothing else to show has given its answer on the way.
+        is_all = self.state == "completed" and not self._artifacts
+        is_interim = (self.is_interim or not self.rests) and not is_all
         if self.text:
-            is_interim = self.is_interim or not self.rests
-            self._emit(
-                MessageCompleted(content=self.text, metadata={remote.INTERIM: True} if is_interim else {})
-            )
+            metadata = {remote.INTERIM: True} if is_interim else {}
+            self._emit(MessageCompleted(content=self.text, metadata=metadata))
 
     def _snapshot(self, task: frames.Task) -> None:
         current = task.status.message and _identity(task.status.message)
+        is_over = self.state in remote.TERMINAL
         for message in task.history:
             if message.is_users:
                 self.sent(message)
-            elif (
-                _identity(message) != current and self.state not in remote.TERMINAL and self._is_new(message)
-            ):
-                self._report("working", message.parts)
-        if self.state is None and task.artifacts and task.status.state not in remote.WAITING:
-            self._report("working", ())  # So that the status stands above the artifacts.
+            elif _identity(message) != current and not is_over and self._is_new(message):
+                self.text, self.is_interim = message_text(message.parts) or self.text, False
+                self._emit(remote.TaskProgressed(state=self.state or "unknown", parts=message.parts))
+        self._status(task.status)
         for artifact in task.artifacts:
             self._artifact(artifact, append=False)
-        self._status(task.status)
 
     def _status(self, status: frames.Status) -> None:
         if self.state in remote.TERMINAL and status.state not in remote.TERMINAL:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -133,12 +133,13 @@ async def _read(response: Any, take: Callable[[Json], None]) -> None:
     errors: list[Json] = []
     framing, size = Framing(take if response.is_success else errors.append), 0
     try:
-        async for chunk in response.aiter_bytes():
-            if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
-                raise Failure(f"the reply is larger than {MAX_RESPONSE_BYTES >> 20} MB")
-            framing.feed(chunk)
-            if errors:
-                break
+        async with aclosing(response.aiter_bytes()) as chunks:
+            async for chunk in chunks:
+                if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
+                    raise Failure(f"the reply is larger than {MAX_RESPONSE_BYTES >> 20} MB")
+                framing.feed(chunk)
+                if errors:
+                    break
         framing.close()
     except Failure:
         if response.is_success:

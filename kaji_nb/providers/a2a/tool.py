@@ -70,7 +70,8 @@ def remote_agent(url: str, *, name: str | None = None, token: str | None = None)
             if errand:
                 threads[context.session_id] = errand.thread
         made = [_reported(artifact, context) for artifact in remote.artifacts(events)]
-        return {"state": errand.task.state, "text": errand.task.remark, "artifacts": made}
+        text = errand.task.remark if made else errand.task.text
+        return {"state": errand.task.state, "text": text, "artifacts": made}
 
     async def describe() -> str:
         await transport.load("httpx2")
