@@ -32,11 +32,11 @@ def uninstall(shell: Any) -> None:
 
 class _Matcher:
     matcher_api_version = 2
-    matcher_identifier = "kaji_nb"
     matcher_priority = 10  # Ahead of Jedi, which then need not run.
 
     def __init__(self, shell: Any) -> None:
         self.shell = shell
+        self.__qualname__ = "kaji_nb"  # IPython takes a matcher for a function, and this for its name.
 
     def __call__(self, context: Any) -> dict[str, Any]:
         from IPython.core.completer import SimpleCompletion
