@@ -1,0 +1,1 @@
+"""`map`: one independent turn for each item of a column."""

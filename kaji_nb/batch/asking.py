@@ -1,0 +1,151 @@
+"""Ask the model about many items at once, each in a turn of its own."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, cast
+
+import anyio
+
+from kaji_nb.batch import failures
+from kaji_nb.batch.pace import Pace
+from kaji_nb.batch.task import SYSTEM, Task, refusal
+from kaji_nb.events.errors import KajiError
+from kaji_nb.events.extensions import Notice
+from kaji_nb.runtime import endings
+from kaji_nb.runtime.loop import Runtime
+from kaji_nb.runtime.provider import Finish, Provider, Reply, Request, Setup
+from kaji_nb.runtime.typed import _latest_text
+
+ROUNDS = 6
+"""How often an item is taken up while it meets only rate limits. With the pauses, that outlasts a minute."""
+
+Pending = tuple[str, str]
+"""An item's key and its text."""
+
+
+class Outcome(NamedTuple):
+    key: str
+    model: str
+    cost: float | None
+    text: str = ""
+    error: KajiError | None = None
+    notices: tuple[str, ...] = ()
+
+
+class Asker:
+    def __init__(self, task: Task, provider: Provider, pace: Pace, settle: Callable[[Outcome], None]) -> None:
+        self._task = task
+        self._provider = provider
+        self._pace = pace
+        self._settle = settle
+        self._answers = 0
+
+    async def run(self, pending: Iterator[Pending], count: int) -> None:
+        """Ends early once the budget is spent. An error that would fail every item is raised."""
+        fatal: list[Exception] = []
+
+        async def work() -> None:
+            lane = _Lane(self._task, self._provider, self._pace)
+            try:
+                for key, text in pending:
+                    if not await self._see_through(lane, key, text):
+                        return
+            except Exception as error:  # The user should get the error itself, not a group of its copies.
+                fatal.append(error)
+                group.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as group:
+            for _ in range(min(self._task.concurrency, count)):
+                group.start_soon(work)
+        if fatal:
+            raise fatal[0]
+
+    async def _see_through(self, lane: "_Lane", key: str, text: str) -> bool:
+        answers_before, cost = self._answers, cast(float | None, 0.0)
+        for round in range(ROUNDS):
+            if not await self._pace.enter():
+                return False
+            outcome = await lane.ask(key, text)
+            error = outcome.error
+            cost = None if cost is None or outcome.cost is None else cost + outcome.cost
+            self._pace.leave(outcome.cost, answered=error is None)
+            if error and failures.dooms_all(error):
+                raise error
+            if not (error and error.code == "PROVIDER_RATE_LIMITED"):
+                break
+            if round < ROUNDS - 1:
+                lane.back_off(max(failures.wait_asked_for(error), min(lane.delay * 2**round, 60)))
+            elif self._answers == answers_before and self._pace.is_awaited:
+                raise error
+        self._answers += error is None
+        self._settle(outcome._replace(cost=cost, error=error and failures.detached(error)))
+        if cost is None and self._task.budget is not None:
+            message = f"The budget cannot be enforced, as the cost of {outcome.model} is unknown"
+            raise refusal(message, "Set `price`, if the server counts tokens, or leave out the budget.")
+        return True
+
+
+class _Lane:
+    """Runs one turn at a time. It stands in for the provider, to hear of each retry and each cost."""
+
+    def __init__(self, task: Task, provider: Provider, pace: Pace) -> None:
+        self.info = provider.info
+        self.delay = 1.0
+        """Of the latest retry."""
+        self._task, self._provider, self._pace = task, provider, pace
+        system = "" if self.info.is_agent else SYSTEM
+        self._runtime = Runtime(provider=self, system=system, limits=task.limits)
+        self._finishes: list[Finish] = []
+        self._sent = 0.0
+
+    async def ask(self, key: str, text: str) -> Outcome:
+        self._finishes.clear()
+        try:
+            turn = await self._runtime.turn(
+                self._task.message(text), session="map", principal="user", answer=self._task.answer
+            )
+            if self._finishes[-1].reason in endings.CUT_OFF:
+                raise endings.answer_cut_off(self._finishes[-1])
+            answer = _latest_text(turn)
+            if turn.status != "completed" or not answer.strip():
+                raise KajiError("INVALID_ANSWER", "The model gave no answer", hint="Ask in other words.")
+        except KajiError as error:
+            return Outcome(key, self.info.spec, self._cost(), error=error)
+        finally:
+            self._runtime.sessions.forget("map")
+        notices = tuple(event.text for event in turn.events if isinstance(event, Notice))
+        return Outcome(key, self.info.spec, self._cost(), answer, notices=notices)
+
+    async def prepare(self, setup: Setup) -> None:
+        await self._provider.prepare(setup)
+
+    async def respond(self, request: Request, reply: Reply) -> Finish:
+        self._sent = time.monotonic()
+        finish = await self._provider.respond(request, cast(Reply, _Overheard(reply, self._on_retry)))
+        self._finishes.append(finish)
+        return finish
+
+    def back_off(self, delay: float) -> None:
+        self._pace.back_off(self._sent, delay)
+
+    def _on_retry(self, delay: float, reason: str) -> None:
+        if failures.is_busy(reason):
+            self.delay = delay
+            self.back_off(delay)
+
+    def _cost(self) -> float | None:
+        costs = [finish.cost_usd for finish in self._finishes]
+        return None if None in costs else sum(filter(None, costs))
+
+
+class _Overheard:
+    def __init__(self, reply: Reply, on_retry: Callable[[float, str], None]) -> None:
+        self._reply, self._on_retry = reply, on_retry
+        self.text = reply.text
+
+    def retry(self, attempt: int, delay: float, reason: str) -> None:
+        self._on_retry(delay, reason)
+        self._reply.retry(attempt, delay, reason)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._reply, name)

@@ -1,0 +1,169 @@
+"""Batches on the workers of a Dask cluster. Each outcome comes back at once, not with its batch."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from itertools import chain, islice
+from math import ceil
+from typing import Any
+
+import anyio
+
+from kaji_nb.batch.asking import Asker, Outcome, Pending
+from kaji_nb.batch.pace import Pace
+from kaji_nb.batch.task import Task, refusal
+from kaji_nb.events.errors import KajiError
+from kaji_nb.providers.console import ConsoleSetup
+from kaji_nb.providers.settings import protect_headers
+from kaji_nb.runtime import portal
+from kaji_nb.runtime.cancellation import Cancellation
+
+POLL = 0.05
+ROUNDS_IN_A_BATCH = 25
+"""Enough that the lull at a batch's end is small, and few enough that a lost batch costs little."""
+GRACE = 5.0
+"""Seconds that the workers get to hand in their last outcomes."""
+
+
+def check_portable(task: Task) -> None:
+    settings = task.settings
+    if not isinstance(task.model, str | None) or settings.client or protect_headers(settings.headers):
+        hint = "Name the model by its spec, and set the key in each worker's environment."
+        raise refusal("A provider, a client or a header may hold a key, and no key is sent to Dask", hint)
+
+
+class Foreman:
+    """Keeps one batch under way for each worker. Together they keep to the concurrency and the budget."""
+
+    def __init__(self, client: Any, task: Task, settle: Callable[[Outcome], None]) -> None:
+        if client.asynchronous or client.status != "running":
+            raise refusal("The Dask client is closed, or asynchronous", "Give a running, blocking Client.")
+        self._client, self._task, self._settle = client, task, settle
+        self._name = f"kaji-map-{os.urandom(8).hex()}"
+        self._running: dict[Any, tuple[list[Pending], float]] = {}
+        """The future of each batch, with its items and its part of the budget."""
+        self._unasked: deque[Pending] = deque()
+        self._settled: set[str] = set()
+        self._spent = 0.0
+
+    async def run(self, pending: Iterator[Pending], count: int) -> None:
+        try:
+            self._queue, self._stop = await _off_loop(partial(_channels, self._name, self._client))
+            try:
+                while await self._step(pending, count):
+                    await anyio.sleep(POLL)
+            finally:
+                with anyio.move_on_after(2 * GRACE, shield=True), suppress(Exception):
+                    await self._wind_down()
+        except KajiError:
+            raise
+        except Exception as error:
+            hint = "Check that it runs, and that its workers have kaji-nb and can import the type."
+            message = f"The Dask cluster failed: {type(error).__name__}: {error}"
+            raise KajiError("INTERNAL_ERROR", message, hint=hint) from error
+
+    async def _step(self, pending: Iterator[Pending], count: int) -> bool:
+        ended = [future for future in self._running if future.done()]
+        await self._collect()
+        for future in ended:
+            await _off_loop(future.result)
+            items, _ = self._running.pop(future)
+            self._unasked += (item for item in items if item[0] not in self._settled)
+        task = self._task
+        lanes = min(max(len(await _off_loop(self._client.nthreads)), 1), task.concurrency)
+        concurrency = task.concurrency // lanes
+        size = min(ROUNDS_IN_A_BATCH * concurrency, ceil(count / lanes))
+        while (free := lanes - len(self._running)) > 0:
+            promised = sum(share for _, share in self._running.values())
+            share = None if task.budget is None else (task.budget - self._spent - promised) / free
+            again = (self._unasked.popleft() for _ in range(len(self._unasked)))
+            if (share is not None and share <= 0) or not (items := list(islice(chain(again, pending), size))):
+                break
+            work = partial(run_batch, replace(task, concurrency=concurrency, budget=share), items, self._name)
+            future = self._client.submit(work, key=f"kaji-map-{os.urandom(8).hex()}")
+            self._running[future] = items, share or 0
+        return bool(self._running)
+
+    async def _collect(self) -> None:
+        with anyio.CancelScope(shield=True):  # What is taken from the queue must not be dropped.
+            parcels = await _off_loop(partial(self._queue.get, batch=True))
+        errors = []
+        for key, model, cost, text, failure, notices in chain.from_iterable(parcels):
+            self._settled.add(key)
+            self._spent += cost or 0
+            error = failure and KajiError(failure[0], failure[1], hint=failure[2], retryable=failure[3])
+            try:
+                self._settle(Outcome(key, model, cost, text, error, tuple(notices)))
+            except KajiError as fatal:
+                errors.append(fatal)
+        if errors:
+            raise errors[0]
+
+    async def _wind_down(self) -> None:
+        try:
+            await _off_loop(self._stop.set)
+            with anyio.move_on_after(GRACE):
+                while not all(future.done() for future in self._running):
+                    await anyio.sleep(POLL)
+            await self._collect()
+        finally:
+            if all(future.done() for future in self._running):  # A straggler must still find it set.
+                await _off_loop(self._stop.clear)
+            await _off_loop(partial(self._client.cancel, list(self._running)))
+            await _off_loop(self._queue.close)
+
+
+def run_batch(task: Task, items: list[Pending], name: str) -> None:
+    """Runs on a worker, with the keys of its environment."""
+    queue, stop = _channels(name, None)
+    outcomes: deque[Outcome] = deque()
+    cancellation = Cancellation()
+
+    async def ask() -> None:
+        with cancellation.scope(), closing(ConsoleSetup()) as setup:
+            await (provider := task.provider()).prepare(setup)
+            asker = Asker(task, provider, Pace(task.concurrency, task.budget), outcomes.append)
+            await asker.run(iter(items), len(items))
+
+    with closing(queue):
+        if stop.is_set():
+            return
+        asking, is_over = portal.start(ask), False
+        try:
+            while not is_over:
+                is_over = bool(wait([asking], POLL).done)
+                if parcel := [_packed(outcomes.popleft()) for _ in range(len(outcomes))]:
+                    queue.put(parcel)
+                if stop.is_set():
+                    cancellation.cancel()
+        finally:
+            cancellation.cancel()
+    asking.result()
+
+
+def _packed(outcome: Outcome) -> list[Any]:
+    """A queue takes only plain data."""
+    key, model, cost, text, error, notices = outcome
+    return [
+        key,
+        model,
+        cost,
+        text,
+        error and [error.code, error.message, error.hint, error.retryable],
+        notices,
+    ]
+
+
+def _channels(name: str, client: Any) -> tuple[Any, Any]:
+    distributed: Any = import_module("distributed")
+    client = client or distributed.get_client()
+    return distributed.Queue(name, client), distributed.Event(name, client)
+
+
+async def _off_loop(call: Callable[[], Any]) -> Any:
+    return await anyio.to_thread.run_sync(call, abandon_on_cancel=True)

@@ -1,0 +1,96 @@
+"""What is known of a task's items, in memory and as entries of a tape. docs/map.md describes the format."""
+
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from kaji_nb.batch.task import Task
+from kaji_nb.events.errors import KajiError
+from kaji_nb.interop.records import MAP, VERSIONS
+
+Entry = dict[str, Any]
+
+MAX_REMEMBERED = 2_000_000
+"""Answers in this process. Past that, the tasks that were used longest ago are forgotten."""
+
+
+class Answer(NamedTuple):
+    model: str
+    text: str
+    """As the model wrote it, so that it passes the type's validators again, and only once."""
+
+
+@dataclass
+class Known:
+    """By the digest of the item."""
+
+    answers: dict[str, Answer] = field(default_factory=dict)
+    errors: dict[str, KajiError] = field(default_factory=dict)
+    budgets: dict[str, float] = field(default_factory=dict)
+    """The budget that a call ran out of, by the digest of all its items."""
+
+    @classmethod
+    def read(cls, entries: Iterable[Entry], task: Task, warn: Callable[[str], None]) -> Self:
+        known, damaged = cls(), False
+        for entry in entries:
+            if str(entry.get("id")).partition(".")[0] == task.id:
+                try:
+                    known._take(entry, task)
+                except (AttributeError, TypeError, ValueError):
+                    damaged = True
+        if damaged:
+            warn("A record of this map is damaged, and is left out.")
+        return known
+
+    def entry(self, id: str) -> Entry:
+        """Items with the same outcome share a row, which is most of them when the answers are labels."""
+        same_answer, same_error = defaultdict(list), defaultdict(list)
+        for key, answer in self.answers.items():
+            same_answer[answer].append(key)
+        for key, error in self.errors.items():
+            same_error[error.code, error.message, error.hint].append(key)
+        answers = defaultdict(list)
+        for (model, text), keys in same_answer.items():
+            answers[model].append([" ".join(keys), text])
+        errors = [[" ".join(keys), *error] for error, keys in same_error.items()]
+        parts = {"answers": dict(answers), "errors": errors, "budgets": self.budgets}
+        return {"format": MAP, "version": VERSIONS[MAP], "id": id, **{n: p for n, p in parts.items() if p}}
+
+    def _take(self, entry: Entry, task: Task) -> None:
+        for model, rows in entry.get("answers", {}).items():
+            for keys, text in rows:
+                answer = Answer(sys.intern(model), text + "")
+                for key in keys.split():
+                    # A notebook may hold the answers of two models, to compare them.
+                    if (
+                        key not in self.answers
+                        or task.names(model)
+                        or not task.names(self.answers[key].model)
+                    ):
+                        self.answers[key] = answer
+        for keys, code, message, hint in entry.get("errors", ()):
+            self.errors |= dict.fromkeys(keys.split(), KajiError(code + "", message + "", hint=hint + ""))
+        self.budgets |= dict(entry.get("budgets", {}))
+
+
+@dataclass
+class Memory(Known):
+    calls: set[str] = field(default_factory=set)
+    """The digests of the lists of items that this process has mapped."""
+
+
+_memories: dict[str, Memory] = {}
+_lock = threading.Lock()
+
+
+def memory_of(task: Task) -> Memory:
+    with _lock:
+        memory = _memories.pop(task.id, None) or Memory()
+        size = sum(len(other.answers) for other in _memories.values())
+        while size > MAX_REMEMBERED:
+            size -= len(_memories.pop(next(iter(_memories))).answers)
+        _memories[task.id] = memory
+        return memory

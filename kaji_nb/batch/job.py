@@ -1,0 +1,192 @@
+"""One call of `map`: which items are settled, and which are still to ask."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from copy import deepcopy
+from typing import Any
+
+from kaji_nb.batch.asking import Asker, Outcome, Pending
+from kaji_nb.batch.entries import Answer, Entry, Known, memory_of
+from kaji_nb.batch.failures import Streak
+from kaji_nb.batch.items import Items, text_of
+from kaji_nb.batch.journal import Journal
+from kaji_nb.batch.pace import Pace
+from kaji_nb.batch.result import Mapped
+from kaji_nb.batch.task import Task, digest
+from kaji_nb.events.errors import KajiError
+from kaji_nb.runtime.cancellation import Cancellation
+from kaji_nb.runtime.provider import ModelInfo, Setup
+
+MAX_NOTICES = 5
+
+
+class Job:
+    """`total`, `done`, `failed` and `missing` count items. `to_ask` and `asked` count distinct ones."""
+
+    def __init__(self, task: Task, items: Items, cluster: Any = None) -> None:
+        self.task, self.items, self._cluster = task, items, cluster
+        self.keys = [None if text is None else digest(text) for text in items.texts()]
+        self._copies = Counter(filter(None, self.keys))
+        self._inputs = digest(" ".join(self._copies))
+        self.total, self.missing = len(self.keys), self.keys.count(None)
+        self.done = self.failed = self.reused = self.asked = 0
+        self.to_ask = len(self._copies)
+        self.known = Known()
+        self.cost: float | None = 0.0
+        self.models: tuple[str, ...] = ()
+        self.info: ModelInfo | None = None
+        self.latest_error: KajiError | None = None
+        self.notices: tuple[str, ...] = ()
+        self.began = self.ended = 0.0
+        self.pace = Pace(task.concurrency, task.budget)
+        self.journal: Journal | None = None
+        self._values: dict[str, Any] = {}
+        self._memory = memory_of(task)
+        self.is_repeat = self._inputs in self._memory.calls
+        self._memory.calls.add(self._inputs)
+        self._failed_before = set(self._memory.errors)
+        self._streak = Streak(task.concurrency)
+        self._unasked: KajiError | None = None
+
+    def recall(self, recorded: Known) -> None:
+        """Settle the items that `recorded`, or else this process, has an answer to."""
+        self._failed_before.update(recorded.errors)
+        for key in () if self.task.live else self._copies:
+            if answer := recorded.answers.get(key) or self._memory.answers.get(key):
+                with suppress(Exception):  # The type's validators have changed, so it is asked again.
+                    self._accept(key, answer)
+                    self.to_ask -= 1
+        self.reused = self.done
+        if others := [model for model in self.models if self.task.spec and not self.task.names(model)]:
+            self.note(f"Answers of {', '.join(others)} are reused. To ask {self.task.spec}, pass live=True.")
+
+    def recall_failures(self, recorded: Known) -> None:
+        """If a recorded call left just these items open, end as it did."""
+        ran_out = self.task.budget is not None and recorded.budgets.get(self._inputs) == self.task.budget
+        open_keys = [key for key in self._copies if self.is_open(key)]
+        if open_keys and (ran_out or all(key in recorded.errors for key in open_keys)):
+            for key in filter(recorded.errors.__contains__, open_keys):
+                self._reject(key, recorded.errors[key])
+            self.to_ask = 0
+            self._give_up_on_the_rest()
+
+    def record_to(self, journal: Journal, on_it: Known) -> None:
+        """From now on, and with the answers that it lacks so far."""
+        self.journal = journal
+        lacking = {
+            key: answer for key, answer in self.known.answers.items() if on_it.answers.get(key) != answer
+        }
+        if lacking:
+            self._write(Known(lacking))
+
+    async def run(self, setup: AbstractContextManager[Setup], cancellation: Cancellation) -> None:
+        self.began = time.monotonic()
+        try:
+            with cancellation.scope():
+                if self.to_ask:
+                    await self._ask(setup)
+                    if self._give_up_on_the_rest():
+                        self._write(Known(budgets=self.known.budgets))
+        finally:
+            self.ended = time.monotonic()
+            if self.journal:
+                self.journal.close()
+
+    def is_open(self, key: str) -> bool:
+        return key not in self._values and key not in self.known.errors
+
+    def pending(self) -> Iterator[Pending]:
+        given = set()
+        for key, item in zip(self.keys, self.items.each(), strict=False):
+            if key and key not in given and self.is_open(key):
+                given.add(key)
+                yield key, text_of(item) or ""
+
+    def settle(self, outcome: Outcome) -> None:
+        key, error = outcome.key, outcome.error
+        self.cost = None if self.cost is None or outcome.cost is None else self.cost + outcome.cost
+        if not self.is_open(key):  # A batch ran again, as its worker had died. The first outcome stands.
+            return
+        self.asked += 1
+        for notice in outcome.notices:
+            self.note(notice)
+        if error is None:
+            try:
+                self._accept(key, Answer(outcome.model, outcome.text))
+            except Exception as misfit:  # A validator may judge otherwise here than on a worker.
+                error = KajiError("INVALID_ANSWER", f"The answer does not fit its type: {misfit}")
+        if error is None:
+            self._streak.end()
+            self._write(Known({key: self.known.answers[key]}))
+            return
+        self._reject(key, error)
+        self._write(Known(errors={key: error}))
+        if key not in self._failed_before and self.asked < self.to_ask:
+            self._streak.extend(error)
+
+    def note(self, text: str) -> None:
+        if text not in self.notices and len(self.notices) < MAX_NOTICES:
+            self.notices += (text,)
+
+    def entry(self) -> Entry:
+        """All that is settled. The same call with the same outcomes gives the same entry."""
+        answers = {key: self.known.answers[key] for key in self._copies if key in self.known.answers}
+        errors = {key: self.known.errors[key] for key in self._copies if key in self.known.errors}
+        return Known(answers, errors, self.known.budgets).entry(
+            f"{self.task.id}.{digest(self._inputs + self.task.spec)}"
+        )
+
+    def result(self) -> Mapped:
+        values, errors, given = [], {}, set()
+        for position, key in enumerate(self.keys):
+            value = self._values.get(key) if key else None
+            if key and key not in self._values:
+                errors[self.items.label(position)] = self.known.errors.get(key, self._unasked)
+            values.append(
+                deepcopy(value) if key in given else value
+            )  # Changing one must not change its twin.
+            given.add(key)
+        return Mapped(self.items.shape(values), errors, self.cost and round(self.cost, 10))
+
+    async def _ask(self, setup: AbstractContextManager[Setup]) -> None:
+        if self.journal:
+            self.journal.open()
+        if self.task.budget == 0:
+            return
+        if self._cluster is None:
+            provider = self.task.provider()
+            with setup as user:
+                await provider.prepare(user)
+            self.info = provider.info
+            await Asker(self.task, provider, self.pace, self.settle).run(self.pending(), self.to_ask)
+        else:
+            from kaji_nb.batch.cluster import Foreman
+
+            await Foreman(self._cluster, self.task, self.settle).run(self.pending(), self.to_ask)
+
+    def _accept(self, key: str, answer: Answer) -> None:
+        self._values[key] = self.task.parse(answer.text)
+        self.known.answers[key] = self._memory.answers[key] = answer
+        self._memory.errors.pop(key, None)
+        self.done += self._copies[key]
+        if answer.model not in self.models:
+            self.models = tuple(sorted({*self.models, answer.model}))
+
+    def _reject(self, key: str, error: KajiError) -> None:
+        self.known.errors[key] = self._memory.errors[key] = self.latest_error = error
+        self.failed += self._copies[key]
+
+    def _give_up_on_the_rest(self) -> bool:
+        """Only the budget leaves items open."""
+        if rest := self.total - self.missing - self.done - self.failed:
+            budget = self.known.budgets[self._inputs] = self.task.budget or 0
+            message, hint = f"The budget of ${budget:g} is spent", "Call again to spend as much more."
+            self._unasked = KajiError("BUDGET_EXCEEDED", f"Not asked. {message}", hint=hint)
+            self.note(f"{message}, so {rest:,} of the items were not asked. {hint}")
+        return rest > 0
+
+    def _write(self, known: Known) -> None:
+        if self.journal:
+            self.journal.write(known.entry(self.task.id))

@@ -1,0 +1,47 @@
+"""A Dask Series or frame: nothing is asked until it is computed, and then each partition is a job."""
+
+import os
+import sys
+from typing import Any
+
+from kaji_nb.batch import console
+from kaji_nb.batch.cluster import check_portable
+from kaji_nb.batch.entries import Known
+from kaji_nb.batch.items import Items, items_of
+from kaji_nb.batch.job import Job
+from kaji_nb.batch.result import Mapped
+from kaji_nb.batch.task import Task, refusal
+
+
+def map_lazily(collection: Any, task: Task, has_tape: bool) -> Mapped:
+    check_portable(task)
+    if has_tape or task.budget is not None:
+        hint = "Leave it out, or pass the computed values with client= to run on the cluster."
+        raise refusal(f"Partitions that run apart cannot share a {'tape' if has_tape else 'budget'}", hint)
+    mapper = _Mapper(task)
+    table = collection.map_partitions(mapper, meta=mapper(collection._meta))
+    values = table["value"].rename(collection.name if collection.ndim == 1 else None)
+    return Mapped(values, table["error"].dropna(), table["cost"].sum(skipna=False))
+
+
+class _Mapper:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._token = os.urandom(16).hex()
+
+    def __dask_tokenize__(self) -> str:
+        """A type that was defined in a notebook does not pickle the same way twice."""
+        return self._token
+
+    def __call__(self, partition: Any) -> Any:
+        pd = sys.modules["pandas"]
+        job = Job(self._task, Items(items_of(partition).each))
+        job.recall(Known())
+        if job.to_ask:
+            console.run(job, progress=False)
+        result, count = job.result(), len(partition)
+        errors = [str(result.errors[at]) if at in result.errors else None for at in range(count)]
+        costs = [result.cost if at == 0 else 0.0 for at in range(count)]
+        columns = {"value": (result.values, object), "error": (errors, object), "cost": (costs, float)}
+        table = pd.DataFrame({name: pd.Series(data, dtype=dtype) for name, (data, dtype) in columns.items()})
+        return table.set_axis(partition.index)

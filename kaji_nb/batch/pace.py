@@ -1,0 +1,69 @@
+"""How many items may be under way: fewer while the server pushes back, and as the budget runs out."""
+
+import asyncio
+import math
+import time
+
+import anyio
+
+
+class Pace:
+    """The limit halves on a refusal, and grows by one for each full round of answers."""
+
+    def __init__(self, concurrency: int, budget: float | None) -> None:
+        self.limit = self._most = float(concurrency)
+        self._budget = budget
+        self._spent = 0.0
+        self._active = self._waiting = self._paid = 0
+        self._halved = self._resume = -math.inf
+        self._changed = asyncio.Event()
+
+    @property
+    def is_slowed(self) -> bool:
+        return self.limit < self._most or time.monotonic() < self._resume
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether any item is under way, or waits for room."""
+        return self._active + self._waiting > 0
+
+    async def enter(self) -> bool:
+        """Wait for room. False once the budget is spent."""
+        self._waiting += 1
+        try:
+            return await self._take_room()
+        finally:
+            self._waiting -= 1
+
+    async def _take_room(self) -> bool:
+        while self._budget is None or self._spent < self._budget:
+            if (pause := self._resume - time.monotonic()) > 0:
+                await anyio.sleep(pause)
+            elif self._active < min(int(self.limit), self._affordable()):
+                self._active += 1
+                return True
+            else:
+                await self._changed.wait()
+        return False
+
+    def leave(self, cost: float | None, answered: bool) -> None:
+        self._active -= 1
+        self._spent += cost or 0
+        self._paid += bool(answered or cost)
+        if answered:
+            self.limit = min(self._most, self.limit + 1 / self.limit)
+        self._changed.set()
+        self._changed.clear()
+
+    def back_off(self, sent: float, delay: float) -> None:
+        """A request that was sent at the time `sent` was refused, and none should go for `delay` seconds."""
+        now = time.monotonic()
+        self._resume = max(self._resume, now + delay)
+        if sent > self._halved:  # One burst brings many refusals, and counts once.
+            self.limit, self._halved = max(1.0, self.limit / 2), now
+
+    def _affordable(self) -> float:
+        """Going by the cost so far. The first item goes alone, to find that out."""
+        if self._budget is None or (self._paid and not self._spent):
+            return math.inf
+        return (self._budget - self._spent) * self._paid / self._spent if self._paid else 1

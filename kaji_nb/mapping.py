@@ -1,0 +1,90 @@
+"""`map`: from one prompt to a whole column."""
+
+import sys
+from dataclasses import fields
+from difflib import get_close_matches
+from inspect import signature
+from os import PathLike
+from typing import Any
+
+from kaji_nb.batch import console
+from kaji_nb.batch.cluster import check_portable
+from kaji_nb.batch.items import is_a, items_of
+from kaji_nb.batch.job import Job
+from kaji_nb.batch.lazy import map_lazily
+from kaji_nb.batch.result import Mapped
+from kaji_nb.batch.task import Task, refusal
+from kaji_nb.providers.settings import ModelSettings
+from kaji_nb.runtime.limits import Limits
+from kaji_nb.runtime.provider import Provider
+
+
+def map(
+    values: Any,
+    prompt: str,
+    *,
+    type: Any = None,
+    model: str | Provider | None = None,
+    concurrency: int = 16,
+    budget: float | None = None,
+    tape: str | PathLike[str] | None = None,
+    live: bool = False,
+    client: Any = None,
+    progress: bool = True,
+    limits: Limits | None = None,
+    **settings: Any,
+) -> Mapped:
+    """Ask `prompt` about each item, in a turn of its own. Returns `.values`, `.errors` and `.cost`.
+
+    Equal items are asked once, and missing ones never. Calling it again asks only for what is missing.
+    The values are sent to the model, whatever `Kaji.share` says.
+
+    Args:
+        values: A list, a dict, a Series, or a frame, whose items are its rows. One of Dask maps lazily.
+        prompt: Literal text. The item follows it.
+        type: Any type that pydantic takes. Without one, the answers are text.
+        model: A spec such as `"anthropic:NAME"`. In a notebook, the default is `Kaji.model`.
+        concurrency: The most items under way at once.
+        budget: US dollars for this call. Items that it does not cover are left as errors.
+        tape: A `.jsonl` file that gets each answer as it arrives, and serves later calls.
+        live: Ask about every item again.
+        client: A `distributed.Client`, whose workers then do the asking, or a client of a vendor's SDK.
+        progress: Show a tqdm bar where there is no card.
+        settings: For the model, as for `Agent`: `effort`, `max_tokens`, `temperature`, `price` and so on.
+    """
+    _check_names(settings)
+    cluster = client if is_a(client, "distributed", "Client") else None
+    given = {"model": model, "budget": budget, "limits": limits, "client": None if cluster else client}
+    notebook = None
+    if "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
+        from kaji_nb.notebook.mapping.call import NotebookMap
+
+        notebook = NotebookMap()
+    options = notebook.defaults() if notebook else {}
+    options |= settings | {name: value for name, value in given.items() if value is not None}
+    own = {name: options.pop(name) for name in ("model", "budget", "limits") if name in options}
+    task = Task(
+        prompt=prompt, type=type, concurrency=concurrency, live=live, settings=ModelSettings(**options), **own
+    )
+    if is_a(values, "dask.dataframe", "Series", "DataFrame"):
+        if notebook:
+            notebook.check_may_ask()
+        return map_lazily(values, task, has_tape=tape is not None)
+    if cluster:
+        check_portable(task)
+    job = Job(task, items_of(values), cluster)
+    if notebook:
+        notebook.run(job, tape, progress)
+    else:
+        console.resume(job, None if tape is None else console.read_tape(tape, console.warn))
+        console.run(job, progress)
+    return job.result()
+
+
+def _check_names(settings: dict[str, Any]) -> None:
+    known = [*signature(map).parameters, *(field.name for field in fields(ModelSettings))]
+    known.remove("settings")
+    for name in sorted(settings.keys() - known):
+        close = get_close_matches(name, known, 1)
+        hint = f"Did you mean `{close[0]}`?" if close else f"It takes: {', '.join(dict.fromkeys(known))}."
+        raise refusal(f"map has no option `{name}`", hint)

@@ -1,0 +1,28 @@
+from functools import partial
+
+import pytest
+
+import kaji_nb
+from kaji_nb.batch import entries
+from tests.batch.oracle import MODEL, Oracle
+
+
+@pytest.fixture
+def forget():
+    """What a new process would know."""
+    entries._memories.clear()
+    return entries._memories.clear
+
+
+@pytest.fixture
+def oracle(monkeypatch, forget):
+    monkeypatch.setattr("IPython.get_ipython", lambda: None)  # Another test may have left a shell.
+    with Oracle() as oracle:
+        for name, value in oracle.env.items():
+            monkeypatch.setenv(name, value)
+        yield oracle
+
+
+@pytest.fixture
+def shout(oracle):
+    return partial(kaji_nb.map, prompt="Shout it.", model=MODEL, progress=False)
