@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from kaji_nb.events import extensions as ext
@@ -14,8 +15,8 @@ from kaji_nb.interop.a2a import frames
 from kaji_nb.interop.a2a.documents import MAX_WRAPPING, WRAPPERS, damaged, documents
 from kaji_nb.interop.a2a.task import TaskFold
 
-MAX_FRAGMENTS = 2_000
-"""Of one turn. Further ones would only cost memory, since its last events sum them all up."""
+MAX_FRAGMENTS = 20_000
+"""Further ones would only cost memory, since a turn's last events sum them all up."""
 
 _SIGNS = re.compile(
     r'"(statusUpdate|artifactUpdate|artifactId|artifact_id|supportedInterfaces)"\s*:'
@@ -61,12 +62,12 @@ def read(lines: Iterable[str], warn: Callable[[str], None]) -> Iterator[models.E
 
 
 class _Turn:
-    def __init__(self) -> None:
+    def __init__(self, fragments: Iterator[int]) -> None:
         self.fold = TaskFold(self.add)
         self.error = ""
         self._body: deque[tuple[float, models.Event]] = deque()
         self._started = self._now = 0.0
-        self._fragments = 0
+        self._fragments = fragments
 
     def take(self, frame: frames.Frame) -> None:
         if isinstance(frame, frames.Task | frames.StatusUpdate):
@@ -75,8 +76,7 @@ class _Turn:
         self.fold.take(frame)
 
     def add(self, event: models.Event) -> None:
-        self._fragments += event.fragment
-        if not event.fragment or self._fragments <= MAX_FRAGMENTS:
+        if not event.fragment or next(self._fragments) < MAX_FRAGMENTS:
             self._body.append((self._now, event))
 
     def events(self, turn_id: str) -> Iterator[models.Event]:
@@ -117,6 +117,7 @@ class _Capture:
         """By JSON-RPC id. REST has none, so there a response belongs to the latest request."""
         self._unsure: dict[str, frames.Message] = {}
         self._latest: _Turn | None = None
+        self._fragments = count()
 
     def take(self, document: Any, depth: int = 0) -> None:
         if depth > MAX_WRAPPING:
@@ -196,9 +197,10 @@ class _Capture:
         (self._latest.add if self._latest else self.strays.append)(event)
 
     def _open(self) -> _Turn:
-        self.turns.append(turn := _Turn())
-        while self.strays:
-            turn.add(self.strays.pop(0))
+        self.turns.append(turn := _Turn(self._fragments))
+        for event in self.strays:
+            turn.add(event)
+        self.strays.clear()
         return turn
 
 

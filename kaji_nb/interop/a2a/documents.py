@@ -10,6 +10,7 @@ from kaji_nb.events.errors import KajiError
 
 WINDOW = 1 << 16
 MAX_WRAPPING = 8
+MAX_HELD = 10_000
 WRAPPERS = ("exchanges", "request", "response", "body", "events", "frames")
 """The keys under which an exchange holds its documents."""
 
@@ -100,21 +101,42 @@ class _Scanner:
 
     def _walk(self, depth: int) -> Iterator[Found]:
         """Arrays and exchanges are entered, so that a torn one still gives its whole documents."""
-        opening = self._peek()
-        if depth > MAX_WRAPPING or not (opening == "[" or _EXCHANGE.match(self._text, self._at)):
+        if self._peek() == "[" and depth <= MAX_WRAPPING:
+            for _ in self._items("]"):
+                yield from self._walk(depth + 1)
+        elif depth <= MAX_WRAPPING and _EXCHANGE.match(self._text, self._at):
+            yield from self._exchange(depth + 1)
+        else:
             yield self._number(), self._decode()
-            return
-        closing = "]" if opening == "[" else "}"
-        self._at += 1
-        while self._peek() != closing:
-            key = None
-            if closing == "}":
+
+    def _exchange(self, depth: int) -> Iterator[Found]:
+        """With sorted keys the request stands behind its responses, so they wait for it."""
+        held: list[Found] = []
+        try:
+            for _ in self._items("}"):
                 key = self._decode()
                 self._expect(":")
-            if closing == "]" or key in WRAPPERS:
-                yield from self._walk(depth + 1)
-            else:
-                self._decode()
+                if key not in WRAPPERS:
+                    self._decode()
+                    continue
+                for found in self._walk(depth):
+                    if key == "request":
+                        yield found
+                    else:
+                        held.append(found)
+                    if len(held) == MAX_HELD:
+                        yield from held
+                        held.clear()
+        except _Torn:
+            yield from held
+            raise
+        yield from held
+
+    def _items(self, closing: str) -> Iterator[None]:
+        """Stops ahead of each item of an array or object, for the caller to read it."""
+        self._at += 1
+        while self._peek() != closing:
+            yield
             if self._peek() != closing:
                 self._expect(",")
         self._at += 1

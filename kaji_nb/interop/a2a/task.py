@@ -1,12 +1,15 @@
 """One task's frames as the events of one turn. Snapshots repeat much, so only what is new comes out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import groupby
 
 from kaji_nb.events import remote
 from kaji_nb.events.models import Event, MessageCompleted
 from kaji_nb.events.remote import Part, message_text
 from kaji_nb.interop.a2a import frames
+
+_SHORT = 4096
+"""Shorter pieces of text are joined as they come, since a part takes far more memory than a token."""
 
 
 class TaskFold:
@@ -137,11 +140,13 @@ class TaskFold:
             self._emit(_whole(self._artifacts[id]))
             return
         name = update.name if update.name != known.name and not (append and known.name) else ""
-        if not append and list(parts[: len(known.parts)]) == known.parts:
-            append, parts = True, parts[len(known.parts) :]
+        if not append and (rest := _beyond(known.parts, parts)) is not None:
+            append, parts = True, rest
         if parts or name or not append:
             delta = remote.ArtifactDelta(artifact_id=id, name=name or None, parts=parts, append=append)
             known.apply(delta)
+            if len(known.parts) > 1 and all(len(part.text or "") < _SHORT for part in known.parts[-2:]):
+                known.parts[-2:] = _joined(known.parts[-2:])
             self._unsettled[id] = None
             self._emit(delta)
 
@@ -157,11 +162,33 @@ def _identity(message: frames.Message) -> object:
 
 
 def _whole(artifact: remote.Artifact) -> remote.ArtifactUpdated:
-    parts: list[Part] = []
-    for is_text, run in groupby(artifact.parts, lambda part: part.text is not None):
+    return remote.ArtifactUpdated(
+        artifact_id=artifact.id, name=artifact.name or None, parts=_joined(artifact.parts)
+    )
+
+
+def _joined(parts: Iterable[Part]) -> tuple[Part, ...]:
+    joined: list[Part] = []
+    for is_text, run in groupby(parts, lambda part: part.text is not None):
         first, *rest = run
         if is_text and rest:
-            parts.append(first.model_copy(update={"text": "".join(p.text or "" for p in (first, *rest))}))
+            joined.append(first.model_copy(update={"text": "".join(p.text or "" for p in (first, *rest))}))
         else:
-            parts += [first, *rest]
-    return remote.ArtifactUpdated(artifact_id=artifact.id, name=artifact.name or None, parts=tuple(parts))
+            joined += [first, *rest]
+    return tuple(joined)
+
+
+def _beyond(old: Iterable[Part], new: Iterable[Part]) -> tuple[Part, ...] | None:
+    """What `new` adds to `old`, however their text is cut. None if it does not start with it."""
+    old, new = _joined(old), _joined(new)
+    if new[: len(old)] == old:
+        return new[len(old) :]
+    last = len(old) - 1
+    if len(new) <= last or new[:last] != old[:last]:
+        return None
+    start, text = old[last].text, new[last].text
+    return (
+        (Part(text=text[len(start) :]), *new[last + 1 :])
+        if start and text and text.startswith(start)
+        else None
+    )

@@ -101,14 +101,16 @@ def sse(events):
 
 def http(exchange):
     return (
-        f"### {exchange['exchange']}\nPOST /rpc HTTP/1.1\nHost: localhost\n\n{line(exchange['request'], indent=2)}\n"
+        f"### {exchange['exchange']}\nPOST /rpc HTTP/1.1\nHost: localhost\n\n"
+        f"{line(exchange['request'], indent=2)}\n"
         f"HTTP/1.1 200 OK\nContent-Type: text/event-stream\n\n{sse(exchange['events'])}(closed)\n\n"
     )
 
 
 FORMS = {
     "array": lambda all: line(all, indent=2),
-    "sorted array": lambda all: line([{"_note": "x", **exchange} for exchange in all]),
+    "sorted array": lambda all: line(all, sort_keys=True),
+    "annotated array": lambda all: line([{"note": "x", **exchange} for exchange in all]),
     "lines": lambda all: "".join(line(item) for e in all for item in (e["request"], *e["events"])),
     "sse": lambda all: "".join(sse(exchange["events"]) for exchange in all),
     "folded sse": lambda all: "".join(

@@ -121,10 +121,19 @@ def test_an_artifact_is_replaced_unless_appended_to():
     assert (text.name, text.text, file.files[0].content) == ("first", "final!", b"a\xfb\xff")
 
 
-def test_a_long_stream_keeps_all_its_text():
-    count = capture.MAX_FRAGMENTS + 50
-    (turn,) = turns(*(chunk(artifact("a", "x"), append=True) for _ in range(count)))
-    assert turn.artifacts[0].text == "x" * count
+def test_a_long_stream_keeps_all_its_text(monkeypatch):
+    monkeypatch.setattr(capture, "MAX_FRAGMENTS", 10)
+    pieces = [f"{n:100}" for n in range(100)]
+    (turn,) = turns(*(chunk(artifact("a", piece), append=True) for piece in pieces))
+    assert turn.artifacts[0].text == "".join(pieces)
+    assert sum(event.fragment for event in turn.events) == 10
+
+
+def test_a_growing_snapshot_adds_only_what_is_new():
+    (turn,) = turns(
+        *(task("working", artifacts=[artifact("a", *parts)]) for parts in (["ab"], "abc", ["abcd"]))
+    )
+    assert [event.parts[0].text for event in turn.events if event.fragment] == ["c", "d"]
 
 
 def test_a_refused_message_fails_its_turn_but_spoils_no_finished_task():

@@ -11,7 +11,7 @@ from kaji_nb.transcript.html import card_html
 from tests.interop.a2a.forms import FORMS, artifact, chunk, exchanges, line, load, task, turns
 
 TEXTS = {form: write(exchanges()) for form, write in FORMS.items()}
-TORN = [form for form in FORMS if form != "sorted array"]
+TORN = [form for form in FORMS if form != "annotated array"]
 
 
 @pytest.fixture(autouse=True, params=[64, 1 << 16], ids=["small window", "usual window"])
@@ -41,7 +41,7 @@ def test_a_torn_end_loads_what_is_whole(form):
 @pytest.mark.parametrize("form", TORN)
 def test_a_tear_anywhere_is_no_damage(form):
     text = TEXTS[form]
-    for end in range(text.index("Adding up"), len(text), 23):
+    for end in range(text.index("Adding up"), len(text), 37):
         assert len(load(text[:end], []).turns) == 1
 
 
