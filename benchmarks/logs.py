@@ -40,14 +40,14 @@ def work(log: Log, chance: random.Random) -> None:
 
 def chat(log: Log, chance: random.Random) -> None:
     with log.turn(prose(chance, 5)):
-        log.answer(prose(chance, 5))
+        log.answer(prose(chance, 5), streams=False)
 
 
 SHAPES = {
     "tool work, version 4": (4, work),
     "tool work, packed rows": (1, work),
     "tool work, a line for each chunk": (EARLY, work),
-    "five-word turns, version 4": (4, chat),
+    "five-word turns, no chunks": (4, chat),
 }
 
 

@@ -182,14 +182,20 @@ class Session:
 
 
 def _slim(event: Event) -> None:
-    """Half of a model's size is its set of given fields, which frozen ones can share."""
-    given = event.model_fields_set
-    object.__setattr__(event, "__pydantic_fields_set__", _shared(frozenset(given)))
+    """Events of a kind share their field names and their set of given fields, which saves much memory."""
+    values, given = _shared(type(event), frozenset(event.model_fields_set))
+    values = values.copy()
+    values.update(vars(event))
+    object.__setattr__(event, "__dict__", values)
+    object.__setattr__(event, "__pydantic_fields_set__", given)
 
 
 @lru_cache(maxsize=1024)
-def _shared(names: frozenset[str]) -> set[str]:
-    return set(names)
+def _shared(kind: type[Event], given: frozenset[str]) -> tuple[dict[str, Any], set[str]]:
+    plain = type("Plain", (), {})()  # The dictionary of a plain object, and each copy of it, share keys.
+    for name in kind.model_fields:
+        setattr(plain, name, None)
+    return vars(plain), set(given)
 
 
 def _wake(waiter: asyncio.Future[None]) -> None:

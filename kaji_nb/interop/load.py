@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kaji_nb.events.errors import Code, KajiError
-from kaji_nb.events.models import Event
+from kaji_nb.events.extensions import TurnEnded
+from kaji_nb.events.frames import call_rows
+from kaji_nb.events.models import CallFailed, Event
 from kaji_nb.events.secrets import protect_environment, redact
 from kaji_nb.events.session import Session
 from kaji_nb.interop import containers, ipynb, jsonl, limits
@@ -62,7 +64,8 @@ def _read(path: Path, sources: list[Source], wanted: str | None, warn: Warn) -> 
         if reader.looks_like(head):
             with _progress(path, sources) as advance:
                 return _gather(reader.read(sources[0].lines(warn, advance), warn), wanted, warn)
-    raise KajiError("INVALID_LOG", "This is not a log that we know", hint=FORMATS)
+    is_empty = len(sources) <= 1 and not head.strip()
+    raise KajiError("INVALID_LOG", f"It is {'empty, and so ' * is_empty}not a log that we know", hint=FORMATS)
 
 
 def _gather(events: Iterable[Event], wanted: str | None, warn: Warn) -> Session:
@@ -75,7 +78,32 @@ def _gather(events: Iterable[Event], wanted: str | None, warn: Warn) -> Session:
             sessions[name] = Session(name, max_events=2 * limits.MAX_EVENTS, max_event_bytes=limits.MAX_BYTES)
         sessions[name].restore(event)
     sessions = sessions or {"default": Session()}
-    return sessions[_choose(list(sessions), wanted, warn)]
+    return _closed(sessions[_choose(list(sessions), wanted, warn)])
+
+
+def _closed(session: Session) -> Session:
+    """End each turn that breaks off, so that the conversation can go on."""
+    for turn in session.turns:
+        if any(isinstance(event, TurnEnded) for event in reversed(turn.events)):
+            continue
+        pending = [call for call in call_rows(turn) if call["status"] == "waiting"]
+        for call in pending:
+            lost = CallFailed(
+                turn_id=turn.id,
+                tool_name=call["name"],
+                tool_call_id=call["id"],
+                error="The log has no result, so the outcome is unknown.",
+                error_code="TOOL_OUTCOME_UNKNOWN",
+                outcome="unknown",
+                metadata={"parent": call["parent"]} if call["parent"] else {},
+            )
+            session.restore(lost)
+        # The original kaji does not record the end of a turn, nor the model.
+        if turn.status == "waiting" and (
+            pending or any("model" in event.metadata for event in turn.events[:2])
+        ):
+            session.restore(TurnEnded(turn_id=turn.id, status="interrupted"))
+    return session
 
 
 def _choose(names: Sequence[str], wanted: str | None, warn: Warn, also: Collection[str] = ()) -> str:

@@ -76,7 +76,7 @@ def _shown(session: Session) -> Iterator[_Part]:
 
 def _title(session: Session) -> str:
     titles = (event.title for event in reversed(session.events) if isinstance(event, SessionTitled))
-    return next(titles, "") or f"Session {session.id}"
+    return next(titles, "") or ("kaji-nb session" if session.id == "default" else f"Session {session.id}")
 
 
 def _totals(session: Session) -> str:

@@ -154,8 +154,8 @@ def _call(call: Call, opened: bool) -> str:
         f"<b>{escape(revealed(call.name))}</b>{about}{_meta(call_summary(call))}"
     )
     body = arguments_html(arguments, call.language)
-    if title and body and any(DIFF in display.bundle for display in call.displays.values()):
-        body = _foldable("k-aside", "Arguments", body, False)  # The diff says the same, and better.
+    if title and body and _repeats_arguments(call):
+        body = _foldable("k-aside", "Arguments", body, False)
     if call.proposed is not None:
         body += _foldable("k-aside", "As the model proposed it", arguments_html(call.proposed), False)
     body += block_html(call.nest) if call.nest else ""
@@ -163,7 +163,8 @@ def _call(call: Call, opened: bool) -> str:
         printed_html(o.text) if isinstance(o, Stream) else bundle_html(o.bundle, o.picture)
         for o in call.outputs
     )
-    result += printed_html(call.result) + printed_html(call.problem, error=call.state == "failed")
+    result += printed_html(call.result, error=bool(call.verdict))
+    result += printed_html(call.problem, error=call.state == "failed")
     if call.recorded is not None:
         recorded = _caption("Recorded") + printed_html(call.recorded)
         result = f'<div class="k-beside"><div>{recorded}</div><div>{_caption("Now")}{result}</div></div>'
@@ -172,6 +173,12 @@ def _call(call: Call, opened: bool) -> str:
         result += f'<p class="k-remark">{named}</p>'
     terminal = " k-term" if code_argument(arguments) == ("command", "bash") else ""
     return _foldable(f"k-call k-{call.state}{terminal}", head, body + result, opened)
+
+
+def _repeats_arguments(call: Call) -> bool:
+    """A diff, or a subagent's prompt, says the same and says it better."""
+    delegates = call.nest and call.nest.inner.prompt == call.arguments.get("prompt")
+    return bool(delegates) or any(DIFF in display.bundle for display in call.displays.values())
 
 
 def _prompt(text: str) -> str:

@@ -102,6 +102,14 @@ def test_an_imported_session_survives_our_own_format(tmp_path):
     assert loaded(tmp_path, jsonl.dump(first).encode()).events == first.events
 
 
+def test_an_own_log_that_breaks_off_in_a_call_is_closed(tmp_path):
+    whole = jsonl.dump(loaded(tmp_path, sample()))
+    with pytest.warns(LogWarning):
+        session = loaded(tmp_path, whole[: whole.index("tool.call.completed")].encode())
+
+    assert session.turns[0].status == "interrupted" and "outcome is unknown" in export(session, "text")
+
+
 def test_a_model_goes_on_from_a_log_that_broke_off(tmp_path, vendor):
     log = sample()
     log.begin("Delete it")
