@@ -18,7 +18,7 @@ import itertools, sys
 from pathlib import Path
 from kaji_nb.interop import jsonl
 for n in itertools.count():
-    events = [{"type": "user.message", "content": f"{sys.argv[2]} {n}", "metadata": {"ballast": "é" * 100_000}}]
+    events = [{"type": "user.message", "content": f"{sys.argv[2]} {n}", "metadata": {"x": "é" * 100_000}}]
     entry = {"format": "kaji-nb/turn", "version": 1, "session": "s", "turn": str(n), "events": events}
     jsonl.append(Path(sys.argv[1]), entry)
     print(events[0]["content"], flush=True)

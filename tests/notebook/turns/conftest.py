@@ -1,3 +1,0 @@
-from tests.support.book import book
-
-__all__ = ["book"]

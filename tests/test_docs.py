@@ -1,0 +1,57 @@
+"""The examples of the notebook's pages run, and every link between pages leads somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from kaji_nb.notebook.magics.options import COMMANDS, TURN
+from kaji_nb.notebook.magics.settings import Settings
+from tests.support.book import python
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+INVOICES = '[{"customer": "Acme", "total": 120.5}, {"customer": "Globex", "total": 80}]'
+
+
+@pytest.mark.parametrize(
+    ("page", "answers", "shown"),
+    [
+        ("docs/notebook.md", [python("sum(prices) / 3"), "4.92", "Yes."], "completed Yes."),
+        ("docs/data.md", [python("sales = sales.dropna()"), "Dropped.", INVOICES], "200.5"),
+        ("docs/safety.md", [], "ward"),
+        ("docs/replay.md", [python("sum(prices)"), "14.75"], "Loaded 1 turn"),
+    ],
+)
+def test_the_examples_run(book, page, answers, shown):
+    for answer in answers:
+        book.model.answer(answer)
+    book.kernel.run("%env KAJI_ALLOW=write")
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    cells = [book.kernel.run(example) for example in examples]
+    assert [cell.error for cell in cells] == [""] * len(examples)
+    assert shown in "".join(cell.text for cell in cells)
+    assert len(book.model.requests) == len(answers)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(
+        r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")
+    ):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_every_option_command_and_setting_is_documented():
+    text = "".join(
+        (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("notebook.md", "models.md")
+    )
+    names = [*(option.flags[0] for option in TURN), *(f"%{name}" for name in COMMANDS)]
+    assert [name for name in [*names, *Settings.class_own_traits()] if f"`{name}" not in text] == []
