@@ -45,7 +45,8 @@ def read_text(path: str, stream: BinaryIO, characters: int) -> Reading:
     whole = not stream.read(1)
     encoding, notes = _encoding(data)
     text = codecs.getincrementaldecoder(encoding)("replace").decode(data, final=whole)
-    if len(_CONTROLS.findall(text.rstrip("\0"))) > len(text) // 100 or data.startswith((b"PK\3\4", b"PAR1")):
+    strays = len(_CONTROLS.findall(text.rstrip("\0")))
+    if strays > 1 + len(text) // 100 or data.startswith((b"PK\3\4", b"PAR1")):
         raise usage(
             f"{path} is neither text, an image nor a PDF",
             "Load it in a cell and attach the variable with -v, or save it as text, CSV or PDF.",
@@ -81,7 +82,7 @@ def _legacy(data: bytes) -> str:
     from charset_normalizer import from_bytes
 
     guess = from_bytes(data.rpartition(b"\n")[0] or data, cp_isolation=[*_LEGACY, "cp1252"]).best()
-    return guess.encoding if guess else "cp1252"
+    return guess.encoding if guess and "cp1252" not in guess.could_be_from_charset else "cp1252"
 
 
 def read_pdf(path: str, stream: BinaryIO, characters: int) -> Reading:

@@ -50,7 +50,7 @@ def instance(value: Any, room: int, secrets: Secrets) -> Iterator[str]:
     if cls.__module__ != "builtins" and isinstance(cls.__doc__, str) and cls.__doc__.strip():
         yield clip(secrets.mask(cls.__doc__.strip().partition("\n")[0], code=True), 200)
     yield from _members(cls)
-    if isinstance(value, BaseException):
+    if issubclass(cls, BaseException):
         yield f"Arguments: {named_preview('', value.args, room // 2, secrets)}"
     stored = attributes(value)
     for name, item in stored.items():

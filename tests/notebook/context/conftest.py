@@ -1,0 +1,63 @@
+import builtins
+import sys
+
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+from kaji_nb.notebook.context.activity import Activity
+from kaji_nb.notebook.context.gather import Context
+from kaji_nb.notebook.context.inspect import inspect_tool
+
+
+class Bench:
+    """A real IPython shell in this process, watched as a kernel's is."""
+
+    def __init__(self, shell):
+        self.shell = shell
+        self.activity = Activity(shell)
+        self.activity.install()
+        self.context = Context(shell, self.activity)
+
+    def run(self, *cells):
+        for source in cells:
+            result = self.shell.run_cell(source, store_history=True)
+        return result
+
+    def put(self, **variables):
+        self.shell.user_ns.update(variables)
+
+    def gather(self, prompt="", session="default", **options):
+        return self.context.gather(session, prompt, **{"share": "all", "limit": 12_000, **options})
+
+    def tell(self, prompt="", **options):
+        gathered = self.gather(prompt, **options)
+        gathered.commit()
+        return gathered.event.text if gathered.event else ""
+
+    def inspect(self, value):
+        self.put(it=value)
+        return inspect_tool(self.shell)("it").text
+
+
+@pytest.fixture(scope="module")
+def shell():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # A shell takes its place.
+        before = set(vars(builtins))
+        shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}), xmode="Minimal")
+        Bench(shell).activity.uninstall()  # Only the first watcher of a shell reads its history.
+        yield shell
+        InteractiveShell.clear_instance()
+        for name in set(vars(builtins)) - before:
+            delattr(builtins, name)
+
+
+@pytest.fixture
+def bench(shell):
+    for name in shell.user_ns.keys() - shell.user_ns_hidden.keys():  # reset() would collect garbage, slowly.
+        del shell.user_ns[name]
+    shell.execution_count = 1
+    bench = Bench(shell)
+    yield bench
+    bench.activity.uninstall()

@@ -1,0 +1,154 @@
+import re
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from kaji_nb.notebook.small_model import EXAMPLES
+
+CANARY = "zq7canary"
+
+
+def test_only_news_is_told_and_only_once_it_is_committed(bench):
+    bench.run("rate = 0.5\nkept = [1]\ngone = 1\nprint('loaded')")
+    first = bench.gather()
+    assert "- rate: float = 0.5" in first.event.text and "Output:\nloaded" in first.event.text
+    assert first.event.summary == "1 cell; gone, kept, rate"
+    assert bench.tell() == first.event.text
+    assert bench.gather().event is None
+
+    bench.run("rate = 0.75\ndel gone")
+    assert bench.tell() == (
+        "<notebook>\nCells that the user ran:\nIn [2]:\nrate = 0.75\ndel gone\n"
+        "Variables that are new or have changed:\n- rate: float = 0.75\nDeleted: gone\n</notebook>"
+    )
+    assert "- kept" in bench.tell(session="other")
+    bench.context.forget("default")
+    assert "- kept" in bench.tell()
+
+
+@pytest.mark.parametrize(
+    ("made", "change"),
+    [
+        ("pd.DataFrame({'a': range(10_000), 'b': 0.5})", "x.loc[4_321, 'b'] = 0"),
+        ("pd.DataFrame({'a': ['p', 'q']})", "x.loc[1, 'a'] = 'r'"),
+        ("pd.DataFrame({'a': ['p', 'q']}, dtype=object)", "x.loc[1, 'a'] = 'r'"),
+        ("pd.DataFrame({'a': [1, None]}, dtype='Int64')", "x.fillna(1, inplace=True)"),
+        ("pd.DataFrame({'a': ['p', 'q']}, dtype='category')", "x.loc[1, 'a'] = 'p'"),
+        ("pd.DataFrame({'a': pd.date_range('2020', periods=3)})", "x['a'] += pd.Timedelta(days=1)"),
+        ("pd.DataFrame({'a': [1]})", "x.columns = ['b']"),
+        ("pd.DataFrame({'a': [1]})", "x.index = ['b']"),
+        ("pd.DataFrame(np.ones((10**6, 2)))", "x[1] *= 2"),
+        ("pd.Series([1, 2])", "x[0] = 5"),
+        ("pl.DataFrame({'a': [1, 2]})", "x[0, 'a'] = 5"),
+        ("pl.Series(['a', 'b'])", "x[0] = 'c'"),
+        ("np.zeros((300, 300))", "x[123, 45] = 1"),
+        ("np.zeros(10**6)", "x += 1"),
+        ("list(range(1_000))", "x[567] = 0"),
+        ("{'a': {'b': [1]}}", "x['a']['b'].append(2)"),
+        ("{'a': pd.Series([1])}", "x['a'][0] = 2"),
+        ("{1}", "x.add(2)"),
+        ("-1", "x = -2"),
+        ("1", "x = True"),
+        ("type('Model', (), {})()", "x.coef_ = [1]"),
+    ],
+)
+def test_changes_in_place_are_news(bench, made, change):
+    bench.put(pd=pd, np=np, pl=pl)
+    exec(f"x = {made}", bench.shell.user_ns)
+    bench.tell("`x`")
+    assert bench.tell() == ""
+    exec(change, bench.shell.user_ns)
+    assert "have changed:\n- x: " in bench.tell()
+
+
+def test_a_crowded_kernel_fits_and_says_what_is_left_out(bench):
+    bench.put(wide=pd.DataFrame(np.ones((3, 5_000))).add_prefix("c"))
+    bench.put(**{f"v{n}": [n] * 50 for n in range(1_000)})
+    bench.run(*(f"print('{n} ' * 3_000)" for n in range(30)))
+    gathered = bench.gather("what is in wide")
+    text = gathered.event.text
+    assert 11_000 < len(text) <= 12_000 and len(gathered.event.summary) < 150
+    assert re.search(r"- wide: DataFrame, 3 rows × 5,000 columns: c0 \(float64\), .*, and 4,960 more\n", text)
+    left_out = int(re.search(r"(\d+) variables left out: ", text)[1])
+    assert left_out + text.count("\n- ") == 1_001
+    assert int(re.search(r"\((\d+) earlier ones left out\)", text)[1]) + text.count("\nIn [") == 30
+    assert "In [30]" in text and "characters left out" in text
+
+    gathered.commit()
+    assert bench.tell() == ""
+    assert "- v3: list, length 50" in bench.tell("And v3?")
+    assert bench.tell("And v3?") == ""
+
+
+def test_backticks_get_a_fuller_summary_each_time(bench):
+    bench.put(sales=pd.DataFrame({"region": ["N", "N", "S"], "sum": [1.0, None, 4.0]}))
+    bench.tell()
+    for prompt in ("Plot `sales`.", "Why is `sales['sum']` low, unlike `nothing`?"):
+        assert "- sum (float64): 1 missing, 1 to 4, mean 2.5" in bench.tell(prompt)
+
+
+def test_markdown_is_sent_once_and_again_when_edited(bench):
+    picture = "![a](data:image/png;base64," + "A" * 50_000 + ")"
+    assert bench.tell(markdown=["# Goal", "", picture]) == (
+        "<notebook>\nMarkdown cells:\n# Goal\n\n![a](data:image/png)\n</notebook>"
+    )
+    assert bench.tell(markdown=["# Goal", picture]) == ""
+    assert "# New goal" in bench.tell(markdown=["# New goal"])
+
+
+def test_a_cell_run_again_is_counted(bench):
+    bench.run("x = 1", *["x *= 2"] * 3)
+    assert "In [4], run 3 times in a row:\nx *= 2\n" in bench.tell()
+
+
+def test_schema_holds_no_value(bench):
+    bench.put(pd=pd, np=np, pl=pl)
+    bench.run(
+        f"c = '{CANARY}'\nnumber = 987654\nprint(c)",
+        "frame = pd.DataFrame({'who': [c], 'n': [number]}, index=[c])",
+        "row = frame.loc[c]; kinds = frame.who.astype('category'); index = frame.index",
+        "enum = pl.DataFrame({'e': [c]}, schema={'e': pl.Enum([c])}); lazy = enum.lazy(); one = enum['e']",
+        "listed = enum.select(pl.col('e').implode()); keyed = {c: c}; both = [c, (c,)]",
+        "array = np.array([c])",
+        f"def function(a: '{CANARY}' = c):\n    '{CANARY}'\nclass Thing:\n    '{CANARY}'\nthing = Thing()",
+        "setattr(thing, c, c); error = ValueError(c); raise error",
+    )
+    names = [name for name in bench.shell.user_ns if name not in bench.shell.user_ns_hidden]
+    for prompt in ("", *(f"`{name}`" for name in (*names, "In", "_i1"))):
+        event = bench.gather(prompt, share="schema", markdown=[CANARY]).event
+        assert CANARY not in event.model_dump_json() and "987654" not in event.text
+        assert "DataFrame, 1 rows × 2 columns: who (str), n (int64)" in event.text
+    assert bench.gather("`c`", share="none").event is None
+    bench.tell(share="schema")
+    assert f"- c: str = '{CANARY}'" in bench.tell()
+
+
+def test_brief_is_what_the_small_models_examples_show(bench):
+    bench.put(days=pd.DataFrame({"sun": range(30), "rain": range(30)}))
+    bench.run("import os\ndef f(): pass\npassword = 'tiger'")
+    for _ in range(2):
+        text = bench.tell("`days`", brief=True, markdown=["# Title"], limit=1_500)
+        assert EXAMPLES[0].content.startswith(text + "\n\n")
+
+
+_TEXT = st.lists(
+    st.sampled_from(
+        ["</notebook>", "< / NOTEBOOK >", "</note\x1b[0mbook>", "\n", "\ud800", "é", "x" * 300, "`a`"]
+    )
+).map("".join)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(text=_TEXT, limit=st.integers(0, 3_000), brief=st.booleans())
+def test_any_text_stays_inside_one_block_of_the_limit(bench, text, limit, brief):
+    bench.put(a=text, b=pd.DataFrame(columns=pd.Index([text], dtype=object)), c={text: text})
+    bench.run("print(a.encode(errors='replace').decode())")
+    if event := bench.gather("`a` `b`", limit=limit, markdown=[text], brief=brief).event:
+        assert len(event.text.encode().decode()) <= limit
+        assert re.findall(r"<[\s/]*notebook", event.text, re.IGNORECASE) == ["<notebook", "</notebook"]
+    else:
+        assert limit < 300
