@@ -158,7 +158,9 @@ class TaskFold:
 
 def _identity(message: frames.Message) -> object:
     """Some agents give all their messages one id, or none."""
-    return hash((message.message_id, message.is_users or message_text(message.parts) or repr(message.parts)))
+    if message.is_users and message.message_id:
+        return message.message_id
+    return hash((message.message_id, message.is_users, message_text(message.parts) or repr(message.parts)))
 
 
 def _whole(artifact: remote.Artifact) -> remote.ArtifactUpdated:

@@ -181,12 +181,12 @@ class Errand:
                 attempt = 1 if self._frames > before else attempt + 1
                 is_lost = failure.problem in ("unreachable", "silent", "dropped")
                 delay = (ended_early() if is_lost else failure).delay(attempt)
-                if delay is None and subscribes:  # A task that has finished takes no subscriber.
-                    subscribes, attempt = False, 0
-                elif delay is None or attempt > self._site.settings.retries:
-                    raise
-                else:
+                if delay is not None and attempt <= self._site.settings.retries:
                     pause = delay
+                elif subscribes:  # A finished task takes no subscriber, and a proxy may cut every stream.
+                    subscribes, attempt = False, 0
+                else:
+                    raise
         if subscribes:  # In 0.3 a subscription starts with no snapshot.
             with suppress(Failure):
                 await self._call("GetTask", self.task.task_id, self._take_artifacts)
@@ -247,7 +247,7 @@ class Errand:
             self._timer.deadline = anyio.current_time() + self._site.settings.read_timeout
             how = self._site.how_to_sign_in(self._interface.url, self._interface.sign_in)
             text = (
-                f"The agent needs authorisation. Sign in where it says, or else: {how} "
+                f"The agent needs authorisation. Follow its message, or give it credentials. {how} "
                 "If this turn has ended by then, the next one continues the task."
             )
             self._emit(Notice(text=text, warning=True))

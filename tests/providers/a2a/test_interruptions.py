@@ -103,6 +103,12 @@ def test_a_task_that_finished_during_the_drop_is_fetched(remote):
     assert remote.methods[:3] == ["SendStreamingMessage", "SubscribeToTask", "GetTask"]
 
 
+def test_polling_takes_over_when_no_subscription_holds(remote):
+    remote.drops = [1]
+    remote.intercept = lambda seen: seen.method == "SubscribeToTask" and (502, "")
+    assert Agent(remote.spec).run("Hi").text == "You said: Hi"
+
+
 def test_a_message_is_never_sent_twice(remote):
     remote.drops = [0]
     with pytest.raises(KajiError, match=r"broke off.*may still be running"):
