@@ -192,7 +192,9 @@ def _slim(event: Event) -> None:
 
 @lru_cache(maxsize=1024)
 def _shared(kind: type[Event], given: frozenset[str]) -> tuple[dict[str, Any], set[str]]:
-    plain = type("Plain", (), {})()  # The dictionary of a plain object, and each copy of it, share keys.
+    # A plain object's dictionary shares its keys with each copy. CPython leaves spare room in the first 30.
+    plain_class = type("Plain", (), {})
+    plain = [plain_class() for _ in range(30)][-1]
     for name in kind.model_fields:
         setattr(plain, name, None)
     return vars(plain), set(given)

@@ -25,6 +25,10 @@ FORMS = {
     "UTF-16": TEXT.encode("utf-16"),
     "blank lines": ("\n \n" + TEXT.replace("\n", "\n\n")).encode(),
     "a title": f"[draft] Monday's run\n\n{TEXT}".encode(),
+    "a Markdown fence": f"```json\n{TEXT}```\n".encode(),
+    "counts as floats and text": TEXT.replace('Tokens":5', 'Tokens":5.0')
+    .replace('s":100', 's":"100"')
+    .encode(),
     "no last line feed": TEXT.rstrip().encode(),
     "pretty": "\n".join(json.dumps(row, indent=2, sort_keys=True) for row in sample().rows).encode(),
     "an array": json.dumps(sample().rows).encode(),

@@ -23,7 +23,7 @@ _EVENT_LINE = re.compile(
     rf'^ {{0,8}}(?:\{{ ?)?"type": ?"(?!session")(?:{_EVENT_TYPE.pattern})"', re.MULTILINE
 )
 _TURN_END = re.compile(r'"type"\s*:\s*"turn\\?/end"')
-_BETWEEN = re.compile(r"[\s,\[\]]*")
+_BETWEEN = re.compile(r"[\s,\[\]`]*")
 # JavaScript writes half a surrogate pair where a chunk ends inside an emoji.
 _HALF_PAIR = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 
@@ -54,9 +54,9 @@ def read_rows(lines: Iterable[str], warn: Warn) -> Iterator[tuple[int, Row]]:
 
 def parse(text: str) -> Any:
     try:
-        return jiter.from_json(text.encode(), allow_inf_nan=False, cache_mode="keys")
+        return jiter.from_json(text.encode(), cache_mode="keys")
     except ValueError:
-        return jiter.from_json(_whole_pairs(text).encode(), allow_inf_nan=False)
+        return jiter.from_json(_whole_pairs(text).encode())
 
 
 def _after_title(lines: Iterable[str]) -> tuple[int, Iterator[str]]:
@@ -69,7 +69,7 @@ def _after_title(lines: Iterable[str]) -> tuple[int, Iterator[str]]:
 
 def _by_line(lines: Iterator[str], start: int, warn: Warn) -> Iterator[tuple[int, Row]]:
     for number, line in enumerate(lines, start):
-        if line.isspace():
+        if line.isspace() or line.startswith("```"):  # It may have been pasted from Markdown.
             continue
         try:
             row = _row(line, number)

@@ -30,7 +30,10 @@ def as_list(value: object) -> list[Any]:
 
 
 def as_count(value: object) -> int:
-    return value if type(value) is int and 0 <= value <= MAX_SAFE_INTEGER else 0
+    """A log that passed through another tool may say 12.0 or "12"."""
+    if isinstance(value, str) and value.isdecimal() and len(value) < 16:
+        return int(value)
+    return int(value) if isinstance(value, int | float) and 0 <= value <= MAX_SAFE_INTEGER else 0
 
 
 def seconds(milliseconds: object) -> float:
