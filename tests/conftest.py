@@ -5,11 +5,19 @@ import pytest
 
 from tests.support.vendor import Vendor
 
-pytest_plugins = ["tests.support.llama", "tests.support.kernel", "tests.support.lab"]
+pytest_plugins = ["tests.support.llama", "tests.support.kernel", "tests.support.lab", "tests.support.book"]
 
 _MODEL_VARIABLE = re.compile(
     r".*_API_KEY|(OPENAI|ANTHROPIC|AZURE_OPENAI|OLLAMA)_.*|KAJI_(?!REQUIRE_SHARED|CACHE_DIR).*"
 )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process takes all browser tests, so that one server and one browser start."""
+    for item in items:
+        if "running_lab" in item.fixturenames and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group("browser"))
 
 
 @pytest.fixture(scope="session", autouse=True)

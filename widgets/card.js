@@ -12,13 +12,19 @@ const READERS = new Set(["open", "data-mode"]);
  * @property {[keep: number, rest: string[]]} [order] The same, for the list of keys.
  */
 
-/** Make `node` look like `goal` in place, so that selection, focus and scrolling survive. */
+/** Make `node` look like `goal` in place, so that selection, focus and scrolling survive. Gives the one that stays. */
 function morph(node, goal) {
-  if (node.nodeName !== goal.nodeName) return node.replaceWith(goal);
+  if (node.nodeName !== goal.nodeName) {
+    node.replaceWith(goal);
+    return goal;
+  }
   if (!(node instanceof Element)) {
-    if (goal.data.startsWith(node.data)) node.appendData(goal.data.slice(node.data.length));
-    else node.data = goal.data;
-    return;
+    if (node.data === goal.data) return node;
+    const [was, now] = [node.data, goal.data];
+    let same = 0;
+    while (same < was.length && was[same] === now[same]) same++;
+    node.replaceData(same, was.length - same, now.slice(same));
+    return node;
   }
   for (const name of new Set([...node.getAttributeNames(), ...goal.getAttributeNames()])) {
     if (READERS.has(name) || node.getAttribute(name) === goal.getAttribute(name)) continue;
@@ -29,6 +35,13 @@ function morph(node, goal) {
   const wanted = [...goal.childNodes];
   wanted.forEach((child, index) => (had[index] ? morph(had[index], child) : node.append(child)));
   had.slice(wanted.length).forEach((child) => child.remove());
+  return node;
+}
+
+/** Running code's output follows its end, like a terminal, until the reader scrolls up. */
+function outputsScrolledUp(root) {
+  const outputs = [...root.querySelectorAll(".k-running .k-out")];
+  return new Set(outputs.filter((out) => out.scrollHeight - out.scrollTop - out.clientHeight > 4));
 }
 
 function addCopyButtons(root) {
@@ -66,9 +79,9 @@ function serveSavedCards() {
  * After a page reload, JupyterLab no longer routes the running cell's outputs, and may not even have saved the
  * card. So we put them in ourselves. The notebook model is no public interface: without it, nothing happens.
  */
-function mendOutput(model, output) {
+function mendOutput(model, { source, output }) {
   const notebook = model.widget_manager?.context?.model;
-  const { id, source, widget } = model.get("cell");
+  const { id, widget } = model.get("cell");
   if (!notebook?.cells || !id) return;
   const find = () => [...notebook.cells].find((cell) => cell.id === id);
   if (!find() && !output) notebook.sharedModel.addCell({ cell_type: "code", id, source });
@@ -95,17 +108,29 @@ function markdownAbove(model) {
   return above.map((cell) => cell.sharedModel.getSource().slice(0, 20_000));
 }
 
+/** The saved card replaces the live one. Focus would fall to the page, where no shortcut works. */
+function rememberCell(root) {
+  let cell;
+  root.addEventListener("focusin", () => (cell = root.closest(".jp-Cell")));
+  return () =>
+    setTimeout(() => {
+      if (cell?.matches(".jp-mod-active") && document.activeElement === document.body) cell.focus({ preventScroll: true });
+    });
+}
+
 function listen(root, model) {
   const answer = (box, action) => {
     const text = box.querySelector(`[data-for="${action}"] :is(textarea, input)`)?.value;
     model.send({ action, question: box.dataset.question, text });
-    root.focus({ preventScroll: true }); // A second Enter must not land on the next question.
   };
   const show = (box, mode) => {
-    if (mode === "choose") delete box.dataset.mode;
+    const opener = mode === "choose" && box.querySelector(`[data-show="${box.dataset.mode}"]`);
+    if (opener) delete box.dataset.mode;
     else box.dataset.mode = mode;
-    box.querySelector(`[data-for="${mode}"] :is(textarea, input, button)`).focus();
+    (opener || box.querySelector(`[data-for="${mode}"] :is(textarea, input)`)).focus(); // Never Approve.
   };
+  // JupyterLab would take Enter and letters as commands. On the card itself, its shortcuts still work.
+  root.addEventListener("focusin", ({ target }) => root.toggleAttribute("data-lm-suppress-shortcuts", target !== root));
   root.addEventListener("click", (event) => {
     const asking = event.target.closest(".k-asking > summary");
     if (asking) event.preventDefault(); // What awaits approval stays in view.
@@ -159,15 +184,25 @@ export default () => {
     initialize({ model }) {
       const page = (document.kajiPage ??= Math.random().toString(36).slice(2));
       let reloaded = false;
-      model.on("msg:custom", (message) => {
+      const receive = (message) => {
         if (message.parts) apply(message, model);
         if (message.reloaded === page && !reloaded) {
           reloaded = true;
-          mendOutput(model);
+          mendOutput(model, message);
         }
-        if (message.output && reloaded) mendOutput(model, message.output);
-      });
-      model.send({ action: "hello", page, markdown: markdownAbove(model) });
+        if (message.output && reloaded) mendOutput(model, message);
+      };
+      const hello = () => model.send({ action: "hello", page, markdown: markdownAbove(model) });
+      model.on("msg:custom", receive);
+      hello();
+      // If a busy page takes two seconds to load this module, anywidget drops all messages for it from then on.
+      setTimeout(async () => {
+        if (serial !== -1) return;
+        const widget = await model.widget_manager?.get_model(model.get("cell").widget).catch(() => {});
+        if (!widget?.comm) return;
+        widget.comm.on_msg(({ content: { data } }) => data.method === "custom" && receive(data.content));
+        hello();
+      }, 1000);
       serveSavedCards();
     },
 
@@ -175,23 +210,25 @@ export default () => {
       const root = el.appendChild(document.createElement("div"));
       root.className = "kaji kaji-live tex2jax_ignore mathjax_ignore jp-RenderedHTMLCommon";
       Object.assign(root, { role: "group", ariaLabel: "kaji turn", tabIndex: -1 });
-      root.dataset.lmSuppressShortcuts = "true"; // Else JupyterLab takes Enter and letters as commands.
       listen(root, model);
       const template = document.createElement("template");
       const nodes = new Map();
 
       function draw(keys) {
+        const scrolledUp = outputsScrolledUp(root);
         for (const key of keys) {
           template.innerHTML = parts.get(key);
           const goal = template.content.firstElementChild;
-          if (nodes.has(key)) morph(nodes.get(key), goal);
-          else nodes.set(key, Object.assign(goal, { kajiKey: key }));
-          if (nodes.get(key).matches(".k-asking")) nodes.get(key).open = true;
-          addCopyButtons(nodes.get(key));
+          const node = nodes.has(key) ? morph(nodes.get(key), goal) : goal;
+          nodes.set(key, Object.assign(node, { kajiKey: key }));
+          if (node.matches(".k-asking")) node.open = true;
+          addCopyButtons(node);
         }
         const wanted = new Set(order);
         for (const [key, node] of nodes) {
           if (wanted.has(key)) continue;
+          // Not the next question, where a second Enter would land.
+          if (node.contains(document.activeElement)) root.focus({ preventScroll: true });
           node.remove();
           nodes.delete(key);
         }
@@ -200,11 +237,18 @@ export default () => {
           if (node === next) next = next.nextSibling;
           else root.insertBefore(node, next);
         }
+        for (const out of root.querySelectorAll(".k-running .k-out")) {
+          if (!scrolledUp.has(out)) out.scrollTop = out.scrollHeight;
+        }
       }
 
       draw(order);
       views.add(draw);
-      return () => views.delete(draw);
+      const handBackFocus = rememberCell(root);
+      return () => {
+        views.delete(draw);
+        handBackFocus();
+      };
     },
   };
 };

@@ -1,4 +1,4 @@
-"""Where questions wait for the user: approvals, and a provider's request for consent."""
+"""Where questions wait for the user, one at a time."""
 
 import asyncio
 import json
@@ -11,6 +11,7 @@ from typing import Any
 
 from kaji_nb.events.canonical import canonical, well_formed
 from kaji_nb.events.errors import KajiError
+from kaji_nb.events.secrets import MASK, redact
 from kaji_nb.runtime.approval import ApprovalContext, Decision
 from kaji_nb.runtime.cancellation import invoke
 from kaji_nb.runtime.provider import Message, ToolCall
@@ -61,6 +62,10 @@ class Release(Question):
     message: Message
 
     @property
+    def content(self) -> str:
+        return redact(self.message.content)
+
+    @property
     def text(self) -> str:
         what = "this result" if self.message.role == "tool" else "this"
         pictures = len(self.message.images)
@@ -85,7 +90,7 @@ class Approval(Question):
 
     @property
     def editable(self) -> str:
-        arguments = self.call.arguments
+        arguments = redact(self.call.arguments)
         return (
             arguments[self.code_name]
             if self.code_name
@@ -104,6 +109,8 @@ class Approval(Question):
 
     def edited(self, text: str) -> dict[str, Any] | None:
         try:
+            if MASK in text and redact(self.call.arguments) != self.call.arguments:
+                raise ValueError(f"{MASK} stands for a secret. Replace it, or approve the call as it is.")
             arguments: dict[str, Any] = {self.code_name: text} if self.code_name else json.loads(text)
             if not isinstance(arguments, dict):
                 raise ValueError("the arguments must be one JSON object")
@@ -111,8 +118,11 @@ class Approval(Question):
             self.tool.validate(arguments)
         except (ValueError, KajiError) as error:
             self.problem = f"That edit is not valid: {error}"
-            return None
-        return arguments
+        except RecursionError:
+            self.problem = "That edit is not valid: it is nested too deeply."
+        else:
+            return arguments
+        return None
 
 
 @dataclass(frozen=True)
@@ -131,6 +141,7 @@ class Desk:
 
     def __init__(self, grants: Grants) -> None:
         self._grants = grants
+        self._asking = asyncio.Lock()
         self.question: Question | None = None
         self.underway: Progress | None = None
         self.caution = ""
@@ -149,10 +160,10 @@ class Desk:
         return decision
 
     async def confirm(self, question: str) -> bool:
-        return (await self._ask(Consent(question))).code != "rejected"
+        return (await self._ask(Consent(redact(question)))).code != "rejected"
 
     async def inquire(self, question: str) -> str | None:
-        await self._ask(inquiry := Inquiry(question))
+        await self._ask(inquiry := Inquiry(redact(question)))
         return inquiry.answer
 
     async def release(self, message: Message) -> bool:
@@ -189,15 +200,16 @@ class Desk:
         return None
 
     async def _ask(self, question: Question) -> Decision:
-        self.question = question
-        try:
-            return await asyncio.wrap_future(question.decision)
-        finally:
-            self.question = None
+        async with self._asking:  # Parallel calls share one user.
+            self.question, self.underway = question, None
+            try:
+                return await asyncio.wrap_future(question.decision)
+            finally:
+                self.question = None
 
 
 async def _diff(call: ToolCall, tool: Tool) -> str:
     try:
-        return await invoke(partial(tool._diff, call.arguments)) if tool._diff else ""
+        return redact(await invoke(partial(tool._diff, call.arguments))) if tool._diff else ""
     except KajiError as error:
         return f"This call will fail: {error}"

@@ -1,8 +1,8 @@
 """`kaji_nb.execute` in a cell: the call gets a card, and its approval the same buttons."""
 
 from dataclasses import replace
-from functools import partial
 
+from kaji_nb.events.extensions import Notice
 from kaji_nb.notebook.desk import Grants
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.prompts import FULL
@@ -19,7 +19,15 @@ def execute_on_stage(
     stage = Stage(notebook.shell, session, grants, cancellation)
     boundary.approver = boundary.approver or stage.desk
     action = replace(action, tool=notebook.toolbox.in_kernel(action.tool, stage.main, FULL.result_characters))
+
+    async def work() -> Execution:
+        execution = await boundary.execute(action, cancellation)
+        if execution.repeated:
+            text = f"It did not run again: this is the recorded outcome for the key {action.key!r}."
+            session.append(Notice(text=text, turn_id=execution.events[-1].turn_id))
+        return execution
+
     try:
-        return stage.run(partial(boundary.execute, action, cancellation))
+        return stage.run(work)
     finally:
         notebook.trail.forget(session.id)  # There is no turn to undo.

@@ -30,9 +30,11 @@ class MainThread:
         self.busy = self.stopped_by_user = False
 
     def stop(self) -> None:
-        """Stop was pressed, or the kernel interrupted. Any thread may call this."""
-        self.stopped_by_user = True
-        self._cancellation.cancel()
+        """Stop was pressed. Any thread may call this."""
+        if self.stopped_by_user:  # The code may have caught the first one.
+            self._interrupted = False
+            self._interrupt()
+        self._cancel()
 
     async def run(self, function: Callable[[], T]) -> T:
         """Have the cell's thread call `function`. Cancelling this interrupts it."""
@@ -96,6 +98,10 @@ class MainThread:
         finally:
             self.busy = False
 
+    def _cancel(self) -> None:
+        self.stopped_by_user = True
+        self._cancellation.cancel()
+
     def _interrupt(self) -> None:
         if not (self._has_signals and self._interruptible) or self._interrupted:
             return
@@ -106,9 +112,9 @@ class MainThread:
             _thread.interrupt_main()
 
     def _on_signal(self, *_: object) -> None:
+        self._interrupted = self._interruptible  # Before the cancellation, which would send a second signal.
         if not self._signal_is_ours:  # Ours may be for one call alone, at its time limit.
-            self.stop()
+            self._cancel()
         self._signal_is_ours = False
         if self._interruptible:
-            self._interrupted = True
             raise KeyboardInterrupt

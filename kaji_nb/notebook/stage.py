@@ -4,7 +4,7 @@ import contextvars
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, TypeVar
 
 from kaji_nb.events.errors import KajiError
@@ -75,21 +75,20 @@ class Stage:
         if not self._taken.acquire(blocking=False):
             hint = "A kernel runs one turn at a time. Inside a tool or a thread, use kaji_nb.Agent."
             raise KajiError("INVALID_USAGE", "Another turn is running", hint=hint)
-        try:
-            with self.main.taming_interrupts():
-                self.view.open()
-                with self._painting():
-                    future = portal.start(work)
-                    try:
-                        self.main.serve(future, self.view.attend)
-                    finally:
-                        if not future.done():
-                            self.cancellation.cancel()
-                with self.view.lock:
-                    self.view.close(seal)
-        finally:
-            self.view.release()
-            self._taken.release()
+        with ExitStack() as exits:
+            exits.callback(self._taken.release)
+            exits.enter_context(self.main.taming_interrupts())
+            exits.callback(self.view.release)
+            self.view.open()
+            with self._painting():
+                future = portal.start(work)
+                try:
+                    self.main.serve(future, self.view.attend)
+                finally:
+                    if not future.done():
+                        self.cancellation.cancel()
+            with self.view.lock:
+                self.view.close(seal)
         if self.main.stopped_by_user:
             raise Stopped
         return future.result()
@@ -97,14 +96,19 @@ class Stage:
     @contextmanager
     def _painting(self) -> Iterator[None]:
         done = threading.Event()
+        failures: list[Exception] = []
 
         def paint() -> None:
             spent = 0.0
-            while not done.wait(max(FRAME, 3 * spent)):  # A heavy card is drawn less often.
-                began = time.thread_time()
-                with self.view.lock:
-                    self.view.paint()
-                spent = time.thread_time() - began
+            try:
+                while not done.wait(max(FRAME, 3 * spent)):  # A heavy card is drawn less often.
+                    began = time.thread_time()
+                    with self.view.lock:
+                        self.view.paint()
+                    spent = time.thread_time() - began
+            except Exception as error:  # Nothing may go on unseen, or wait on a question that is not shown.
+                failures.append(error)
+                self.cancellation.cancel()
 
         # The context tells ipykernel which cell the thread's output belongs to.
         painter = threading.Thread(
@@ -116,3 +120,5 @@ class Stage:
         finally:
             done.set()
             painter.join()
+        if failures:
+            raise failures[0]

@@ -16,6 +16,10 @@ from jupyter_client.kernelspec import KernelSpec
 from tests.support.waiting import until
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+_IMPATIENT = """\
+from unittest.mock import patch
+patch.multiple("kaji_nb.notebook.views.card", FIRST_LOAD=0.1, NO_WIDGET_EXPECTED=0.1).start();
+"""
 
 
 @dataclass
@@ -54,6 +58,20 @@ class Cell:
     def error(self):
         return "\n".join(line for output in self.outputs for line in output.get("traceback", []))
 
+    def apply(self, patch):
+        for key, keep, rest in patch["parts"]:
+            self.parts[key] = (
+                self.parts.get(key, "").encode("utf-16-le")[: 2 * keep].decode("utf-16-le") + rest
+            )
+        if "order" in patch:
+            self.order[patch["order"][0] :] = patch["order"][1]
+
+    def question(self, after=None):
+        return next((q for q in re.findall(r'data-question="(\w+)"', self.card) if q != after), None)
+
+    def sent(self, kind):
+        return [message for message in self.messages if message["msg_type"] == kind]
+
 
 class Kernel:
     def __init__(self, manager):
@@ -71,6 +89,16 @@ class Kernel:
         )
         self.client.shell_channel.send(message)
         return self.cells.setdefault(message["msg_id"], Cell(message["msg_id"]))
+
+    def begin(self, code, **options):
+        """Like `start`, for a cell that may follow a failure: it is sent until the kernel takes it."""
+
+        def taken():
+            cell = self.start(code, **options)
+            self.wait(lambda: cell.reply or cell.sent("execute_input"))
+            return cell if cell.sent("execute_input") or cell.status != "aborted" else None
+
+        return until(taken)
 
     def finish(self, cell, seconds=90):
         self.wait(lambda: cell.reply and cell.idle, seconds)
@@ -90,9 +118,7 @@ class Kernel:
 
     def question(self, cell, after=None):
         """The id of the question that the card shows, once it shows one other than `after`."""
-        return self.wait(
-            lambda: next((q for q in re.findall(r'data-question="(\w+)"', cell.card) if q != after), None)
-        )
+        return self.wait(lambda: cell.question(after))
 
     def send(self, cell, **content):
         message = {"comm_id": cell.comm_id, "data": {"method": "custom", "content": content}}
@@ -103,9 +129,14 @@ class Kernel:
         self.send(cell, action=action, question=question, text=text)
         return question
 
+    def hide_widgets(self):
+        """From now on the page loads no widget, and the kernel hardly waits for it to."""
+        self.shows_widgets = False
+        self.run(_IMPATIENT)
+
     def type(self, answer):
         """Answer the next input(), and return its prompt."""
-        prompt = self.wait(lambda: self.prompts and self.prompts.pop(0))
+        prompt = self.wait(lambda: self.prompts).pop(0)
         self.client.input(answer)
         return prompt
 
@@ -138,12 +169,7 @@ class Kernel:
             if self.shows_widgets:
                 self.send(cell, action="hello")
         elif kind == "comm_msg" and "parts" in (patch := content["data"].get("content", {})):
-            for key, keep, rest in patch["parts"]:
-                cell.parts[key] = (
-                    cell.parts.get(key, "").encode("utf-16-le")[: 2 * keep].decode("utf-16-le") + rest
-                )
-            if "order" in patch:
-                cell.order[patch["order"][0] :] = patch["order"][1]
+            cell.apply(patch)
 
 
 @contextmanager
@@ -192,6 +218,11 @@ def running_kernels(request, running_vendor, tmp_path_factory):
 
 
 _FRESH = """\
+import os, unittest.mock
+unittest.mock.patch.stopall()
+first = vars(get_ipython()).setdefault("first_environment", dict(os.environ))
+os.environ.clear()
+os.environ.update(first)
 get_ipython().config.pop("Kaji", None)
 %reset -f
 %reload_ext kaji_nb

@@ -1,5 +1,6 @@
 """A real JupyterLab and Notebook 7, driven in Chromium."""
 
+import asyncio
 import json
 import os
 import secrets
@@ -181,9 +182,27 @@ class Notebook:
         return self.page.locator(".kaji").get_by_role("button", name=name, exact=True)
 
 
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory, running_vendor):
-    with start_lab(
-        tmp_path_factory.mktemp("lab"), {**running_vendor.env, "KAJI_MODEL": "openai-chat:gpt-5.4-mini"}
-    ) as lab:
+@pytest.fixture(scope="session")
+def running_lab(tmp_path_factory, running_vendor):
+    env = {**running_vendor.env, "KAJI_MODEL": "openai-chat:gpt-5.4-mini"}
+    with start_lab(tmp_path_factory.mktemp("lab"), env) as lab:
+        lab.loop = asyncio.get_running_loop()
+        asyncio._set_running_loop(None)
         yield lab
+        asyncio._set_running_loop(lab.loop)
+
+
+@contextmanager
+def playing(lab):
+    """Playwright leaves its loop marked as running, which would break `asyncio.run` in later tests."""
+    asyncio._set_running_loop(lab.loop)
+    try:
+        yield lab
+    finally:
+        asyncio._set_running_loop(None)
+
+
+@pytest.fixture
+def lab(running_lab):
+    with playing(running_lab):
+        yield running_lab

@@ -72,9 +72,9 @@ class View:
     def attend(self) -> None:
         """Called on the cell's thread whenever that is free."""
         question = self.scene.desk.question
+        self.show_progress()  # First, so that no bar stands in the way of a prompt.
         if question and not question.decision.done() and not self.scene.cancellation.requested:
             self.ask(question)
-        self.show_progress()
 
     def ask(self, question: Question) -> None:
         if isinstance(question, Consent):

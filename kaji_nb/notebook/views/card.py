@@ -50,7 +50,7 @@ class CardView(UpdatingView):
         self.markdown = Future() if expected and self.request.cell_id else None
 
     def open(self) -> None:
-        cell = {"id": self.request.cell_id, "source": self.request.source, "widget": self._model_id}
+        cell = {"id": self.request.cell_id, "widget": self._model_id}
         with self.lock:  # The page may say hello before the widget is ready to hear it.
             self._pump = self._exits.enter_context(Pump(self.scene.shell.kernel, self._model_id, self.lock))
             self._widget = CardWidget(model_id=self._model_id, cell=cell)
@@ -83,7 +83,8 @@ class CardView(UpdatingView):
             self._widget.send({"output": {"data": output or {"text/plain": ""}, "metadata": metadata}})
 
     def release(self) -> None:
-        self._exits.close()
+        with self._exits:
+            super().release()
 
     def _draw(self) -> dict[str, str]:
         desk, now = self.scene.desk, time.time()
@@ -98,7 +99,7 @@ class CardView(UpdatingView):
             parts[question.id] = question_html(question)
         if desk.underway:
             parts["progress"] = progress_html(desk.underway)
-        facts = "" if self.scene.panel else footer(self.transcript, now)
+        facts = footer(self.transcript, now) if self.transcript.started and not self.scene.panel else ""
         can_stop = self._pump.hears_while_code_runs or not self.scene.main.busy
         parts["footer"] = footer_html(facts, self._status(question), can_stop)
         return parts
@@ -131,4 +132,4 @@ class CardView(UpdatingView):
         self._patches.start_over()
         if client != self.request.client:
             self._reloaded = True
-            self._widget.send({"reloaded": page})
+            self._widget.send({"reloaded": page, "source": self.request.source})

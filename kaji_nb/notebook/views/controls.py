@@ -5,6 +5,7 @@ from html import escape
 from kaji_nb.notebook.desk import Approval, Consent, Inquiry, Progress, Question, Release
 from kaji_nb.transcript.code import code_html
 from kaji_nb.transcript.html import text_html
+from kaji_nb.transcript.outputs import bundle_html
 
 
 def question_html(question: Question) -> str:
@@ -13,7 +14,8 @@ def question_html(question: Question) -> str:
         return _box(question, "", "Consent", f"<p>{text_html(question.text)}</p>{buttons}")
     if isinstance(question, Release):
         buttons = _row(_button("Send", "approve", primary=True), _button("Withhold", "reject"))
-        shown = code_html(question.message.content)
+        shown = code_html(question.content) if question.content else ""
+        shown += "".join(bundle_html({image.media_type: image.data}) for image in question.message.images)
         return _box(question, "", "Release", f"<p>{text_html(question.text)}</p>{shown}{buttons}")
     if isinstance(question, Inquiry):
         field = '<input aria-label="Your answer" placeholder="Your answer">'
@@ -33,21 +35,19 @@ def question_html(question: Question) -> str:
     # HTML drops a line break that directly follows <textarea>.
     editor = f'<textarea rows="{rows}" spellcheck="false" aria-label="{what} to run">\n'
     editor += f"{escape(question.editable)}</textarea>"
-    edit = editor + _row(_button("Run edited", "edit", primary=True), back)
+    # Always there, since a screen reader announces only changes to an alert.
+    problem = f'<p class="k-note k-error" role="alert">{text_html(question.problem)}</p>'
+    keys = '<small class="k-fine">Shift+Enter runs it, Esc goes back</small>'
+    edit = editor + problem + _row(_button("Run edited", "edit", primary=True), back, keys)
     reason = (
         '<input aria-label="Reason for rejecting" placeholder="Why not? The model reads this. Optional.">'
     )
     reject = _row(reason, _button("Reject call", "reject", primary=True), back)
-    problem = (
-        f'<p class="k-note k-error" role="alert">{text_html(question.problem)}</p>'
-        if question.problem
-        else ""
-    )
     caution = f'<p class="k-note k-warning">{text_html(question.caution)}</p>' if question.caution else ""
     body = (
         f"{caution}{code_html(question.diff, 'diff') if question.diff else ''}"
         f'<div data-for="choose">{choose}<p class="k-fine">{text_html(question.always_means)}</p></div>'
-        f'<div data-for="edit">{edit}{problem}</div><div data-for="reject">{reject}</div>'
+        f'<div data-for="edit">{edit}</div><div data-for="reject">{reject}</div>'
     )
     return _box(question, "k-attached", f"Approval for {question.tool.name}", body)
 
@@ -55,7 +55,7 @@ def question_html(question: Question) -> str:
 def progress_html(progress: Progress) -> str:
     amount = f' max="{progress.total}" value="{progress.done}"' if progress.total else ""
     bar = f'<progress aria-label="{escape(progress.label)}"{amount}></progress>'
-    return f"<p>{bar}{text_html(str(progress))}</p>"
+    return f'<p class="k-progress">{bar}{text_html(str(progress))}</p>'
 
 
 def footer_html(text: str, status: str, can_stop: bool) -> str:

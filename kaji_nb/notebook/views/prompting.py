@@ -15,6 +15,8 @@ def ask_by_input(scene: Scene, question: Question, shown: str = "") -> None:
             line = input(shown + _prompt(question)).strip()
             word, _, text = line.partition(" ")
             action = _ACTIONS.get(word.lower().rstrip(",:"), "")
+            if text and action in ("approve", "always"):  # As in "a bit risky", or "yes, but".
+                action = ""
             if isinstance(question, Inquiry):
                 action, text = "answer" if line else "reject", line
             if action == "edit" and isinstance(question, Approval):
@@ -33,7 +35,7 @@ def _prompt(question: Question) -> str:
     if isinstance(question, Consent):
         return f"{plain(question.text)} [y]es, [n]o: "
     if isinstance(question, Release):
-        return f"{plain(question.message.content)}\n{question.text} [y]es, [n]o: "
+        return f"{plain(question.content)}\n{question.text} [y]es, [n]o: "
     if isinstance(question, Inquiry):
         return f"{plain(question.text)}\nYour answer, or nothing to leave it for later: "
     assert isinstance(question, Approval)

@@ -4,10 +4,12 @@ import os
 import time
 from typing import Any
 
-from kaji_nb.notebook.desk import Approval, Question
+from kaji_nb.events.secrets import redact
+from kaji_nb.notebook.desk import Approval, Progress, Question
 from kaji_nb.notebook.pump import cell_request
 from kaji_nb.notebook.views.base import Scene, View
 from kaji_nb.notebook.views.prompting import ask_by_input
+from kaji_nb.transcript.plain import plain
 from kaji_nb.transcript.text import call_text
 
 INTERVAL = 0.25
@@ -25,9 +27,15 @@ class UpdatingView(View):
         self.takes_updates = bool(self.request.cell_id)
         self._display = {"display_id": os.urandom(8).hex()}
         self._due = 0.0
+        self._progress: Progress | None = None
+        self._is_finished = False
 
     def open(self) -> None:
         self.display({"text/plain": "…"})
+
+    def release(self) -> None:
+        if not self._is_finished:  # A closed widget would stay as an error.
+            self.update({"text/plain": ""})
 
     def display(self, output: dict[str, Any]) -> None:
         self.publish(output, {}, transient=self._display)
@@ -43,7 +51,11 @@ class UpdatingView(View):
         with self.lock:
             self._redraw()
         call = question.call if isinstance(question, Approval) else None
-        ask_by_input(self.scene, question, call_text(call.name, call.arguments) + "\n" if call else "")
+        shown = call_text(call.name, redact(call.arguments)) + "\n" if call else ""
+        ask_by_input(self.scene, question, shown)
+
+    def show_progress(self) -> None:
+        pass  # It is drawn in the output, where a bar on stderr would stay in the notebook.
 
     def finish(self, output: dict[str, str], metadata: dict[str, Any]) -> None:
         if self.takes_updates and output:
@@ -51,10 +63,13 @@ class UpdatingView(View):
         else:
             self.update({"text/plain": ""})
             super().finish(output, metadata)
+        self._is_finished = True
 
     def _redraw(self) -> None:
         self.catch_up()
-        if self.transcript.changed or self.scene.panel:
+        progress = self.scene.desk.underway
+        if self.transcript.changed or self.scene.panel or progress != self._progress:
             self.transcript.changed.clear()
-            self.update(output := self.output())
+            self._progress = progress
+            self.update(output := {"text/plain": plain(str(progress))} if progress else self.output())
             self._due = time.monotonic() + max(INTERVAL, sum(map(len, output.values())) / BYTES_PER_SECOND)
