@@ -10,21 +10,22 @@ QUICK = 64
 THOROUGH = 200_000
 """How many numbers of an array are read. Python's own values cost more, so fewer of those are."""
 MAX_COLUMNS = 64
+MUTABLE = ("table", "series", "array", "dict", "items", "object")
 
 _PLAIN = frozenset((int, float, bool, str, bytes, type(None)))
 
 
 def fingerprint(value: Any, effort: int) -> int:
     """Values larger than `effort` are sampled, so a change to a few of their items can go unseen."""
-    if type(value) in _PLAIN:
+    if type(type(value)) is type and type(value) in _PLAIN:
         return hash((type(value), value, value == -1 if type(value) is int else 0))  # -1 hashes as -2 does.
     return hash((id(value), id(type(value)), attempt(_contents, value, effort, default=None)))
 
 
 def _contents(value: Any, effort: int) -> object:
     kind = kind_of(value)
-    if effort < 2:
-        return length(value) if kind in ("dict", "items") else None
+    if effort < 2 and kind in MUTABLE:
+        return length(value) if kind in ("dict", "items") else None if kind == "object" else value.shape
     match kind:
         case "dict":
             pairs = list(islice(entries(value), _python_share(effort)))
@@ -40,10 +41,10 @@ def _contents(value: Any, effort: int) -> object:
         case "object":
             stored = attributes(value)
             return tuple(stored), _each(list(stored.values()), effort)
-        case "scalar" if type(value).__module__ != "__main__":
+        case "scalar":
             return hash(value)
         case "text" if type(value) is bytearray:
-            return len(value), crc32(value[:: len(value) // effort + 1])
+            return len(value), crc32(value[:: len(value) // QUICK + 1])
     return None
 
 

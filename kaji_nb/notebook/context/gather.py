@@ -63,7 +63,7 @@ class Context:
             else:
                 told = report.tell_news(told, self._activity, markdown)
             event = report.event()
-        told = replace(told, cells=self._activity.total)  # Cells that were not shared stay unshared.
+        told = replace(told, cells=self._activity.total)
         return Gathered(event, lambda: self._told.update({session: told}))
 
     def forget(self, session: str) -> None:
@@ -106,7 +106,7 @@ class _Report:
             name: value
             for name, value in self.variables.items()
             if name not in named
-            and (name not in before or name in asked or marks[name].differs(before[name]))
+            and (name not in before or name in asked or variables.differs(marks[name], before[name]))
         }
         if gone := [name for name in told.marks if name not in self.namespace]:
             self._add("gone", "Deleted: " + listed(gone, len(gone), min(self.room // 8, 500)))

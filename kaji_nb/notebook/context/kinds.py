@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 T = TypeVar("T")
 Kind = Literal[
     "scalar", "text", "dict", "items", "table", "series", "array", "shaped", "lazy",
-    "figure", "axes", "chart", "image", "function", "class", "module", "iterator", "object",
+    "figure", "axes", "chart", "image", "function", "class", "module", "tool", "iterator", "object",
 ]  # fmt: skip
 
 # By library and class name, so that no library is imported.
@@ -37,6 +37,7 @@ _KNOWN: dict[Kind, str] = {
     "functools._lru_cache_wrapper numpy.ufunc numpy._ArrayFunctionDispatcher",
     "class": "builtins.type",
     "module": "builtins.module",
+    "tool": "kaji_nb.Tool",
 }
 _KINDS = {name: kind for kind, names in _KNOWN.items() for name in names.split()}
 _CONTAINERS: tuple[Any, ...] = (dict, list, tuple, set, frozenset, deque, str, bytes, bytearray)

@@ -26,7 +26,7 @@ def user_variables(shell: Any) -> dict[str, Any]:
         if type(name) is str
         and not name.startswith("_")
         and not (name in hidden and hidden[name] is value)
-        and type(value).__module__ != "kaji_nb.runtime.tools"
+        and kind_of(value) != "tool"
     }
 
 
@@ -75,7 +75,7 @@ def find_secrets(shell: Any) -> Secrets:
                 secrets.learn(name, text)
         elif room > 0 or within or secret_name(name):
             parts = attempt(_parts, value, default=list[tuple[str, Any]]()) if room > -MAX_VISITS else []
-            room -= len(parts)
+            room -= 10 if kind_of(value) == "table" else len(parts)
             queue.extend((key, part, within or secret_name(name)) for key, part in parts)
     return secrets
 

@@ -1,33 +1,28 @@
 """The list of variables: which have changed, and which of those get a line when not all can."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from kaji_nb.notebook.context.fingerprints import QUICK, THOROUGH, fingerprint
+from kaji_nb.notebook.context.fingerprints import MUTABLE, QUICK, THOROUGH, fingerprint
 from kaji_nb.notebook.context.kinds import attempt, kind_of
 from kaji_nb.notebook.context.secrets import Secrets
 from kaji_nb.notebook.context.summaries.describe import in_a_line
 from kaji_nb.notebook.context.text import clip, count, fitting, listed
 
-MAX_THOROUGH = 16
-"""So many variables are checked closely for changes in place."""
+CHECKS = ((QUICK, 300), (THOROUGH, 16))
+"""How closely, and how many variables, are checked for changes in place."""
 MAX_LINE = 1_500
 
 _RANKS = {"table": 0, "lazy": 0, "series": 1, "array": 1, "shaped": 1}
 
 
-@dataclass(frozen=True)
-class Mark:
-    """A variable as it was at a turn."""
+Mark = tuple[int, ...]
+"""A variable as it was at a turn: its fingerprints, from the roughest to the closest that was taken."""
 
-    quick: int
-    thorough: int | None
 
-    def differs(self, other: "Mark") -> bool:
-        comparable = None not in (self.thorough, other.thorough)
-        return self.quick != other.quick or (comparable and self.thorough != other.thorough)
+def differs(now: Mark, before: Mark) -> bool:
+    return any(a != b for a, b in zip(now, before, strict=False))
 
 
 def ranked(variables: dict[str, Any], asked: Collection[str] = (), used: Collection[str] = ()) -> list[str]:
@@ -44,12 +39,11 @@ def ranked(variables: dict[str, Any], asked: Collection[str] = (), used: Collect
 
 def marks(variables: dict[str, Any]) -> dict[str, Mark]:
     """The order ignores the prompt, so that the same variables are checked closely from turn to turn."""
-    found, left = {}, MAX_THOROUGH
-    for name in ranked(variables):
-        value = variables[name]
-        closely = left > 0 and kind_of(value) in ("table", "series", "array", "dict", "items", "object")
-        found[name] = Mark(fingerprint(value, QUICK), fingerprint(value, THOROUGH) if closely else None)
-        left -= closely
+    found: dict[str, Mark] = {name: (fingerprint(value, 0),) for name, value in variables.items()}
+    mutable = [name for name in ranked(variables) if kind_of(variables[name]) in MUTABLE]
+    for effort, most in CHECKS:
+        for name in mutable[:most]:
+            found[name] += (fingerprint(variables[name], effort),)
     return found
 
 

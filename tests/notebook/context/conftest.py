@@ -55,7 +55,7 @@ def shell():
 
 @pytest.fixture
 def bench(shell):
-    for name in shell.user_ns.keys() - shell.user_ns_hidden.keys():  # reset() would collect garbage, slowly.
+    for name in [n for n in shell.user_ns if n not in shell.user_ns_hidden and n[0] != "_"]:
         del shell.user_ns[name]
     shell.execution_count = 1
     bench = Bench(shell)

@@ -119,6 +119,10 @@ def test_a_frame_that_breaks_when_asked_is_still_listed(bench):
     bench.put(odd=broken(), fine=1)
     assert "- odd: Broken\n- fine: int = 1" in bench.tell()
     assert "`odd`: Broken" in bench.tell("`odd`")
+    bench.put(
+        odder=type("Unhashable", (type,), {"__hash__": None})("Odder", (), {})(), tool=inspect_tool(None)
+    )
+    assert bench.tell().endswith("changed:\n- odder: Odder\n</notebook>")
 
 
 def test_a_registered_summary_serves_subclasses_and_may_fail(bench):
