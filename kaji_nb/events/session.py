@@ -194,9 +194,10 @@ def _slim(event: Event) -> None:
 def _shared(kind: type[Event], given: frozenset[str]) -> tuple[dict[str, Any], set[str]]:
     # A plain object's dictionary shares its keys with each copy. CPython leaves spare room in the first 30.
     plain_class = type("Plain", (), {})
-    plain = [plain_class() for _ in range(30)][-1]
-    for name in kind.model_fields:
-        setattr(plain, name, None)
+    for _ in range(30):
+        plain = plain_class()
+        for name in kind.model_fields:
+            setattr(plain, name, None)
     return vars(plain), set(given)
 
 

@@ -34,6 +34,8 @@ def apply_to_call(call: Call, event: models.ToolEvent) -> None:
                 call.approval = "edited and approved"
         case models.ApprovalRejected():
             call.state = _FAILURES.get(event.error_code, "refused")
+            if event.error_code == "APPROVAL_REJECTED":  # Its terminal event waits for the whole batch.
+                call.problem = f"Rejected: {event.reason}"
         case models.CallStarted():
             call.state, call.started = "running", event.timestamp
         case ext.OutputDelta():

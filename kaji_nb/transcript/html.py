@@ -69,7 +69,10 @@ def block_html(block: Block, now: float = 0, opened: bool | None = None) -> str:
             return block.html(opened)
         case Context():
             label = f'Context sent <span class="k-meta">{text_html("; ".join(block.summaries))}</span>'
-            text = "\n\n".join(block.texts) or "It is not saved with the notebook. %kaji_history shows it."
+            text = (
+                "\n\n".join(block.texts)
+                or "It is not saved with the notebook. %kaji_history --context shows it."
+            )
             return _foldable("k-aside", label, f"<p>{text_html(text)}</p>", bool(opened))
         case Raw():
             return _foldable(
@@ -147,14 +150,15 @@ def _rules() -> list[tuple[list[set[str]], str]]:
 
 
 def _call(call: Call, opened: bool) -> str:
-    title, arguments = call_parts(call)
+    is_repeated = _repeats_arguments(call)
+    title, arguments = call_parts(call, "path" if is_repeated else "")
     about = f' <span class="k-title">{escape(title)}</span>' if title else ""
     head = (
         f'<span class="k-mark" aria-hidden="true">{MARKS.get(call.state, "●")}</span> '
         f"<b>{escape(revealed(call.name))}</b>{about}{_meta(call_summary(call))}"
     )
     body = arguments_html(arguments, call.language)
-    if title and body and _repeats_arguments(call):
+    if title and body and is_repeated:
         body = _foldable("k-aside", "Arguments", body, False)
     if call.proposed is not None:
         body += _foldable("k-aside", "As the model proposed it", arguments_html(call.proposed), False)

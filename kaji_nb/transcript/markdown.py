@@ -15,6 +15,7 @@ from kaji_nb.transcript.sanitize import sanitize
 
 MAX_TEX = 2_000
 _BRACKETED = re.compile(rf"\\\((.{{1,{MAX_TEX}}}?)\\\)|\\\[(.{{1,{MAX_TEX}}}?)\\\]", re.DOTALL)
+_PRICE = re.compile(rf"\$\d[^$]{{0,{MAX_TEX}}}[(\[\"“]\$")
 
 
 def markdown_html(text: str) -> str:
@@ -45,6 +46,9 @@ def _parser() -> MarkdownIt:
     # Prices stay text: maths has no space inside its dollars, and no digit just outside them.
     dollarmath_plugin(parser, allow_labels=False, allow_space=False, allow_digits=False, double_inline=True)
     parser.inline.ruler.before("escape", "math_brackets", _bracketed_math)
+    parser.inline.ruler.before("math_inline", "price", _price)
+    parser.add_render_rule("td_open", _cell)
+    parser.add_render_rule("th_open", _cell)
     for kind in ("math_inline", "math_inline_double", "math_block"):
         parser.add_render_rule(kind, _math)
     parser.add_render_rule("fence", _code)
@@ -63,6 +67,22 @@ def _bracketed_math(state: StateInline, silent: bool) -> bool:
         )
     state.pos = match.end()
     return True
+
+
+def _price(state: StateInline, silent: bool) -> bool:
+    """In `$30 ($x$)` the second dollar opens maths, so the first cannot."""
+    if not _PRICE.match(state.src, state.pos, state.posMax):
+        return False
+    if not silent:
+        state.pending += "$"
+    state.pos += 1
+    return True
+
+
+def _cell(renderer: object, tokens: Any, index: int, options: object, env: object) -> str:
+    """Alignment as an attribute, since styles are stripped."""
+    tag, side = tokens[index].tag, tokens[index].attrs.get("style", "").removeprefix("text-align:")
+    return f'<{tag} align="{side}">' if side else f"<{tag}>"
 
 
 def _math(renderer: object, tokens: Any, index: int, options: object, env: object) -> str:

@@ -11,7 +11,7 @@ _TAGS = """a b blockquote br caption code dd del details div dl dt em h1 h2 h3 h
 _MATHML = """annotation math menclose mfrac mi mmultiscripts mn mo mover mpadded mphantom mroot mrow ms mspace
     msqrt mstyle msub msubsup msup mtable mtd mtext mtr munder munderover semantics"""
 _MATHML_ATTRIBUTES = "accent columnalign display displaystyle fence form linethickness mathvariant stretchy"
-_CELL = {"colspan", "rowspan"}
+_CELL = {"align", "colspan", "rowspan"}
 
 
 def sanitize(html: str) -> str:

@@ -57,14 +57,15 @@ def call_remarks(call: Call) -> list[str]:
     return list(filter(None, [reason, "; ".join(call.changes), call.skipped]))
 
 
-def call_parts(call: Call) -> tuple[str, dict[str, Any]]:
-    """Its title, and the arguments that the title does not show in full."""
+def call_parts(call: Call, fallback: str = "") -> tuple[str, dict[str, Any]]:
+    """Its title, else the argument `fallback`, and the arguments that this does not show in full."""
     arguments = dict(call.arguments)
-    title = arguments.get(call.title)
+    name = call.title or fallback
+    title = arguments.get(name)
     if not isinstance(title, str):
         return "", arguments
     if len(title) <= 72 and title.isprintable():
-        del arguments[call.title]
+        del arguments[name]
     return revealed(" ".join(title[:200].split())), arguments
 
 

@@ -74,6 +74,19 @@ def test_an_edited_call_shows_what_ran_and_what_was_proposed():
     assert html.index("safe") < html.index("As the model proposed it") < html.index("risky")
 
 
+def test_a_diff_takes_the_place_of_the_arguments():
+    diff = ext.OutputDisplayed(**named(), data={"text/x-diff": "+new"})
+    html = card_html(folded(*call({"path": "a.py", "content": "new"}, "ok", diff)))
+
+    assert '<span class="k-title">a.py</span>' in html and '"k-aside"><summary>Arguments' in html
+
+
+def test_a_rejection_shows_its_reason_at_once():
+    rejected = models.ApprovalRejected(**named(), error_code="APPROVAL_REJECTED", reason="Too risky")
+
+    assert Transcript([rejected]).blocks[0].problem == "Rejected: Too risky"
+
+
 def test_an_updated_display_keeps_its_place():
     shown = [
         ext.OutputDisplayed(**named(), data={"n": n}, display_id=id) for n, id in enumerate(["a", None, "a"])

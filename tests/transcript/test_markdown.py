@@ -21,6 +21,15 @@ BLOCKS = [
 ]
 
 
+def test_a_price_before_bracketed_maths():
+    assert markdown_html("It fell by $30 ($x^2$).").startswith("<p>It fell by $30 (<math")
+    assert markdown_html("$2(x+1)$").startswith("<p><math")
+
+
+def test_columns_keep_their_alignment():
+    assert '<td>1</td>\n<td align="right">2</td>' in markdown_html("| a | b |\n|---|--:|\n| 1 | 2 |")
+
+
 def test_prices_stay_text_maths_is_typeset_and_code_is_untouched():
     html = markdown_html("Tea is $3, cake is $8, and $x^2$ grows.\n\n```\necho $PATH \\( $HOME\n```")
 
