@@ -8,7 +8,6 @@ from os import PathLike
 from typing import Any
 
 from kaji_nb.batch import console
-from kaji_nb.batch.cluster import check_portable
 from kaji_nb.batch.items import is_a, items_of
 from kaji_nb.batch.job import Job
 from kaji_nb.batch.lazy import map_lazily
@@ -70,8 +69,6 @@ def map(
         if notebook:
             notebook.check_may_ask()
         return map_lazily(values, task, has_tape=tape is not None)
-    if cluster:
-        check_portable(task)
     job = Job(task, items_of(values), cluster)
     if notebook:
         notebook.run(job, tape, progress)

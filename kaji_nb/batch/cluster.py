@@ -16,10 +16,10 @@ import anyio
 
 from kaji_nb.batch.asking import Asker, Outcome, Pending
 from kaji_nb.batch.pace import Pace
+from kaji_nb.batch.shipping import pack, unpack
 from kaji_nb.batch.task import Task, refusal
 from kaji_nb.events.errors import KajiError
 from kaji_nb.providers.console import ConsoleSetup
-from kaji_nb.providers.settings import protect_headers
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation
 
@@ -30,13 +30,6 @@ GRACE = 5.0
 """Seconds that the workers get to hand in their last outcomes."""
 
 
-def check_portable(task: Task) -> None:
-    settings = task.settings
-    if not isinstance(task.model, str | None) or settings.client or protect_headers(settings.headers):
-        hint = "Name the model by its spec, and set the key in each worker's environment."
-        raise refusal("A provider, a client or a header may hold a key, and no key is sent to Dask", hint)
-
-
 class Foreman:
     """Keeps one batch under way for each worker. Together they keep to the concurrency and the budget."""
 
@@ -44,6 +37,7 @@ class Foreman:
         if client.asynchronous or client.status != "running":
             raise refusal("The Dask client is closed, or asynchronous", "Give a running, blocking Client.")
         self._client, self._task, self._settle = client, task, settle
+        self._packed = pack(task)
         self._name = f"kaji-map-{os.urandom(8).hex()}"
         self._running: dict[Any, tuple[list[Pending], float]] = {}
         """The future of each batch, with its items and its part of the budget."""
@@ -84,7 +78,7 @@ class Foreman:
             again = (self._unasked.popleft() for _ in range(len(self._unasked)))
             if (share is not None and share <= 0) or not (items := list(islice(chain(again, pending), size))):
                 break
-            work = partial(run_batch, replace(task, concurrency=concurrency, budget=share), items, self._name)
+            work = partial(run_batch, self._packed, concurrency, share, items, self._name)
             future = self._client.submit(work, key=f"kaji-map-{os.urandom(8).hex()}")
             self._running[future] = items, share or 0
         return bool(self._running)
@@ -118,8 +112,9 @@ class Foreman:
             await _off_loop(self._queue.close)
 
 
-def run_batch(task: Task, items: list[Pending], name: str) -> None:
+def run_batch(packed: bytes, concurrency: int, budget: float | None, items: list[Pending], name: str) -> None:
     """Runs on a worker, with the keys of its environment."""
+    task = replace(unpack(packed), concurrency=concurrency, budget=budget)
     queue, stop = _channels(name, None)
     outcomes: deque[Outcome] = deque()
     cancellation = Cancellation()
@@ -137,7 +132,7 @@ def run_batch(task: Task, items: list[Pending], name: str) -> None:
         try:
             while not is_over:
                 is_over = bool(wait([asking], POLL).done)
-                if parcel := [_packed(outcomes.popleft()) for _ in range(len(outcomes))]:
+                if parcel := [_plain(outcomes.popleft()) for _ in range(len(outcomes))]:
                     queue.put(parcel)
                 if stop.is_set():
                     cancellation.cancel()
@@ -146,7 +141,7 @@ def run_batch(task: Task, items: list[Pending], name: str) -> None:
     asking.result()
 
 
-def _packed(outcome: Outcome) -> list[Any]:
+def _plain(outcome: Outcome) -> list[Any]:
     """A queue takes only plain data."""
     key, model, cost, text, error, notices = outcome
     return [

@@ -159,7 +159,7 @@ class Job:
             provider = self.task.provider()
             with setup as user:
                 await provider.prepare(user)
-            self.info = provider.info
+            self.info, self.began = provider.info, time.monotonic()  # A download is no part of the rate.
             await Asker(self.task, provider, self.pace, self.settle).run(self.pending(), self.to_ask)
         else:
             from kaji_nb.batch.cluster import Foreman

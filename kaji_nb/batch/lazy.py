@@ -5,16 +5,15 @@ import sys
 from typing import Any
 
 from kaji_nb.batch import console
-from kaji_nb.batch.cluster import check_portable
 from kaji_nb.batch.entries import Known
 from kaji_nb.batch.items import Items, items_of
 from kaji_nb.batch.job import Job
 from kaji_nb.batch.result import Mapped
+from kaji_nb.batch.shipping import pack, unpack
 from kaji_nb.batch.task import Task, refusal
 
 
 def map_lazily(collection: Any, task: Task, has_tape: bool) -> Mapped:
-    check_portable(task)
     if has_tape or task.budget is not None:
         hint = "Leave it out, or pass the computed values with client= to run on the cluster."
         raise refusal(f"Partitions that run apart cannot share a {'tape' if has_tape else 'budget'}", hint)
@@ -26,8 +25,15 @@ def map_lazily(collection: Any, task: Task, has_tape: bool) -> Mapped:
 
 class _Mapper:
     def __init__(self, task: Task) -> None:
-        self._task = task
+        self._task, self._packed = task, pack(task)
         self._token = os.urandom(16).hex()
+
+    def __getstate__(self) -> tuple[bytes, str]:
+        return self._packed, self._token
+
+    def __setstate__(self, state: tuple[bytes, str]) -> None:
+        self._packed, self._token = state
+        self._task = unpack(self._packed)
 
     def __dask_tokenize__(self) -> str:
         """A type that was defined in a notebook does not pickle the same way twice."""

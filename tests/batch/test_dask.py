@@ -1,9 +1,12 @@
+import json
 import os
+import re
 import signal
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import dask
 import dask.dataframe as dd
@@ -13,6 +16,8 @@ from distributed import Client, LocalCluster
 from pydantic import BaseModel
 
 import kaji_nb
+from kaji_nb.batch.shipping import pack
+from kaji_nb.batch.task import Task
 from tests.batch.oracle import MODEL, PRICE, Held, Oracle, Status
 from tests.support.waiting import until
 
@@ -87,6 +92,12 @@ def test_a_fatal_error_on_a_worker_stops_all(oracle, spread):
 
 
 def test_no_key_is_sent_to_the_cluster(spread):
+    key = "a-local-variable"
+
+    class Row(BaseModel):
+        n: int
+
+    assert key.encode() not in pack(Task(prompt="Go", type=list[Row]))
     with pytest.raises(kaji_nb.KajiError, match="worker's environment"):
         spread(["a"], headers={"api-key": "one-of-my-own-keys"})
 
@@ -131,6 +142,31 @@ def test_a_dask_frame_takes_its_results_as_a_column(oracle, spread, client):
     assert [row.n for row in frame.compute(scheduler=client)["row"]] == list(range(6))
     with pytest.raises(kaji_nb.KajiError, match="cannot share a budget"):
         spread(frame, budget=1)
+
+
+def test_the_examples_of_the_docs(oracle, client, monkeypatch, tmp_path):
+    def reply(item):
+        is_late = "late" in item
+        return (
+            json.dumps({"urgent": is_late, "product": None})
+            if "{" in item
+            else ["praise", "complaint"][is_late]
+        )
+
+    page = (Path(__file__).parents[2] / "docs/map.md").read_text(encoding="utf-8")
+    oracle.reply, names = reply, {"client": client}
+    monkeypatch.chdir(tmp_path)
+    for name, value in oracle.env.items():
+        monkeypatch.setenv(name, value)
+    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(code, names)
+    assert names["reviews"]["tone"].tolist() == ["praise", "complaint", None, "praise"]
+    assert [ticket.urgent for ticket in names["tickets"].values] == [False, True, False, False]
+    assert (
+        names["spread"].values.tolist() == names["values"].tolist() == ["praise", "complaint", None, "praise"]
+    )
+    example = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
+    assert example in map(json.loads, Path("tickets.jsonl").read_text().splitlines())
 
 
 def test_every_item_has_one_result_though_a_worker_is_killed(oracle, spread, client, tmp_path):
