@@ -1,6 +1,7 @@
 """What automatic context costs in a crowded kernel, and what watching cells adds to each."""
 
 import contextlib
+import gc
 import io
 import platform
 import statistics
@@ -14,8 +15,8 @@ from traitlets.config import Config
 
 from kaji_nb.notebook.context.activity import Activity
 from kaji_nb.notebook.context.gather import Context
+from kaji_nb.notebook.turns.preamble import MAX_CONTEXT
 
-LIMIT = 12_000
 ROWS = 10_000_000
 RUNS = 15
 
@@ -57,11 +58,20 @@ def gathering(context: Context, title: str, prompt: str) -> None:
     texts = []
 
     def gather() -> None:
-        event = context.gather("default", prompt, share="all", limit=LIMIT).event
+        event = context.gather("default", prompt, share="all", limit=MAX_CONTEXT).event
         texts.append(event.text if event else "")
 
-    times = [milliseconds(gather) for _ in range(RUNS)]
-    figures = f"median {statistics.median(times):.0f} ms, slowest {max(times):.0f} ms"
+    def run() -> tuple[float, float]:
+        """Its time, and how much of that went to Python's garbage collector."""
+        ticks: list[float] = []
+        gc.callbacks.append(lambda phase, info: ticks.append(time.process_time()))
+        total = milliseconds(gather)
+        gc.callbacks.pop()
+        return total, (sum(ticks[1::2]) - sum(ticks[::2])) * 1_000
+
+    runs = [run() for _ in range(RUNS)]
+    median, (slowest, collecting) = statistics.median(total for total, _ in runs), max(runs)
+    figures = f"median {median:.0f} ms, slowest {slowest:.0f} ms ({collecting:.0f} collecting garbage)"
     print(f"{title}: {figures}, {len(texts[0]):,} characters")
 
 
@@ -91,7 +101,7 @@ def main() -> None:
     context = Context(shell, activity)
     gathering(context, "First turn", "What do I have here?")
     gathering(context, "First turn, both frames in backticks", "Compare `tall` and `wide`.")
-    context.gather("default", "", share="all", limit=LIMIT).commit()
+    context.gather("default", "", share="all", limit=MAX_CONTEXT).commit()
     gathering(context, "Later turn, nothing new", "And now?")
 
     watched = watching(shell)
