@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 from traitlets import Any as Anything
@@ -66,6 +67,13 @@ class Settings(Configurable):
             if isinstance(key := getattr(proposal["value"], name, None), str):
                 protect(key)
         return proposal["value"]
+
+    def _load_config(self, cfg: Any, *arguments: Any, **options: Any) -> None:
+        """traitlets copies each value, and an SDK client cannot be copied."""
+        if "client" in cfg.get("Kaji", {}):
+            cfg = deepcopy(cfg)  # A Config copies only its sections.
+            self.client = cfg.Kaji.pop("client")
+        super()._load_config(cfg, *arguments, **options)
 
     def resolved(self) -> dict[str, Any]:
         """Every setting's value now. The environment is read each time, so that `%env` works."""

@@ -8,6 +8,7 @@ from kaji_nb.events.extensions import ContextAttached
 from kaji_nb.interop.records import digest
 from kaji_nb.notebook.context.attachments import attach_file, attach_variable
 from kaji_nb.notebook.context.gather import Gathered
+from kaji_nb.notebook.context.text import inert
 from kaji_nb.notebook.magics.options import usage
 from kaji_nb.notebook.turns.plan import Plan
 from kaji_nb.notebook.turns.wish import LAST_ERROR, Wish
@@ -80,7 +81,7 @@ class Preamble:
     def _earlier_run(self) -> ContextAttached | None:
         text = (
             "<notebook>\nThis cell has run before. That turn is no longer in this conversation, "
-            f"but what it did still stands: {'; '.join(self._changes)}\n</notebook>"
+            f"but what it did still stands: {inert('; '.join(self._changes))}\n</notebook>"
         )
         return ContextAttached(text=text, summary="what this cell did before") if self._changes else None
 
@@ -98,7 +99,9 @@ class Preamble:
         failure = self._plan.notebook.activity.last_failure()
         if failure is None:
             raise usage("No cell has failed since kaji-nb was loaded", "Run the cell again, then %kaji_fix.")
-        source, error = (cut_middle(text, self._limit // 2) for text in (failure.source, failure.traceback))
+        source, error = (
+            inert(cut_middle(text, self._limit // 2)) for text in (failure.source, failure.traceback)
+        )
         text = f"<notebook>\nThis cell failed:\n```python\n{source}\n```\n{error}\n</notebook>"
         event = _named(
             name, ContextAttached(text=text, summary="the last error, with its cell"), pictures=False

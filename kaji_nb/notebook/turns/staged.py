@@ -52,7 +52,8 @@ class StagedTurn(ABC):
     ) -> Turn:
         info = self.plan.provider.info
         notes = {"place": list(self.place), "after": self.past, "small": info.small, "agent": info.is_agent}
-        context = await self.stage.main.run(partial(self.preamble.events, markdown, released))
+        gather = partial(self.preamble.events, markdown, released)
+        context = [] if self.stage.cancellation.requested else await self.stage.main.run(gather)
         return await runtime.turn(
             self.wish.prompt,
             session=self.session.id,
