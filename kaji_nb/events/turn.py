@@ -32,7 +32,7 @@ class Turn:
 
     @property
     def prompt(self) -> str:
-        return next((event.content for event in self.events if isinstance(event, UserMessage)), "")
+        return next((event.content for event in self._own if isinstance(event, UserMessage)), "")
 
     @property
     def text(self) -> str:
@@ -40,7 +40,7 @@ class Turn:
 
         Of a remote agent it is the last status message or, if there was none, the text of the artifacts.
         """
-        said = "\n\n".join(event.content for event in self.events if isinstance(event, MessageCompleted))
+        said = "\n\n".join(event.content for event in self._own if isinstance(event, MessageCompleted))
         return said or text_of(self.artifacts)
 
     @property
@@ -57,8 +57,13 @@ class Turn:
         return self._last_message if answer is None else answer
 
     @property
+    def _own(self) -> list[Event]:
+        """Without those of subagents."""
+        return [event for event in self.events if "parent" not in event.metadata]
+
+    @property
     def _last_message(self) -> str:
-        return next((e.content for e in reversed(self.events) if isinstance(e, MessageCompleted)), "")
+        return next((e.content for e in reversed(self._own) if isinstance(e, MessageCompleted)), "")
 
     @property
     def status(self) -> Status:
