@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run test lint browser
+.PHONY: run test lint browser tutorials bench
 
 run: .venv/quickstart
 	$(BIN)/jupyter lab notebooks/quickstart.ipynb
@@ -18,6 +18,12 @@ lint: .venv/dev
 
 browser: .venv/dev
 	$(BIN)/python -m tests.support.get_browser
+
+tutorials: .venv/dev
+	$(BIN)/python -m tests.tutorials.record
+
+bench: browser
+	$(BIN)/python -m benchmarks
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
