@@ -19,6 +19,7 @@ from uv import find_uv_bin
 from benchmarks.map_client import CONTENDERS
 
 PEER = "pydantic-ai-slim[openai]==2.82.0"
+OURS = "kaji_nb.map"
 SIDE_BY_SIDE = 3_000
 
 
@@ -31,7 +32,8 @@ def peer_python() -> Path:
     return python
 
 
-def measure(python: Path | str, name: str, count: int, port: int) -> float:
+def measure(python: Path | str, name: str, count: int, port: int, *flags: str) -> dict[str, float]:
+    """For each item."""
     env = os.environ | {
         "OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1",
         "OPENAI_API_KEY": "for-the-mock",
@@ -40,30 +42,36 @@ def measure(python: Path | str, name: str, count: int, port: int) -> float:
         "PYTHONPATH": str(Path(__file__).parent.parent),
     }
     with tempfile.TemporaryDirectory() as folder:
-        command = [python, "-m", "benchmarks.map_client", name, str(count)]
+        command = [python, "-m", "benchmarks.map_client", name, str(count), *flags]
         figures = json.loads(subprocess.check_output(command, env=env, cwd=folder))
-    rate, memory = count / figures["seconds"], figures["bytes"] / count
-    print(f"{name:28}{count:>9,}{rate:>16,.0f}{memory:>16,.0f}", flush=True)
-    return rate
+    return {figure: total / count for figure, total in figures.items()}
+
+
+def report(count: int, peer: Path, port: int) -> None:
+    rates = {}
+    for name in CONTENDERS:
+        python = peer if "pydantic" in name else sys.executable
+        rates[name] = 1 / measure(python, name, SIDE_BY_SIDE, port)["seconds"]
+        print(f"{name}, {SIDE_BY_SIDE:,} items: {rates[name]:,.0f} a CPU second", flush=True)
+    best = max(rate for name, rate in rates.items() if "pydantic" in name)
+    print(f"{OURS} is {rates[OURS] / best:.1f} times as fast as pydantic-ai at its best")
+    # A short run fits into memory that the imports have freed, so only tracing shows what it takes.
+    allocated = measure(sys.executable, OURS, SIDE_BY_SIDE, port, "traced")["allocated"]
+    print(f"{OURS}, {SIDE_BY_SIDE:,} items: {allocated:,.0f} bytes an item allocated at the peak", flush=True)
+    for size in (count // 10, count):
+        figures = measure(sys.executable, OURS, size, port)
+        rate, resident = 1 / figures["seconds"], figures["resident"]
+        print(
+            f"{OURS}, {size:,} items: {rate:,.0f} a CPU second, {resident:,.0f} bytes an item more resident"
+        )
 
 
 def main() -> None:
     count, peer = int(sys.argv[1]) if sys.argv[1:] else 100_000, peer_python()
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores, {PEER}")
-    print(f"{'':28}{'items':>9}{'a CPU second':>16}{'bytes an item':>16}")
     with subprocess.Popen([sys.executable, "-m", "benchmarks.map_server"], stdout=subprocess.PIPE) as server:
         try:
-            port = int(server.stdout.readline())
-            rates = {
-                name: measure(peer if "pydantic" in name else sys.executable, name, SIDE_BY_SIDE, port)
-                for name in CONTENDERS
-            }
-            best = max(rate for name, rate in rates.items() if "pydantic" in name)
-            print(
-                f"kaji_nb.map is {rates['kaji_nb.map'] / best:.1f} times as fast as pydantic-ai at its best."
-            )
-            for size in (count // 10, count):
-                measure(sys.executable, "kaji_nb.map", size, port)
+            report(count, peer, int(server.stdout.readline()))
         finally:
             server.terminate()
 

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 import time
+import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -65,12 +66,16 @@ def main() -> None:
     run, count = CONTENDERS[sys.argv[1]](), int(sys.argv[2])
     run([review(count + number) for number in range(WARM_UP)])
     reviews = [review(number) for number in range(count)]
+    Path("/proc/self/clear_refs").write_text("5")  # The peak so far is that of the imports.
+    if "traced" in sys.argv:
+        tracemalloc.start()
     memory, began = resident("VmRSS"), time.process_time()
     results = run(reviews)
     seconds, memory = time.process_time() - began, resident("VmHWM") - memory
+    allocated = tracemalloc.get_traced_memory()[1]
     if [result and result.model_dump() for result in results] != [answer(n) for n in range(count)]:
         sys.exit("Some answers are wrong.")
-    print(json.dumps({"seconds": seconds, "bytes": memory}))
+    print(json.dumps({"seconds": seconds, "resident": memory, "allocated": allocated}))
 
 
 if __name__ == "__main__":

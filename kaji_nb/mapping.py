@@ -61,10 +61,11 @@ def map(
         notebook = NotebookMap()
     options = notebook.defaults() if notebook else {}
     options |= settings | {name: value for name, value in given.items() if value is not None}
-    own = {name: options.pop(name) for name in ("model", "budget", "limits") if name in options}
-    task = Task(
-        prompt=prompt, type=type, concurrency=concurrency, live=live, settings=ModelSettings(**options), **own
-    )
+    own: dict[str, Any] = {
+        name: options.pop(name) for name in ("model", "budget", "limits") if name in options
+    }
+    own |= {"type": type, "concurrency": concurrency, "live": live, "names_model": bool(model)}
+    task = Task(prompt=prompt, settings=ModelSettings(**options), **own)
     if is_a(values, "dask.dataframe", "Series", "DataFrame"):
         if notebook:
             notebook.check_may_ask()

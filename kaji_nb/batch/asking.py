@@ -14,7 +14,7 @@ from kaji_nb.events.extensions import Notice
 from kaji_nb.runtime import endings
 from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import Finish, Provider, Reply, Request, Setup
-from kaji_nb.runtime.typed import _latest_text
+from kaji_nb.runtime.typed import latest_text
 
 ROUNDS = 6
 """How often an item is taken up while it meets only rate limits. With the pauses, that outlasts a minute."""
@@ -106,7 +106,7 @@ class _Lane:
             )
             if self._finishes[-1].reason in endings.CUT_OFF:
                 raise endings.answer_cut_off(self._finishes[-1])
-            answer = _latest_text(turn)
+            answer = latest_text(turn)
             if turn.status != "completed" or not answer.strip():
                 raise KajiError("INVALID_ANSWER", "The model gave no answer", hint="Ask in other words.")
         except KajiError as error:

@@ -10,7 +10,7 @@ from functools import partial
 from importlib import import_module
 from itertools import chain, islice
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 
@@ -30,6 +30,12 @@ GRACE = 5.0
 """Seconds that the workers get to hand in their last outcomes."""
 
 
+class Batch(NamedTuple):
+    items: list[Pending]
+    concurrency: int
+    budget: float | None
+
+
 class Foreman:
     """Keeps one batch under way for each worker. Together they keep to the concurrency and the budget."""
 
@@ -39,8 +45,8 @@ class Foreman:
         self._client, self._task, self._settle = client, task, settle
         self._packed = pack(task)
         self._name = f"kaji-map-{os.urandom(8).hex()}"
-        self._running: dict[Any, tuple[list[Pending], float]] = {}
-        """The future of each batch, with its items and its part of the budget."""
+        self._running: dict[Any, Batch] = {}
+        """By their futures."""
         self._unasked: deque[Pending] = deque()
         self._settled: set[str] = set()
         self._spent = 0.0
@@ -66,22 +72,27 @@ class Foreman:
         await self._collect()
         for future in ended:
             await _off_loop(future.result)
-            items, _ = self._running.pop(future)
+            items = self._running.pop(future).items
             self._unasked += (item for item in items if item[0] not in self._settled)
-        task = self._task
-        lanes = min(max(len(await _off_loop(self._client.nthreads)), 1), task.concurrency)
-        concurrency = task.concurrency // lanes
-        size = min(ROUNDS_IN_A_BATCH * concurrency, ceil(count / lanes))
-        while (free := lanes - len(self._running)) > 0:
-            promised = sum(share for _, share in self._running.values())
-            share = None if task.budget is None else (task.budget - self._spent - promised) / free
-            again = (self._unasked.popleft() for _ in range(len(self._unasked)))
-            if (share is not None and share <= 0) or not (items := list(islice(chain(again, pending), size))):
-                break
-            work = partial(run_batch, self._packed, concurrency, share, items, self._name)
-            future = self._client.submit(work, key=f"kaji-map-{os.urandom(8).hex()}")
-            self._running[future] = items, share or 0
+        lanes = min(max(len(await _off_loop(self._client.nthreads)), 1), self._task.concurrency)
+        while len(self._running) < lanes and self._submit(pending, lanes, ceil(count / lanes)):
+            pass
         return bool(self._running)
+
+    def _submit(self, pending: Iterator[Pending], lanes: int, most: int) -> bool:
+        """A new batch gets a share of what the running ones leave, since workers come and go."""
+        task, running, free = self._task, self._running.values(), lanes - len(self._running)
+        concurrency = (task.concurrency - sum(batch.concurrency for batch in running)) // free
+        promised = sum(batch.budget or 0 for batch in running)
+        budget = None if task.budget is None else (task.budget - self._spent - promised) / free
+        if budget is not None and budget <= 0:
+            return False
+        again = (self._unasked.popleft() for _ in range(len(self._unasked)))
+        if items := list(islice(chain(again, pending), min(ROUNDS_IN_A_BATCH * concurrency, most))):
+            batch = Batch(items, concurrency, budget)
+            work = partial(run_batch, self._packed, batch, self._name)
+            self._running[self._client.submit(work, key=f"kaji-map-{os.urandom(8).hex()}")] = batch
+        return bool(items)
 
     async def _collect(self) -> None:
         with anyio.CancelScope(shield=True):  # What is taken from the queue must not be dropped.
@@ -112,9 +123,9 @@ class Foreman:
             await _off_loop(self._queue.close)
 
 
-def run_batch(packed: bytes, concurrency: int, budget: float | None, items: list[Pending], name: str) -> None:
+def run_batch(packed: bytes, batch: Batch, name: str) -> None:
     """Runs on a worker, with the keys of its environment."""
-    task = replace(unpack(packed), concurrency=concurrency, budget=budget)
+    task = replace(unpack(packed), concurrency=batch.concurrency, budget=batch.budget)
     queue, stop = _channels(name, None)
     outcomes: deque[Outcome] = deque()
     cancellation = Cancellation()
@@ -123,7 +134,7 @@ def run_batch(packed: bytes, concurrency: int, budget: float | None, items: list
         with cancellation.scope(), closing(ConsoleSetup()) as setup:
             await (provider := task.provider()).prepare(setup)
             asker = Asker(task, provider, Pace(task.concurrency, task.budget), outcomes.append)
-            await asker.run(iter(items), len(items))
+            await asker.run(iter(batch.items), len(batch.items))
 
     with closing(queue):
         if stop.is_set():

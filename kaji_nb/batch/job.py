@@ -59,7 +59,8 @@ class Job:
                     self._accept(key, answer)
                     self.to_ask -= 1
         self.reused = self.done
-        if others := [model for model in self.models if self.task.spec and not self.task.names(model)]:
+        others = [model for model in self.models if not self.task.names(model)]
+        if others and self.task.names_model:
             self.note(f"Answers of {', '.join(others)} are reused. To ask {self.task.spec}, pass live=True.")
 
     def recall_failures(self, recorded: Known) -> None:
@@ -134,9 +135,8 @@ class Job:
         """All that is settled. The same call with the same outcomes gives the same entry."""
         answers = {key: self.known.answers[key] for key in self._copies if key in self.known.answers}
         errors = {key: self.known.errors[key] for key in self._copies if key in self.known.errors}
-        return Known(answers, errors, self.known.budgets).entry(
-            f"{self.task.id}.{digest(self._inputs + self.task.spec)}"
-        )
+        call = digest(" ".join([self._inputs, *self.models]))
+        return Known(answers, errors, self.known.budgets).entry(f"{self.task.id}.{call}")
 
     def result(self) -> Mapped:
         values, errors, given = [], {}, set()
@@ -144,9 +144,7 @@ class Job:
             value = self._values.get(key) if key else None
             if key and key not in self._values:
                 errors[self.items.label(position)] = self.known.errors.get(key, self._unasked)
-            values.append(
-                deepcopy(value) if key in given else value
-            )  # Changing one must not change its twin.
+            values.append(deepcopy(value) if key in given else value)  # Twins must not change together.
             given.add(key)
         return Mapped(self.items.shape(values), errors, self.cost and round(self.cost, 10))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
-from kaji_nb.agent import _provider
+from kaji_nb.agent import provider_for
 from kaji_nb.events.errors import KajiError
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.budget import Budget
@@ -37,6 +37,8 @@ class Task:
     prompt: str
     type: Any = None
     model: str | Provider | None = None
+    names_model: bool = False
+    """The call itself names it. A default may differ from one machine to the next."""
     settings: ModelSettings = field(default_factory=ModelSettings)
     limits: Limits = LIMITS
     concurrency: int = 16
@@ -66,7 +68,7 @@ class Task:
         return digest(json.dumps([self.prompt, self.answer and self.answer.schema], sort_keys=True))
 
     def provider(self) -> Provider:
-        return _provider(self.model, self.settings)
+        return provider_for(self.model, self.settings)
 
     def message(self, item: str) -> str:
         return f"{self.prompt}\n\n<item>\n{item}\n</item>"

@@ -55,7 +55,8 @@ def test_a_saved_notebook_replays_with_no_model_and_the_same_card(kernel, oracle
     outcome = kernel.value(look := "result.values, {at: str(e) for at, e in result.errors.items()}")
     kernel.run("%env OPENAI_API_KEY=\n%env OPENAI_BASE_URL=not-a-url")
     oracle.asked, outputs = [], []
-    for _ in range(2):
+    for model in ("nonsense", "anthropic:another"):
+        kernel.run(f"%env KAJI_MODEL={model}")
         restart_with(kernel, cell, tmp_path, replay)
         cell = kernel.run(CALL, cell_id="c")
         outputs.append([(output["data"], output["metadata"]) for output in cell.outputs])
