@@ -131,6 +131,8 @@ function listen(root, model) {
   };
   // JupyterLab would take Enter and letters as commands. On the card itself, its shortcuts still work.
   root.addEventListener("focusin", ({ target }) => root.toggleAttribute("data-lm-suppress-shortcuts", target !== root));
+  // It also cancels each line break in a cell's <textarea>, unless it never hears of it.
+  root.addEventListener("beforeinput", (event) => event.stopPropagation(), { capture: true });
   root.addEventListener("click", (event) => {
     const asking = event.target.closest(".k-asking > summary");
     if (asking) event.preventDefault(); // What awaits approval stays in view.

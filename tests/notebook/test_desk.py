@@ -6,7 +6,10 @@ import re
 
 import pytest
 
-from kaji_nb.notebook.desk import Desk, Grants
+from kaji_nb.events.extensions import Image
+from kaji_nb.notebook.desk import Desk, Grants, Release
+from kaji_nb.notebook.views.controls import question_html
+from kaji_nb.runtime.provider import Message
 from tests.providers.local.conftest import cache_dir, hub  # noqa: F401
 from tests.support.a2a import remote, running_remote  # noqa: F401
 from tests.support.vendor import Call
@@ -62,6 +65,12 @@ def test_a_result_goes_to_the_model_only_once_released(kernel, model, shows_widg
         assert "1234" in kernel.type("y" if sends else "n")
     assert ("not sent to the model" in kernel.finish(turn).text) != sends
     assert ("1234" in json.dumps(model.requests[-1]["messages"])) == sends
+
+
+def test_a_picture_is_shown_before_it_is_released():
+    picture = Image(media_type="image/png", data="iVBORw0KGgo=")
+    html = question_html(Release(Message("user", "", [picture])))
+    assert "with 1 picture?" in html and f"data:image/png;base64,{picture.data}" in html
 
 
 async def ask_for_year(job):

@@ -61,7 +61,14 @@ def test_during_the_countdown_to_a_retry(any_kernel, model, stop):
 
 
 def test_code_that_ignores_the_first_stop_gets_the_second(kernel, model):
-    code = "import time\ntry:\n  print('as' + 'leep')\n  time.sleep(600)\nexcept:\n  print('stub' + 'born')\n  time.sleep(600)"
+    code = """\
+import time
+try:
+    print("as" + "leep")
+    time.sleep(600)
+except BaseException:
+    print("stub" + "born")
+    time.sleep(600)"""
     model.answer(Call("run_python", {"code": code}))
     turn = kernel.start("%kaji --allow write go")
     for word in ("asleep", "stubborn"):

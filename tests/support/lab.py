@@ -157,7 +157,7 @@ class Notebook:
 
     def _start(self, command):
         self.page.evaluate(
-            "name => { window.done = false; jupyterapp.commands.execute(name).finally(() => (window.done = true)) }",
+            "name => { window.done = false; jupyterapp.commands.execute(name).finally(() => done = true) }",
             command,
         )
 

@@ -1,6 +1,7 @@
 """Terminal IPython: the turn as streamed text."""
 
 import sys
+from textwrap import shorten
 from typing import Any
 
 from kaji_nb.events import extensions as ext
@@ -24,7 +25,7 @@ class TerminalView(View):
         self._write, self._flush = sys.stdout.write, sys.stdout.flush
         self._at_line_start = True
         self._last: object = None
-        self._begun: set[Made] = set()
+        self._begun: set[object] = set()
 
     def paint(self) -> None:
         self.catch_up()
@@ -37,7 +38,7 @@ class TerminalView(View):
 
     def finish(self, output: dict[str, str], metadata: dict[str, Any]) -> None:
         if output:
-            self._print(footer(self.transcript), line=True)
+            self._print(output["text/plain"] if self.scene.panel else footer(self.transcript), line=True)
 
     def on_event(self, event: models.Event) -> None:
         changed, self.transcript.changed = self.transcript.changed, set()
@@ -65,7 +66,12 @@ class TerminalView(View):
     def _on_call(self, event: models.Event, call: Call) -> None:
         if isinstance(event, models.CallRequested | ext.CallFinished | models.ApprovalApproved):
             return
-        self._switch_to((call, call.arguments), call_text(call.name, call.arguments))
+        whole = call_text(call.name, call.arguments)
+        subject = (call, whole)
+        # The calls of one step take turns. Each is spelt out once, and once more if it was edited.
+        brief = shorten(" ".join(whole.split("\n")[:2]), 60, placeholder=" …")
+        self._switch_to(subject, brief if subject in self._begun else whole)
+        self._begun.add(subject)
         match event:
             case ext.OutputDelta():
                 self._print(event.delta)

@@ -74,6 +74,14 @@ def test_a_cell_magic_with_an_edit_and_a_rejection(terminal, model):
     assert "4321" in (rest := between + terminal.finish()) and "Rejected: too slow" in rest
 
 
+def test_each_call_of_a_step_is_spelt_out_once(terminal, model):
+    model.answer(*(Call("run_python", {"code": f"n = {n}\nprint(n * 1111)"}) for n in (2, 3)))
+    model.answer("Fine.")
+    terminal.enter("%kaji --allow write go")
+    shown = terminal.finish()
+    assert [shown.count(text) for text in ("print(n * 1111)", "2222", "3333", "✓")] == [2, 1, 1, 2]
+
+
 @pytest.mark.parametrize(
     ("option", "answer", "sign"),
     [
