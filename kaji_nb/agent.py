@@ -68,7 +68,7 @@ class Agent:
                 raise KajiError("INVALID_USAGE", message, hint=f"Give a {kind.__name__}.")
         limits = limits or Limits()
         self._runtime = Runtime(
-            provider=_provider(model, _model_settings(settings)),
+            provider=provider_for(model, _model_settings(settings)),
             tools=by_name(tools),
             system=system,
             approver=approve,
@@ -140,7 +140,7 @@ def by_name(tools: Iterable[Tool | Integration | str]) -> dict[str, Tool]:
     return dict(gather(tools))
 
 
-def _provider(model: str | Provider | None, settings: ModelSettings) -> Provider:
+def provider_for(model: str | Provider | None, settings: ModelSettings) -> Provider:
     if model is None or isinstance(model, str):
         return resolve(model, settings)
     if not all(hasattr(model, name) for name in ("info", "prepare", "respond")):

@@ -33,7 +33,7 @@ def protect_environment() -> None:
 
 
 def holds_secret(text: str) -> bool:
-    return any(secret in text for secret in _secrets)
+    return any(map(text.__contains__, _secrets))
 
 
 def redact(value: T) -> T:

@@ -107,19 +107,17 @@ class Session:
             raise KajiError("EVENT_SCHEMA_INCOMPATIBLE", message, hint="Give its turn_id.", path="/turn_id")
         draft = self._checked(draft)
         with self._lock:
-            event = draft.model_copy(
-                update={
-                    "id": draft.id or ids("event"),
-                    "timestamp": draft.timestamp or clock(),
-                    "session_id": self.id,
-                    "turn_id": draft.turn_id or turn_id,
-                    "sequence": len(self._events) + 1,
-                }
+            event = _stamped(
+                draft,
+                id=draft.id or ids("event"),
+                timestamp=draft.timestamp or clock(),
+                session_id=self.id,
+                turn_id=draft.turn_id or turn_id,
+                sequence=len(self._events) + 1,
             )
             if stored := self._by_id.get(event.id):
                 return self._repeated(event, stored)
             self._count(event)
-            _slim(event)
             self._events.append(event)
             self._by_id[event.id] = event
             if event.turn_id:
@@ -181,13 +179,14 @@ class Session:
         return f"<Session {self.id!r}: {len(self._turns)} turns, {len(self._events)} events>"
 
 
-def _slim(event: Event) -> None:
-    """Events of a kind share their field names and their set of given fields, which saves much memory."""
-    values, given = _shared(type(event), frozenset(event.model_fields_set))
-    values = values.copy()
-    values.update(vars(event))
-    object.__setattr__(event, "__dict__", values)
-    object.__setattr__(event, "__pydantic_fields_set__", given)
+def _stamped(draft: E, **envelope: object) -> E:
+    """A copy. Events of a kind share their field names and their set of given fields, to save memory."""
+    names, given = _shared(type(draft), frozenset((*draft.model_fields_set, *envelope)))
+    values = names.copy()
+    values.update(vars(draft), **envelope)
+    event = object.__new__(type(draft))
+    event.__setstate__(draft.__getstate__() | {"__dict__": values, "__pydantic_fields_set__": given})
+    return event
 
 
 @lru_cache(maxsize=1024)

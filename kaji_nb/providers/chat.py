@@ -18,7 +18,6 @@ from kaji_nb.providers.exchange import (
     data_url,
     is_whole,
     openai_usage,
-    present,
     schema_of,
 )
 from kaji_nb.providers.failures import Failure
@@ -104,16 +103,14 @@ class ChatExchange(Exchange):
         if Quirk.REASONING_REQUIRED in self.quirks:
             written["reasoning_content"] = " "
         unsigned = _UNSIGNED if Quirk.SIGNATURE_REQUIRED in self.quirks and "extras" not in kept else None
-        calls = [
-            {
-                "id": self._id(call.id),
-                "type": "function",
-                "function": {"name": call.name, "arguments": arguments_text(call.arguments)},
-                **present({"extra_content": kept.get("extras", {}).get(str(position), unsigned)}),
-            }
-            for position, call in enumerate(message.tool_calls)
-        ]
-        return {**written, **kept.get("fields", {}), **present({"tool_calls": calls or None})}
+        written.update(kept.get("fields", ()))
+        for position, call in enumerate(message.tool_calls):
+            function = {"name": call.name, "arguments": call.arguments_text}
+            entry = {"id": self._id(call.id), "type": "function", "function": function}
+            if (extra := kept.get("extras", {}).get(str(position), unsigned)) is not None:
+                entry["extra_content"] = extra
+            written.setdefault("tool_calls", []).append(entry)
+        return written
 
     def _id(self, id: str) -> str:
         return call_id(id, "[A-Za-z0-9]{9}") if Quirk.SHORT_IDS in self.quirks else id
@@ -149,6 +146,8 @@ class ChatExchange(Exchange):
         content = delta.get("content")
         if len(delta) == 1 and isinstance(content, str):  # Nearly every chunk.
             return self._say(content)
+        if len(delta) == 1 and isinstance(calls := delta.get("tool_calls"), list) and len(calls) == 1:
+            return self._read_call(calls[0])
         for name in ("reasoning_content", "reasoning"):
             if (thought := delta.get(name)) and isinstance(thought, str):
                 self._reasoning.data["field"] = name
@@ -211,7 +210,8 @@ class ChatExchange(Exchange):
         call.data["id"] = call.data["id"] or id
         if extra := fragment.get("extra_content"):
             call.data["extra"] = extra
-        self.reply.call(call.position, id=id)
+        if id or not call.pieces:
+            self.reply.call(call.position, id=id)
         if piece == "{}" and not call.pieces:  # Some servers open with this, and send the real ones after.
             call.data["arguments"] = piece
         else:

@@ -20,6 +20,8 @@ from kaji_nb.runtime.provider import Finish, Message, Reply, Request, ToolCall, 
 Json = dict[str, Any]
 Reason = Literal["stop", "length", "refusal"]
 
+_COUNT = re.compile(r"(\d{1,12})(\.0*)?")
+
 
 @dataclass(frozen=True)
 class Model:
@@ -221,8 +223,10 @@ def present(fields: Json) -> Json:
 
 def count(counts: object, *names: str) -> int | None:
     """The first of these that is a number, even one written as a string or a float."""
-    for name in names if isinstance(counts, dict) else ():
-        if number := re.fullmatch(r"(\d{1,12})(\.0*)?", str(counts.get(name))):  # type: ignore[attr-defined]
+    if not isinstance(counts, dict):
+        return None
+    for name in names:
+        if name in counts and (number := _COUNT.fullmatch(str(counts[name]))):
             return int(number[1])
     return None
 

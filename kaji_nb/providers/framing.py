@@ -37,7 +37,8 @@ class Framing:
         lines = bytes(self._line[:end]).splitlines()
         del self._line[:end]
         for line in lines:
-            self._read(line)
+            if line or self._name or self._pending:  # Else it only ends an event that has been delivered.
+                self._read(line)
 
     def close(self) -> None:
         for line in bytes(self._line).splitlines():

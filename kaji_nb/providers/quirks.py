@@ -41,6 +41,8 @@ class Quirk(Enum):
     NO_TOOL_CHOICE = "tool.choice"
     NO_TOOL_HISTORY = "tool"
 
+    __hash__ = object.__hash__  # Enum's own is slow, and quirks are looked up for each message.
+
 
 @dataclass(frozen=True)
 class Concessions:
@@ -65,7 +67,7 @@ class Concessions:
     def apply(self, request: Request) -> Request:
         if self.withheld:
             request = replace(request, messages=[self._trimmed(message) for message in request.messages])
-        if Quirk.NO_OUTPUT_SCHEMA in self.quirks or _schema(request) in self.withheld:
+        if Quirk.NO_OUTPUT_SCHEMA in self.quirks or (self.withheld and _schema(request) in self.withheld):
             request = replace(request, output_schema=None)
         if Quirk.NO_TOOL_HISTORY in self.quirks and not request.tools:
             request = replace(request, messages=[_as_prose(message) for message in request.messages])

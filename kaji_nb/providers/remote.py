@@ -27,6 +27,7 @@ class RemoteProvider:
     def __init__(self, model: Model, wire: type[Exchange]) -> None:
         self._model = model
         self._wire = wire
+        self._transport = transport.Transport(model)
         self.info = ModelInfo(model.spec, model.vendor.service, model.endpoint.host)
 
     def __repr__(self) -> str:
@@ -104,7 +105,7 @@ class RemoteProvider:
 
         try:
             with scope:
-                await transport.post(self._model, exchange.path, exchange.body(), consume)
+                await self._transport.post(exchange.path, exchange.body(), consume)
             framing.close()
         except Failure as failure:
             # Once the model has said why it stopped, a lost connection costs only the token counts.

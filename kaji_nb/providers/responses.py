@@ -90,7 +90,7 @@ class ResponsesExchange(Exchange):
                 phase = entry.get("phase")
                 yield present({"type": "message", "role": "assistant", "content": content, "phase": phase})
             else:
-                id, arguments = call_id(said.id), arguments_text(said.arguments)
+                id, arguments = call_id(said.id), said.arguments_text
                 yield {"type": "function_call", "call_id": id, "name": said.name, "arguments": arguments}
 
     def read(self, event: Json) -> None:

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import anyio
+from pydantic_core import to_json
 
 from kaji_nb.events.errors import KajiError
 from kaji_nb.providers.exchange import Json, Model
@@ -34,39 +35,54 @@ async def load(name: str) -> ModuleType:
     return _modules[name]
 
 
-async def post(model: Model, path: str, body: Json, consume: Consumer) -> None:
-    """Pass the reply's bytes to `consume`, on this loop. What goes wrong on the way is a `Failure`."""
-    sdk, http = await load(model.vendor.sdk), await load("httpx2")
-    try:
-        await _post(model, sdk, http, path, body, consume)
-    except sdk.APIStatusError as error:
-        # A token that the client fetched is first seen here. Each SDK keeps it in one of these places.
-        protect_headers(error.request.headers)
-        protect_client(model.settings.client)
-        raise Failure.from_body(error.body, error.status_code, error.response.headers) from None
-    except (sdk.APIConnectionError, http.RequestError, OSError) as error:
-        raise _network_failure(error) from None
-    except (Failure, KajiError):
-        raise
-    except Exception as error:  # Such as a token that cannot be had, or a proxy that cannot be used.
-        raise Failure(f"{type(error).__name__}: {error}", problem="unsent") from None
+class Transport:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._own: tuple[Any, Any, Json] = (None, None, {})
+        """A pool, the client over it, and that client's headers. A client is slow to make."""
 
+    async def post(self, path: str, body: Json, consume: Consumer) -> None:
+        """Pass the reply's bytes to `consume`, on this loop. What goes wrong on the way is a `Failure`."""
+        sdk, http = await load(self._model.vendor.sdk), await load("httpx2")
+        try:
+            await self._post(sdk, http, path, body, consume)
+        except sdk.APIStatusError as error:
+            # A token that the client fetched is first seen here. Each SDK keeps it in one of these places.
+            protect_headers(error.request.headers)
+            protect_client(self._model.settings.client)
+            raise Failure.from_body(error.body, error.status_code, error.response.headers) from None
+        except (sdk.APIConnectionError, http.RequestError, OSError) as error:
+            raise _network_failure(error) from None
+        except (Failure, KajiError):
+            raise
+        except Exception as error:  # Such as a token that cannot be had, or a proxy that cannot be used.
+            raise Failure(f"{type(error).__name__}: {error}", problem="unsent") from None
 
-async def _post(
-    model: Model, sdk: ModuleType, http: ModuleType, path: str, body: Json, consume: Consumer
-) -> None:
-    client = model.settings.client
-    headers: Json = {}
-    if client is None:
-        client, headers = await _own_client(model, sdk, http)
-    is_async = inspect.iscoroutinefunction(client.post)
-    if is_async and client is model.settings.client:
-        headers["Connection"] = "close"  # A connection kept open would tie the user's client to this loop.
-    headers |= {name: value.strip() for name, value in model.settings.headers.items()}
-    # A redirect would carry the conversation, and any key in a custom header, to a host that nobody named.
-    options = {"headers": headers, "max_retries": 0, "follow_redirects": False}
-    send = partial(client.post, path, body=body, cast_to=http.Response, options=options, stream=True)
-    await (_stream if is_async else _stream_from_thread)(send, consume)
+    async def _post(
+        self, sdk: ModuleType, http: ModuleType, path: str, body: Json, consume: Consumer
+    ) -> None:
+        client = self._model.settings.client
+        is_async = client is None or inspect.iscoroutinefunction(client.post)
+        # A connection kept open would tie the user's client to this loop.
+        headers: Json = {"Connection": "close"} if is_async else {}
+        payload: Json = {"body": body}
+        if client is None:
+            client, headers = await self._own_client(sdk, http)
+            if self._model.vendor.sdk == "openai":  # Other clients read the body, to route or to trace it.
+                # The SDK is slow to join addresses, and to write JSON.
+                path, payload = self._model.endpoint.url + path, {"content": to_json(body)}
+        headers = headers | {name: value.strip() for name, value in self._model.settings.headers.items()}
+        # A redirect would carry the conversation, and any key in a custom header, to a host nobody named.
+        options = {"headers": headers, "max_retries": 0, "follow_redirects": False}
+        send = partial(client.post, path, **payload, cast_to=http.Response, options=options, stream=True)
+        await (_stream if is_async else _stream_from_thread)(send, consume)
+
+    async def _own_client(self, sdk: ModuleType, http: ModuleType) -> tuple[Any, Json]:
+        endpoint = self._model.endpoint
+        pool = await _pool(http, is_direct=endpoint.is_loopback and endpoint.url.startswith("http:"))
+        if (own := self._own)[0] is not pool:
+            own = self._own = (pool, *_new_client(self._model, sdk, http, pool))
+        return own[1:]
 
 
 async def _stream(send: Callable[[], Any], consume: Consumer) -> None:
@@ -103,7 +119,7 @@ async def _stream_from_thread(send: Callable[[], Any], consume: Consumer) -> Non
                 response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
 
 
-async def _own_client(model: Model, sdk: ModuleType, http: ModuleType) -> tuple[Any, Json]:
+def _new_client(model: Model, sdk: ModuleType, http: ModuleType, pool: Any) -> tuple[Any, Json]:
     endpoint = model.endpoint
     headers: Json = {}
     if model.vendor.service != model.vendor.sdk:  # The SDK adds these from variables meant for OpenAI.
@@ -117,7 +133,7 @@ async def _own_client(model: Model, sdk: ModuleType, http: ModuleType) -> tuple[
         api_key=endpoint.key or "none",  # Given none, an SDK would look for a key of its own.
         base_url=endpoint.url,
         timeout=http.Timeout(model.settings.read_timeout, connect=CONNECT_TIMEOUT),
-        http_client=await _pool(http, is_direct=endpoint.is_loopback and endpoint.url.startswith("http:")),
+        http_client=pool,
     )
     protect_headers(client._custom_headers)
     return client, headers

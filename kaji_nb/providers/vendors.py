@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
@@ -93,7 +94,7 @@ class Endpoint:
         """The address without any credentials in it."""
         return urlsplit(self.url)._replace(netloc=self.host).geturl()
 
-    @property
+    @cached_property
     def is_loopback(self) -> bool:
         name = urlsplit(self.url).hostname or ""
         try:

@@ -31,8 +31,10 @@ class Fragments:
     def flush(self, final: bool = False) -> None:
         if self._timer:
             self._timer.cancel()
+        if not self._pieces:
+            return
         text, held = settle("".join(self._pieces), final)
-        self._pieces, self._waiting, self._timer = [held], 0, None
+        self._pieces, self._waiting, self._timer = [held] if held else [], 0, None
         self._sent.append(text)
         for part in split(text):
             self._emit(part)

@@ -1,7 +1,9 @@
 """What the runtime asks of a model, in no vendor's terms."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from kaji_nb.events.errors import Code, KajiError
@@ -12,11 +14,16 @@ PARSE_ERROR = "__parse_error"
 """The only key of arguments that were not a whole JSON object. Such a call never runs."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ToolCall:
     id: str
     name: str
     arguments: dict[str, Any]
+
+    @cached_property
+    def arguments_text(self) -> str:
+        """Written once, since every later request repeats it."""
+        return json.dumps(self.arguments, ensure_ascii=False)
 
 
 @dataclass(slots=True)

@@ -65,7 +65,7 @@ class Response:
                 )
             )
         draft = self._drafts[index]
-        draft.id, draft.name = draft.id or id, draft.name or _tool_name(name)
+        draft.id, draft.name = draft.id or id, draft.name or (name and _tool_name(name))
         draft.size += _bytes(arguments)
         if draft.size > self._limits.arguments_bytes:
             raise _too_much("call", "arguments_bytes", self._limits.arguments_bytes)

@@ -104,7 +104,7 @@ def accept(scope: TurnScope, answer: AnswerType, may_repair: bool) -> bool:
     """Make the turn's last message its value, or tell the model why it cannot be."""
     turn = scope.session.turn(scope.turn_id)
     try:
-        turn._typed = (answer.parse(_latest_text(turn)),)
+        turn._typed = (answer.parse(latest_text(turn)),)
     except Misfit as misfit:
         if not may_repair:
             hint = "Loosen the type, say more in the prompt, or use a stronger model."
@@ -117,7 +117,7 @@ def accept(scope: TurnScope, answer: AnswerType, may_repair: bool) -> bool:
     return True
 
 
-def _latest_text(turn: Turn) -> str:
+def latest_text(turn: Turn) -> str:
     """What an earlier step said is no answer."""
     if (made := remote_answer(turn.events)) is not None:
         return made if isinstance(made, str) else json.dumps(made)

@@ -1,7 +1,11 @@
+import genai_prices
 import pytest
+from genai_prices.data_snapshot import get_snapshot
 
 from kaji_nb import KajiError
+from kaji_nb.events.extensions import Usage
 from kaji_nb.events.turn import total_cost
+from kaji_nb.providers.prices import listed_cost
 from tests.support.vendor import Call
 from tests.support.vendor_agents import CHAT, MESSAGES, RESPONSES, Adder, chunk, each_format, events, notices
 
@@ -73,3 +77,20 @@ def test_a_budget_stops_before_the_next_request(vendor, spec, setting):
     with pytest.raises(KajiError, match=f"`{setting}`") as caught:
         Adder(spec, **{setting: 0.0005}).run("go")
     assert (caught.value.code, len(vendor.requests)) == ("BUDGET_EXCEEDED", 1)
+
+
+@pytest.mark.parametrize(
+    "counts", [(1234, 56, 0, 0), (9000, 70, 5000, 3000), (200_000, 1, 0, 0), (900_001, 4321, 300_000, 7)]
+)
+def test_every_listed_model_costs_what_genai_prices_says(counts):
+    usage = Usage(**dict(zip(("input", "output", "cache_read", "cache_write"), counts, strict=True)))
+    tokens = genai_prices.Usage(**{f"{kind}_tokens": count for kind, count in usage})
+    compared = 0
+    for provider in get_snapshot().providers:
+        for model in provider.models:
+            if model.is_match(model.id):
+                ours = listed_cost((model.id, provider.id), usage)
+                theirs = genai_prices.calc_price(tokens, model.id, provider_id=provider.id).total_price
+                assert float(ours) == pytest.approx(float(theirs), abs=1e-12), (provider.id, model.id)
+                compared += 1
+    assert compared > 500
