@@ -1,6 +1,7 @@
 """Code as highlighted HTML."""
 
 import json
+import math
 from functools import lru_cache
 from html import escape
 from itertools import groupby
@@ -9,6 +10,8 @@ from typing import Any
 from kaji_nb.transcript.plain import revealed
 
 MAX_HIGHLIGHTED = 50_000
+_ALWAYS_COLOURED = 2_000
+_STRIDE = 1.25
 _CLASSES = {
     "Comment": "k-c",
     "Keyword": "k-k",
@@ -27,6 +30,23 @@ CLASSES = {"k-code", "k-hidden", *_CLASSES.values()}
 
 
 def code_html(code: str, language: str = "") -> str:
+    return _block(_highlighted(code, language))
+
+
+def growing_code_html(code: str, language: str = "") -> str:
+    """For code that still streams. Once it is long, colours catch up in strides, to keep the cost linear."""
+    if len(code) <= _ALWAYS_COLOURED:
+        return code_html(code, language)
+    strides = int(math.log(len(code) / _ALWAYS_COLOURED, _STRIDE))
+    end = code.rfind("\n", 0, int(_ALWAYS_COLOURED * _STRIDE**strides)) + 1
+    return _block(_highlighted_start(code[:end], language) + _shown(code[end:]))
+
+
+def _block(body: str) -> str:
+    return f'<pre class="k-code"><code>{body}</code></pre>'
+
+
+def _highlighted(code: str, language: str) -> str:
     lexer = _lexer(language.lower()) if language and len(code) <= MAX_HIGHLIGHTED else None
     # Unprocessed, because Pygments would otherwise normalise characters that a reader must see.
     tokens = (
@@ -38,10 +58,12 @@ def code_html(code: str, language: str = "") -> str:
         tokens = [("", code + "\n")]
     tokens[-1] = (tokens[-1][0], tokens[-1][1][:-1])
     runs = ((name, "".join(text for _, text in run)) for name, run in groupby(tokens, lambda token: token[0]))
-    body = "".join(
+    return "".join(
         f'<span class="{name}">{_shown(text)}</span>' if name else _shown(text) for name, text in runs
     )
-    return f'<pre class="k-code"><code>{body}</code></pre>'
+
+
+_highlighted_start = lru_cache(maxsize=2)(_highlighted)
 
 
 def pretty(value: object) -> str:

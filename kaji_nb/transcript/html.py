@@ -25,7 +25,7 @@ from kaji_nb.transcript.blocks import (
     Thinking,
     code_argument,
 )
-from kaji_nb.transcript.code import code_html, pretty
+from kaji_nb.transcript.code import code_html, growing_code_html, pretty
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.markdown import markdown_html
 from kaji_nb.transcript.outputs import DIFF, bundle_html, printed, printed_html
@@ -90,11 +90,12 @@ def prose_html(html: str) -> str:
     return f'<div class="k-prose">{html}</div>'
 
 
-def arguments_html(arguments: dict[str, Any], language: str = "") -> str:
+def arguments_html(arguments: dict[str, Any], language: str = "", is_growing: bool = False) -> str:
     """All of the arguments, with nothing cut."""
     rest = dict(arguments)
     code = code_argument(arguments)
-    html = code_html(rest.pop(code[0]), language or code[1]) if code else ""
+    draw = growing_code_html if is_growing else code_html
+    html = draw(rest.pop(code[0]), language or code[1]) if code else ""
     texts = {name: rest.pop(name) for name, value in list(rest.items()) if "\n" in str(value)}
     html += code_html(pretty(rest), "json") if rest else ""
     return html + "".join(_caption(revealed(name)) + code_html(text) for name, text in texts.items())
@@ -157,7 +158,7 @@ def _call(call: Call, opened: bool) -> str:
         f'<span class="k-mark" aria-hidden="true">{MARKS.get(call.state, "●")}</span> '
         f"<b>{escape(revealed(call.name))}</b>{about}{_meta(call_summary(call))}"
     )
-    body = arguments_html(arguments, call.language)
+    body = arguments_html(arguments, call.language, call.state == "writing")
     if title and body and is_repeated:
         body = _foldable("k-aside", "Arguments", body, False)
     if call.proposed is not None:

@@ -9,12 +9,13 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
-from kaji_nb.transcript.code import code_html
+from kaji_nb.transcript.code import code_html, growing_code_html
 from kaji_nb.transcript.plain import plain
 from kaji_nb.transcript.sanitize import sanitize
 
 MAX_TEX = 2_000
 _BRACKETED = re.compile(rf"\\\((.{{1,{MAX_TEX}}}?)\\\)|\\\[(.{{1,{MAX_TEX}}}?)\\\]", re.DOTALL)
+_FENCE = re.compile(r"\n*(?P<marker>`{3,}|~{3,})(?P<language>[\w+#-]*)\n")
 _PRICE = re.compile(rf"\$\d[^$]{{0,{MAX_TEX}}}[(\[\"“]\$")
 
 
@@ -31,7 +32,11 @@ class StreamedMarkdown:
 
     def update(self, text: str) -> list[str]:
         """The HTML of `text`, in pieces. Each call's text must extend the last one's."""
-        lines = text[self._offset :].split("\n")
+        rest = text[self._offset :]
+        if (fence := _FENCE.match(rest)) and fence["marker"] not in (code := rest[fence.end() :]):
+            # Nothing but its marker ends a fence, so there is nothing to parse.
+            return [*self._settled, growing_code_html(plain(code).removesuffix("\n"), fence["language"])]
+        lines = rest.split("\n")
         tokens = _parser().parse(plain("\n".join(lines[:-1])))  # An unfinished line may yet change its role.
         starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
         if len(starts) > 1 and (head := "\n".join(lines[: starts[-1]])).count("$$") % 2 == 0:

@@ -1,8 +1,10 @@
 import random
+import re
+from html import unescape
 
 import pytest
 
-from kaji_nb.transcript import markdown
+from kaji_nb.transcript import code, markdown
 from kaji_nb.transcript.markdown import StreamedMarkdown, markdown_html
 
 BLOCKS = [
@@ -61,3 +63,18 @@ def test_streaming_renders_no_more_than_a_multiple_of_the_text(monkeypatch):
         stream.update(text[:end])
 
     assert len(text) < sum(rendered) < 5 * len(text)
+
+
+def test_a_long_streaming_fence_is_shown_whole_and_highlighted_only_a_few_times_over(monkeypatch):
+    lexer, lexed = code._lexer("python"), []
+    lex = lexer.get_tokens_unprocessed
+    monkeypatch.setattr(lexer, "get_tokens_unprocessed", lambda text: lexed.append(len(text)) or lex(text))
+    stream, source = StreamedMarkdown(), "if a < b: print('<script>')\n" * 600
+    for end in range(2_100, len(source), 100):
+        [html] = stream.update("```python\n" + source[:end])
+        assert unescape(re.sub("<[^>]*>", "", html)) == source[:end].removesuffix("\n")
+        assert 'class="k-k"' in html
+
+    assert sum(lexed) < 6 * len(source)
+    whole = f"```python\n{source}```"
+    assert "".join(stream.update(whole)) == markdown_html(whole)
