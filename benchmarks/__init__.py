@@ -1,0 +1,1 @@
+"""Speed and size. Run `python -m benchmarks` from the checkout."""
