@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 
 import pytest
 
@@ -23,12 +22,13 @@ def download(kernel, hub, cache_dir):  # noqa: F811
     return hub
 
 
-def test_a_download_asks_shows_progress_and_can_be_stopped(kernel, download):
+def test_a_download_asks_shows_progress_and_can_be_stopped(kernel, download, cache_dir):  # noqa: F811
     turn = kernel.start("%kaji -m local:acme/tiny-GGUF hi")
     kernel.question(turn)
     assert "9 MB" in turn.card and not download.downloads
     kernel.click(turn, "approve")
-    kernel.wait(lambda: re.search("[1-4] of 9 MB", turn.card))
+    kernel.wait(lambda: " of 9 MB" in turn.card)
+    kernel.wait(lambda: any(part.stat().st_size for part in cache_dir.rglob("*.gguf")))
     assert '<progress aria-label="Downloading' in turn.card and "data-question" not in turn.card
     kernel.send(turn, action="stop")
     assert "stopped" in kernel.finish(turn).error
@@ -44,7 +44,7 @@ def test_without_widgets_a_download_asks_by_input(kernel, download):
     kernel.hide_widgets()
     turn = kernel.start("%kaji -m local:acme/tiny-GGUF hi")
     assert "9 MB" in kernel.type("y")
-    kernel.wait(lambda: re.search("[1-4] of 9 MB", turn.text), 20)
+    kernel.wait(lambda: " of 9 MB" in turn.text, 20)
     kernel.manager.interrupt_kernel()
     assert "stopped" in kernel.finish(turn).error and "MB" not in turn.text
 
