@@ -46,8 +46,19 @@ def code(count: int) -> str:
     return "```python\n" + "".join(f"total += sales[{n:04}]\n" for n in range(count // 5)) + "```"
 
 
+def table(count: int) -> str:
+    return "| n | units |\n|---|---|\n" + "".join(f"| {n:06} | {n:06} |\n" for n in range(count // 5))
+
+
+def paragraph(count: int) -> str:
+    return words(count).replace("\n\n", ". ")
+
+
 def blocks(count: int) -> str:
     return "".join(map(_SECTION.format, range(count // 4)))
+
+
+TEXTS = {"deltas": words, "code": code, "table": table, "paragraph": paragraph, "blocks": blocks}
 
 
 def _text(text: str) -> list[Json]:
@@ -64,12 +75,8 @@ def _call(id: str, name: str, **arguments: object) -> list[Json]:
 def _script(count: int, kind: str, results: list[str], id: str) -> list[Json]:
     """The deltas of the next response. What tools returned goes into the answer, where it is checked."""
     match kind:
-        case "deltas":
-            return _text(words(count))
-        case "code":
-            return _text(code(count))
-        case "blocks":
-            return _text(blocks(count))
+        case _ if kind in TEXTS:
+            return _text(TEXTS[kind](count))
         case "stamps":
             return [{"content": f"@{n}@ " + "\n\n" * (n % 20 == 19)} for n in range(count)]
         case "steps" if len(results) < count:

@@ -13,6 +13,8 @@ MILLISECONDS = 400
 WORKLOADS: dict[str, tuple[str, int, Callable[[int], str]]] = {
     "deltas": ("deltas", 5_000, mock.words),
     "deltas of one code block": ("code", 1_000, mock.code),
+    "deltas of one table": ("table", 1_000, mock.table),
+    "deltas of one paragraph": ("paragraph", 1_000, mock.paragraph),
     "argument fragments": ("fragments", 1_200, "The result is {}.".format),
     "Markdown blocks": ("blocks", 200, mock.blocks),
     "printed lines": ("lines", 20_000, "The result is {}.".format),

@@ -14,6 +14,14 @@ from kaji_nb.transcript.plain import plain
 from kaji_nb.transcript.sanitize import sanitize
 
 MAX_TEX = 2_000
+PAGE = 3_000
+_PAGE_ENDS = {
+    # Between words if it has any, and never in a line that may begin another kind of block.
+    "paragraph_open": re.compile(r"(?:.*\n)?(?![#|$>\s]|```|~~~)(?:[^\n]+ |[^\n]+)(?=\w)", re.DOTALL),
+    "table_open": re.compile(r"\s*+[^\n]*\n.+\n(?=\|)", re.DOTALL),
+    "bullet_list_open": re.compile(r".+\n(?=[-+*] )", re.DOTALL),
+    "ordered_list_open": re.compile(r".+\n(?=\d+[.)] )", re.DOTALL),
+}
 _BRACKETED = re.compile(rf"\\\((.{{1,{MAX_TEX}}}?)\\\)|\\\[(.{{1,{MAX_TEX}}}?)\\\]", re.DOTALL)
 _FENCE = re.compile(r"\n*(?P<marker>`{3,}|~{3,})(?P<language>[\w+#-]*)\n")
 _PRICE = re.compile(rf"\$\d[^$]{{0,{MAX_TEX}}}[(\[\"“]\$")
@@ -24,11 +32,17 @@ def markdown_html(text: str) -> str:
 
 
 class StreamedMarkdown:
-    """Renders each finished block once, so that a long answer costs no more than its length."""
+    """Renders each finished block once, so that a long answer costs no more than its length.
+
+    Until it ends, a long table, list or paragraph is shown in pages, of which only the last is drawn again.
+    """
 
     def __init__(self) -> None:
         self._settled: list[str] = []
         self._offset = 0
+        self._pages: list[str] = []
+        self._page_offset = 0
+        self._table_head = ""
 
     def update(self, text: str) -> list[str]:
         """The HTML of `text`, in pieces. Each call's text must extend the last one's."""
@@ -36,13 +50,34 @@ class StreamedMarkdown:
         if (fence := _FENCE.match(rest)) and fence["marker"] not in (code := rest[fence.end() :]):
             # Nothing but its marker ends a fence, so there is nothing to parse.
             return [*self._settled, growing_code_html(plain(code).removesuffix("\n"), fence["language"])]
-        lines = rest.split("\n")
-        tokens = _parser().parse(plain("\n".join(lines[:-1])))  # An unfinished line may yet change its role.
-        starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
-        if len(starts) > 1 and (head := "\n".join(lines[: starts[-1]])).count("$$") % 2 == 0:
+        blocks = _blocks(self._last_page(text))
+        if len(blocks) > 1:
+            self._settle(rest, _blocks(rest) if self._pages else blocks)
+        elif len(text) - self._page_offset > PAGE:
+            self._turn_page(text, blocks[0][0] if blocks else "paragraph_open")
+        return [*self._settled, *self._pages, markdown_html(self._last_page(text))]
+
+    def _last_page(self, text: str) -> str:
+        return self._table_head + text[self._page_offset :]
+
+    def _settle(self, rest: str, blocks: list[tuple[str, int]]) -> None:
+        if len(blocks) > 1 and (head := "\n".join(rest.split("\n")[: blocks[-1][1]])).count("$$") % 2 == 0:
             self._settled.append(markdown_html(head))
             self._offset += len(head) + 1
-        return [*self._settled, markdown_html(text[self._offset :])]
+        self._pages, self._page_offset, self._table_head = [], self._offset, ""
+
+    def _turn_page(self, text: str, kind: str) -> None:
+        if kind in _PAGE_ENDS and (page := _PAGE_ENDS[kind].match(text, self._page_offset)):
+            self._pages.append(markdown_html(self._table_head + page[0]))
+            if kind == "table_open" and not self._table_head:
+                self._table_head = "".join(line + "\n" for line in page[0].lstrip().split("\n")[:2])
+            self._page_offset = page.end()
+
+
+def _blocks(text: str) -> list[tuple[str, int]]:
+    """The kind and first line of each. An unfinished line is left out, since it may yet change its role."""
+    tokens = _parser().parse(plain(text.rpartition("\n")[0]))
+    return [(token.type, token.map[0]) for token in tokens if token.level == 0 and token.map]
 
 
 @cache

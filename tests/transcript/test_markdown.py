@@ -78,3 +78,35 @@ def test_a_long_streaming_fence_is_shown_whole_and_highlighted_only_a_few_times_
     assert sum(lexed) < 6 * len(source)
     whole = f"```python\n{source}```"
     assert "".join(stream.update(whole)) == markdown_html(whole)
+
+
+@pytest.mark.parametrize(
+    ("head", "row"),
+    [("", "item{} and "), ("", "- item{}\n"), ("", "{0}. item{0}\n\n"), ("| a |\n|---|\n", "| item{} |\n")],
+    ids=["paragraph", "bullets", "numbers", "table"],
+)
+def test_a_long_block_streams_in_pages_and_ends_as_one(monkeypatch, head, row):
+    rendered = []
+    monkeypatch.setattr(markdown, "PAGE", 200)
+    monkeypatch.setattr(markdown, "markdown_html", lambda t: rendered.append(len(t)) or markdown_html(t))
+    stream, text = StreamedMarkdown(), "Before.\n\n" + head + "".join(map(row.format, range(1, 300)))
+    for end in [*range(30, len(text), 37), len(text)]:
+        html = "".join(stream.update(text[:end]))
+        assert re.findall(r"item\d*", html) == re.findall(r"item\d*", text[:end])
+
+    assert "|" not in html
+    assert sum(rendered) < 8 * len(text)
+    text += "\n\n# After\n"
+    assert "".join(stream.update(text)) == markdown_html(text)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_pages_leave_no_trace_once_their_block_has_ended(monkeypatch, seed):
+    monkeypatch.setattr(markdown, "PAGE", 10)
+    chance, stream = random.Random(seed), StreamedMarkdown()
+    text, end = "\n\n".join(chance.choices(BLOCKS, k=6)) + "\n\n# End\n", 0
+    while end < len(text):
+        end += chance.randint(1, 12)
+        pieces = stream.update(text[:end])
+
+    assert "".join(pieces) == markdown_html(text)
