@@ -13,53 +13,35 @@ import sys
 import tempfile
 from pathlib import Path
 
-from platformdirs import user_cache_path
-from uv import find_uv_bin
-
+from benchmarks import mock, peers
 from benchmarks.map_client import CONTENDERS
 
-PEER = "pydantic-ai-slim[openai]==2.82.0"
 OURS = "kaji_nb.map"
 SIDE_BY_SIDE = 3_000
 
 
-def peer_python() -> Path:
-    folder = user_cache_path("kaji-nb-benchmarks") / "pydantic-ai"
-    python = folder / "bin" / "python"
-    if not python.exists():
-        subprocess.run([find_uv_bin(), "venv", "-q", "--python", sys.executable, folder], check=True)
-    subprocess.run([find_uv_bin(), "pip", "install", "-q", "--python", python, PEER], check=True)
-    return python
-
-
-def measure(python: Path | str, name: str, count: int, port: int, *flags: str) -> dict[str, float]:
+def measure(python: Path | str, name: str, count: int, url: str, *flags: str) -> dict[str, float]:
     """For each item."""
-    env = os.environ | {
-        "OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1",
-        "OPENAI_API_KEY": "for-the-mock",
-        "PYDANTIC_AI_NO_VERSION_CHECK": "1",
-        "NO_PROXY": "127.0.0.1",
-        "PYTHONPATH": str(Path(__file__).parent.parent),
-    }
+    env = os.environ | peers.variables(url) | {"PYTHONPATH": str(peers.CHECKOUT)}
     with tempfile.TemporaryDirectory() as folder:
         command = [python, "-m", "benchmarks.map_client", name, str(count), *flags]
         figures = json.loads(subprocess.check_output(command, env=env, cwd=folder))
     return {figure: total / count for figure, total in figures.items()}
 
 
-def report(count: int, peer: Path, port: int) -> None:
+def report(count: int, peer: Path, url: str) -> None:
     rates = {}
     for name in CONTENDERS:
         python = peer if "pydantic" in name else sys.executable
-        rates[name] = 1 / measure(python, name, SIDE_BY_SIDE, port)["seconds"]
+        rates[name] = 1 / measure(python, name, SIDE_BY_SIDE, url)["seconds"]
         print(f"{name}, {SIDE_BY_SIDE:,} items: {rates[name]:,.0f} a CPU second", flush=True)
     best = max(rate for name, rate in rates.items() if "pydantic" in name)
     print(f"{OURS} is {rates[OURS] / best:.1f} times as fast as pydantic-ai at its best")
     # A short run fits into memory that the imports have freed, so only tracing shows what it takes.
-    allocated = measure(sys.executable, OURS, SIDE_BY_SIDE, port, "traced")["allocated"]
+    allocated = measure(sys.executable, OURS, SIDE_BY_SIDE, url, "traced")["allocated"]
     print(f"{OURS}, {SIDE_BY_SIDE:,} items: {allocated:,.0f} bytes an item allocated at the peak", flush=True)
     for size in (count // 10, count):
-        figures = measure(sys.executable, OURS, size, port)
+        figures = measure(sys.executable, OURS, size, url)
         rate, resident = 1 / figures["seconds"], figures["resident"]
         print(
             f"{OURS}, {size:,} items: {rate:,.0f} a CPU second, {resident:,.0f} bytes an item more resident"
@@ -67,13 +49,10 @@ def report(count: int, peer: Path, port: int) -> None:
 
 
 def main() -> None:
-    count, peer = int(sys.argv[1]) if sys.argv[1:] else 100_000, peer_python()
-    print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores, {PEER}")
-    with subprocess.Popen([sys.executable, "-m", "benchmarks.map_server"], stdout=subprocess.PIPE) as server:
-        try:
-            report(count, peer, int(server.stdout.readline()))
-        finally:
-            server.terminate()
+    count, peer = int(sys.argv[1]) if sys.argv[1:] else 100_000, peers.python_of("pydantic-ai")
+    print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
+    with mock.serving("benchmarks.map_server") as url:
+        report(count, peer, url)
 
 
 if __name__ == "__main__":
