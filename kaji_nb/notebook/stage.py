@@ -20,8 +20,10 @@ from kaji_nb.runtime.cancellation import Cancellation
 
 T = TypeVar("T")
 
-FRAME = 0.06
+FRAME = 0.025
 """Seconds between drawings. A Jupyter server drops messages past 1,000 a second."""
+PANEL_FRAME = 0.1
+"""A panel shows counts, not a stream, and is drawn whole each time."""
 
 
 class Stopped(KeyboardInterrupt):
@@ -99,9 +101,9 @@ class Stage:
         failures: list[Exception] = []
 
         def paint() -> None:
-            spent = 0.0
+            frame, spent = PANEL_FRAME if self.view.scene.panel else FRAME, 0.0
             try:
-                while not done.wait(max(FRAME, 3 * spent)):  # A heavy card is drawn less often.
+                while not done.wait(max(frame, 3 * spent)):  # A heavy card is drawn less often.
                     began = time.thread_time()
                     with self.view.lock:
                         self.view.paint()

@@ -40,6 +40,7 @@ class CardView(UpdatingView):
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._parts, self._patches = Parts(self.transcript), Patches()
+        self._question: dict[tuple[str, str], str] = {}
         self._live, self._reloaded = True, False
         expected = self.has_widgets.get(self.request.client, self.takes_updates)
         self._give_up = time.monotonic() + (FIRST_LOAD if expected else NO_WIDGET_EXPECTED)
@@ -94,15 +95,22 @@ class CardView(UpdatingView):
         for block in self.transcript.blocks:
             parts |= self._parts.of(block, now)
             if question and isinstance(block, Call) and block.id == asked and block.state == "asking":
-                parts[question.id] = question_html(question)
+                parts[question.id] = self._question_html(question)
         if question and not asked:
-            parts[question.id] = question_html(question)
+            parts[question.id] = self._question_html(question)
         if desk.underway:
             parts["progress"] = progress_html(desk.underway)
         facts = footer(self.transcript, now) if self.transcript.started and not self.scene.panel else ""
         can_stop = self._pump.hears_while_code_runs or not self.scene.main.busy
         parts["footer"] = footer_html(facts, self._status(question), can_stop)
         return parts
+
+    def _question_html(self, question: Question) -> str:
+        """Drawn once, since it may hold a long diff, and stay for hours."""
+        state = question.id, question.problem if isinstance(question, Approval) else ""
+        if state not in self._question:
+            self._question = {state: question_html(question)}
+        return self._question[state]
 
     def _status(self, question: Question | None) -> str:
         return (
