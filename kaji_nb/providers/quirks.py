@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from kaji_nb.events.extensions import Image
 from kaji_nb.runtime.provider import Message, Request
 
 IMAGE_LEFT_OUT = "[An image was left out here, because the model refused it.]"
@@ -81,8 +82,12 @@ class Concessions:
             return replace(message, provider_data=None)
         if self.withholds_image(message):
             kept = tuple(image for image in message.images if hash(image.data) not in self.withheld)
-            return replace(message, content=f"{message.content}\n\n{IMAGE_LEFT_OUT}".lstrip(), images=kept)
+            return without_images(message, kept)
         return message
+
+
+def without_images(message: Message, kept: tuple[Image, ...] = ()) -> Message:
+    return replace(message, content=f"{message.content}\n\n{IMAGE_LEFT_OUT}".lstrip(), images=kept)
 
 
 def _thought(message: Message) -> int:

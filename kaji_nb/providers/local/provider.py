@@ -10,6 +10,7 @@ from kaji_nb.providers.local import cache
 from kaji_nb.providers.local.launch import context_of, launch
 from kaji_nb.providers.local.server import Server, server_for
 from kaji_nb.providers.local.source import is_smollm2, parse
+from kaji_nb.providers.quirks import without_images
 from kaji_nb.providers.remote import RemoteProvider
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.providers.vendors import Endpoint, Vendor
@@ -42,7 +43,7 @@ class LocalProvider:
 
     def preview(self, request: Request) -> tuple[str, Json]:
         file = self._file()
-        return self._chat(server_for(file) if file else None).preview(request)
+        return self._chat(server_for(file) if file else None).preview(_without_plots(request))
 
     def context_tokens(self) -> int:
         """The answer needs room in the same context."""
@@ -53,7 +54,8 @@ class LocalProvider:
         server = self._server
         if server and server.is_running:
             try:
-                return replace(await self._chat(server).respond(request, reply), cost_usd=0.0)
+                finish = await self._chat(server).respond(_without_plots(request), reply)
+                return replace(finish, cost_usd=0.0)
             except ProviderError:
                 if server.is_running:
                     raise
@@ -78,6 +80,15 @@ class LocalProvider:
             return sum(part.stat().st_size for part in parts)
         except OSError:  # `prepare` will say what is wrong.
             return 0
+
+
+def _without_plots(request: Request) -> Request:
+    """The server takes no images. Only of those that the user attached is that worth a notice."""
+    messages = [
+        without_images(message) if message.role == "tool" and message.images else message
+        for message in request.messages
+    ]
+    return replace(request, messages=messages)
 
 
 def _with_defaults(settings: ModelSettings, smollm2: bool) -> ModelSettings:

@@ -13,7 +13,7 @@ from kaji_nb.notebook import small_model
 from kaji_nb.providers.local import LocalProvider, stop_servers
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.loop import Runtime
-from kaji_nb.runtime.provider import ProviderError
+from kaji_nb.runtime.provider import Message, ProviderError, Request
 from kaji_nb.runtime.results import Verbatim
 from tests.support.llama import SMALL_MODEL
 
@@ -135,3 +135,11 @@ async def test_an_image_is_left_out_and_the_cap_holds(llama_server, started, use
     turn = await runtime.turn("Tell me a long story.", session="s", principal="user", preamble=preamble)
     assert turn.usage.output == 3
     assert any("without seeing it" in event.text for event in turn.events if isinstance(event, ext.Notice))
+
+
+def test_a_plot_from_a_tool_is_never_sent():
+    plot = ext.Image(media_type="image/png", data=base64.b64encode(b"a plot").decode())
+    result = Message("tool", "<Figure>", (plot,), tool_call_id="c", name="run_python")
+    _, body = provider().preview(Request("", [result]))
+    [sent] = body["messages"]
+    assert sent["content"].startswith("<Figure>\n\n[An image was left out")
