@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: run test lint browser tutorials bench
 
@@ -28,7 +28,8 @@ bench: browser
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-# One stamp for each extra that is installed.
+# One stamp for each extra that is installed. uv is quick, but only pip reads a company's pip.conf.
 .venv/quickstart .venv/dev: pyproject.toml | $(BIN)/python
-	$(INSTALL) --editable ".[$(@F)]"
+	$(PIP) uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[$(@F)]" || $(PIP) --editable ".[$(@F)]"
 	touch $@

@@ -32,7 +32,8 @@ def save(notebook: Notebook, name: str = "", session: str | None = None) -> None
     if not source.turns:
         raise usage(f"Session {source.id!r} has no turns to save", "Start one with %%kaji.")
     storage.save(path, jsonl.dump(source) if suffix == ".jsonl" else export(source, _EXPORTS[suffix]))
-    print(f"Saved {plural(len(source.turns), 'turn')} to {name}.")
+    saved = "the code that worked" if suffix == ".py" else plural(len(source.turns), "turn")
+    print(f"Saved {saved} to {name}.")
 
 
 def resume(notebook: Notebook, name: str = "", session: str | None = None) -> None:

@@ -44,7 +44,7 @@ def test_the_player_plays_steps_scrubs_inspects_and_runs_nothing(lab, model):
         player.get_by_role("button", name="Step forward").click()
         expect(status).to_contain_text("user.message · 2 of")
         expect(inspector).to_contain_text('"content": "one"')
-        expect(screen).to_have_text("[1] one")
+        expect(screen.locator("> :not(.k-foot)")).to_have_text("[1] one")
 
         player.get_by_label("Speed").select_option("4")
         player.get_by_role("button", name="Play").click()
@@ -54,7 +54,7 @@ def test_the_player_plays_steps_scrubs_inspects_and_runs_nothing(lab, model):
         long = notebook.output(5).locator(".k-poster .k-player")
         expect(long.locator("output")).to_contain_text("10,000 of 10,000")
         long.get_by_label("Position").fill("5000")
-        expect(long.locator(".k-screen p").last).to_contain_text("w4998")
+        expect(long.locator(".k-screen .k-prose p").last).to_contain_text("w4998")
         long.get_by_role("button", name="Play").click()
         expect(long.locator(".k-screen")).to_contain_text("w5020")
         long.get_by_role("button", name="Pause").click()

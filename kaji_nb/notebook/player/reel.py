@@ -20,6 +20,7 @@ from kaji_nb.transcript.code import code_html
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.html import text_html
 from kaji_nb.transcript.outputs import printed_html
+from kaji_nb.transcript.summary import footer
 
 # Only the newest are drawn, so that a frame costs the same however long the log is.
 MAX_BLOCKS = 40
@@ -59,6 +60,7 @@ class Reel:
             parts["hidden"] = f'<p class="k-note">Scrub back for the {hidden:,} parts above.</p>'
         for block in self._transcript.blocks[-MAX_BLOCKS:]:
             parts |= self._parts.of(block, event.timestamp)
+        parts["footer"] = f'<p class="k-foot"><small>{text_html(footer(self._transcript))}</small></p>'
         return {f"{start}:{key}": html for key, html in parts.items()}
 
     def raw(self, index: int) -> str:

@@ -78,7 +78,7 @@ def test_exports_and_their_errors(book):
     assert "no turns" in book.kernel.run("%kaji_save a.py").error
     book.add("%%kaji --allow write\ngo", python("broken("), python("works = 1"), "Done.")
     for name in ("a.py", "a.md", "a.html", "a.json"):
-        assert "Saved 1 turn" in book.kernel.run(f"%kaji_save {name}").text
+        assert f" to {name}." in book.kernel.run(f"%kaji_save {name}").text
     script = (book.folder / "a.py").read_text()
     assert "works = 1" in script and "broken" not in script
     assert json.loads((book.folder / "a.json").read_text())["turns"][0]["text"] == "Done."
