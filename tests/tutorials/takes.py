@@ -1,0 +1,26 @@
+"""What the user clicks while each tutorial is recorded, by the id of the cell."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Take:
+    clicks: tuple = ()
+    script: tuple = ()
+    """Answers that stand in for the model's. The notebook must say so."""
+
+
+APPROVE = Take(("approve",))
+
+TAKES = {
+    "quickstart": {"ask": APPROVE, "plot": APPROVE, "change": APPROVE},
+    "approvals": {
+        "edit": Take(("edit round(penguins['body_mass_g'].mean())",)),
+        "reject": Take(("reject I have changed my mind. Keep it.",)),
+    },
+    "undo": {"mistake": APPROVE, "retry": APPROVE},
+    "replay": {"first": APPROVE, "second": APPROVE, "follow-up": APPROVE},
+}
+
+SERVERS = {"remote": "servers/census_agent.py"}
+"""What must be running while a tutorial is recorded."""
