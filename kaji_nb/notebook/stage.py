@@ -30,7 +30,7 @@ class Stopped(KeyboardInterrupt):
     """Like any interrupt, it gets past `except Exception` and ends Run All."""
 
     def __str__(self) -> str:
-        return "The turn was stopped. What it had done so far is kept."
+        return "Stopped. What was done so far is kept."
 
     def _render_traceback_(self) -> list[str]:
         return [str(self)]

@@ -87,6 +87,7 @@ class Context(Block):
 
     summaries: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
+    label: str = "Context sent"
 
 
 @dataclass(eq=False)

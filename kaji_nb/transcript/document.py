@@ -65,7 +65,7 @@ def _block(block: blocks.Block, now: float) -> str:
         case blocks.Aside():
             return _folded(": ".join(filter(None, [block.label, block.detail])), fenced(printed(block.text)))
         case blocks.Context():
-            return _folded("Context sent", fenced(printed("\n\n".join(block.texts or block.summaries))))
+            return _folded(block.label, fenced(printed("\n\n".join(block.texts or block.summaries))))
         case blocks.Raw():
             return _folded(block.label, fenced(revealed(pretty(block.data)), "json"))
         case blocks.Note():

@@ -40,6 +40,8 @@ class Transcript:
         """Blocks that a live view has yet to draw. The view empties it."""
         self.prompt = self.model = self.host = ""
         self.replayed = self._holds_results = False
+        self.is_execution = False
+        """One call that no model made."""
         self.status: ext.Status = "waiting"
         self.responses: list[ext.ResponseEnded] = []
         self.started = self.ended = 0.0
@@ -101,6 +103,7 @@ class Transcript:
                 self._drafts.clear()
                 self._step[Retry] = self._add(Retry(event.reason, event.timestamp + event.delay))
             case models.ToolEvent():
+                self.is_execution |= not self.prompt and "idempotency_key" in event.metadata
                 self._apply_to_call(event)
             case ext.Notice():
                 self._add(Note(event.text, "warning" if event.warning else "info"))
@@ -157,7 +160,7 @@ class Transcript:
         apply_to_call(call, event)
         if isinstance(event, models.CallStarted):
             call.withheld = self._holds_results
-            if self.replayed:  # A replayed card shows no times, so that it is the same on every run.
+            if self.replayed or self.is_execution:  # With no times, the card is the same on every run.
                 call.started = None
 
     def _annotate(self, event: ext.Annotated) -> None:
@@ -176,7 +179,8 @@ class Transcript:
     def _attach(self, event: ext.ContextAttached) -> None:
         block = self._step.get(Context)
         if not isinstance(block, Context):
-            block = self._step[Context] = self._add(Context())
+            block = Context(label="Context, when recorded") if self.replayed else Context()
+            self._step[Context] = self._add(block)
         block.summaries += filter(None, [event.summary])
         block.texts += filter(None, [event.text])
         self.changed.add(block)

@@ -68,7 +68,7 @@ def block_html(block: Block, now: float = 0, opened: bool | None = None) -> str:
         case RemoteBlock():
             return block.html(opened)
         case Context():
-            label = f'Context sent <span class="k-meta">{text_html("; ".join(block.summaries))}</span>'
+            label = f'{block.label} <span class="k-meta">{text_html("; ".join(block.summaries))}</span>'
             text = (
                 "\n\n".join(block.texts)
                 or "It is not saved with the notebook. %kaji_history --context shows it."
@@ -110,7 +110,8 @@ def turn_html(transcript: Transcript, opened: Mapping[str, bool] | None = None, 
     blocks = (
         block_html(block, transcript.ended, (opened or {}).get(block.key)) for block in transcript.blocks
     )
-    foot = f'<p class="k-foot"><small>{text_html(footer(transcript))}</small></p>'
+    facts = text_html(footer(transcript))
+    foot = facts and f'<p class="k-foot"><small>{facts}</small></p>'
     return "".join([_prompt(transcript.prompt) if prompt else "", *blocks, foot])
 
 

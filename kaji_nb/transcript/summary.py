@@ -77,6 +77,8 @@ def footer(transcript: Transcript, now: float | None = None) -> str:
     model = "scripted answers, not a model's" if transcript.model == "scripted" else transcript.model
     if transcript.replayed:
         return _joined(ending, "Replayed", model, "no request sent")
+    if now is None and transcript.is_execution:
+        return ending
     responses = [r for r in transcript.responses if r.usage or r.stop_reason != "interrupted"]
     spent = (
         (tokens(total_usage(responses)), dollars(total_cost(responses)))

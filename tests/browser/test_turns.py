@@ -78,7 +78,7 @@ def test_stop_and_interrupt_end_run_all(lab, model):
             expect(notebook.page.locator(".kaji-live")).to_contain_text(sign)
             stop()
             notebook.wait_until_done()
-            expect(notebook.output(1)).to_contain_text("The turn was stopped")
+            expect(notebook.output(1)).to_contain_text("What was done so far is kept")
             expect(notebook.output(1)).to_contain_text(sign)
             expect(notebook.output(2)).to_be_empty()
         notebook.run_all()

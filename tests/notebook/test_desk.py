@@ -31,7 +31,7 @@ def test_a_download_asks_shows_progress_and_can_be_stopped(kernel, download, cac
     kernel.wait(lambda: any(part.stat().st_size for part in cache_dir.rglob("*.gguf")))
     assert '<progress aria-label="Downloading' in turn.card and "data-question" not in turn.card
     kernel.send(turn, action="stop")
-    assert "stopped" in kernel.finish(turn).error
+    assert "Stopped" in kernel.finish(turn).error
 
     again = kernel.begin("%kaji -m local:acme/tiny-GGUF hi")
     kernel.question(again)
@@ -46,7 +46,7 @@ def test_without_widgets_a_download_asks_by_input(kernel, download):
     assert "9 MB" in kernel.type("y")
     kernel.wait(lambda: " of 9 MB" in turn.text, 20)
     kernel.manager.interrupt_kernel()
-    assert "stopped" in kernel.finish(turn).error and "MB" not in turn.text
+    assert "Stopped" in kernel.finish(turn).error and "MB" not in turn.text
 
 
 @pytest.mark.parametrize("shows_widgets", [True, False])

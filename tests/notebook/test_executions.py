@@ -58,7 +58,7 @@ def test_an_interrupt_stops_the_cell(kernel, call):
     cell = kernel.start(TOOL + call())
     kernel.question(cell)
     kernel.manager.interrupt_kernel()
-    assert "stopped" in kernel.finish(cell).error and kernel.value("paid") == []
+    assert "Stopped" in kernel.finish(cell).error and kernel.value("paid") == []
 
 
 @pytest.mark.parametrize(

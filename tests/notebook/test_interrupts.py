@@ -18,7 +18,7 @@ def stop(request, any_kernel, model):
         else:
             any_kernel.manager.interrupt_kernel()
         any_kernel.finish(turn, 30)
-        assert turn.error == "The turn was stopped. What it had done so far is kept."
+        assert turn.error == "Stopped. What was done so far is kept."
         assert any_kernel.finish(queued).status == "aborted" and len(model.requests) == requests
         model.answer("Still here.")  # The vendor refuses a history in which a call has no result.
         assert "Still here." in any_kernel.run("%kaji next").text
@@ -74,7 +74,7 @@ except BaseException:
     for word in ("asleep", "stubborn"):
         kernel.wait(lambda: word in turn.card)  # noqa: B023
         kernel.send(turn, action="stop")
-    assert "stopped" in kernel.finish(turn, 30).error
+    assert "Stopped" in kernel.finish(turn, 30).error
 
 
 def test_a_loop_of_turns_does_not_swallow_the_stop(kernel, model):

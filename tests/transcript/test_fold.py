@@ -164,3 +164,17 @@ def test_the_work_of_folding_and_drawing_is_linear():
 
     lines_run(1)
     assert lines_run(200) < 10.2 * lines_run(20)
+
+
+def test_an_execution_shows_no_times_and_no_footer():
+    requested, *rest = call({"code": "1"})
+    keyed = requested.model_copy(update={"metadata": {"idempotency_key": "k"}})
+    transcript = Transcript(session_of([keyed, *rest, ext.TurnEnded(status="completed")]).events)
+    assert card_text(transcript).endswith("✓")
+    assert "k-foot" not in card_html(transcript)
+
+
+def test_a_replayed_card_does_not_say_that_context_was_sent():
+    context = ext.ContextAttached(text="x = 1", summary="1 variable")
+    assert "Context sent" in card_html(folded(context))
+    assert "Context, when recorded" in card_html(folded(context, replayed="t0"))

@@ -101,7 +101,7 @@ def test_control_c_ends_the_turn_and_the_next_one_works(terminal, model, option,
     terminal.enter(f"%kaji {option} go")
     terminal.see(sign)
     terminal.sendintr()
-    assert "Traceback" not in terminal.see("The turn was stopped")
+    assert "Traceback" not in terminal.see("What was done so far is kept")
     terminal.finish()
     terminal.enter("%kaji next")
     assert "Still here." in terminal.finish()

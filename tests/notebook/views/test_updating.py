@@ -67,7 +67,7 @@ def test_stopping_at_the_prompt(bare, model, how):
     else:
         bare.wait(lambda: bare.prompts)
         bare.manager.interrupt_kernel()
-    assert "stopped" in bare.finish(turn, 30).error and not bare.value("'ran' in dir()")
+    assert "Stopped" in bare.finish(turn, 30).error and not bare.value("'ran' in dir()")
     model.answer("Still here.")
     assert "Still here." in bare.run("%kaji next").text
 
