@@ -150,9 +150,11 @@ class Bench:
     def ask(self, code: str, prompt: str, expected: str) -> float:
         self.run(f"answer, prompt, name = None, {prompt!r}, 'run{len(self.kernel.cells)}'")
         seconds = self.time(code)
-        answer = self.kernel.value("answer") or self.cell.text
-        if " ".join(expected.split()) not in " ".join(answer.split()):
-            raise RuntimeError(f"A wrong answer to {prompt!r}: {answer[:200]!r}")
+        answer = self.kernel.value("answer")
+        if answer != expected and (answer or self.cell.text.count(expected.strip()) != 1):
+            raise RuntimeError(f"A wrong answer to {prompt!r}: {(answer or self.cell.text)[:200]!r}")
+        if code == KAJI_MAGIC.ask and not self.cell.comm_id:
+            raise RuntimeError("The turn had no live card")
         return seconds
 
 
