@@ -40,9 +40,12 @@ def _run(options: argparse.Namespace) -> bool:
         raise KajiError("INVALID_USAGE", f"There is no folder {output.parent}", hint="Make it first.")
     try:
         _execute(notebook, path, options)
-    except KajiError:
-        if output and output.resolve() != path:  # A failed run never replaces the records that it came from.
-            save(output, ipynb.dump(notebook))
+    except KajiError as error:
+        # A failed run never replaces the records that it came from, yet its new turns were paid for.
+        if output and (output.resolve() != path or options.replay != "only"):
+            kept = output.with_suffix(".failed.ipynb") if output.resolve() == path else output
+            save(kept, ipynb.dump(notebook))
+            error.hint = f"{error.hint} The run so far is in {kept}.".strip()
         raise
     if output:
         save(output, ipynb.dump(notebook))

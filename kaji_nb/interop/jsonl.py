@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,7 @@ from kaji_nb.events.models import Event
 from kaji_nb.events.parsing import parse_event
 from kaji_nb.events.session import Session
 from kaji_nb.interop.records import SESSION, TURN, VERSIONS, Key, Place, Record, format_of
-
-Warn = Callable[[str], None]
+from kaji_nb.interop.source import Warn
 
 _START = '{"format":"kaji-nb/'
 """How each line of a tape begins."""
@@ -22,10 +21,10 @@ _WIDE = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
 
 def looks_like(head: str) -> bool:
     """The original kaji's logs count too: they are events without a header."""
-    ours = r'^\s*\{.{0,200}?"format":\s*"kaji-nb/'
+    ours = re.search(r'(?<!\\)"format":\s*"kaji-nb/', head) or re.match(r'\s*\{\s*"events":.*"user\.', head)
     first = head.lstrip().partition("\n")[0]
     bare = re.search(r'"version":\s*"1\.0"', first) and '"session_id"' in first and '"type"' in first
-    return bool(re.search(ours, head, re.MULTILINE) or bare)
+    return bool(ours or bare)
 
 
 def dump(session: Session) -> str:

@@ -99,6 +99,7 @@ class Notebook:
         self.sessions.forget(name)
         self.context.forget(name)
         self.trail.forget(name)
+        self.reruns.forget(name)
         self._threads.pop(name, None)
         return name
 

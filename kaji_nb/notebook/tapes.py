@@ -6,7 +6,7 @@ from typing import Any
 
 from kaji_nb.events.errors import KajiError
 from kaji_nb.interop import jsonl
-from kaji_nb.interop.records import Key, Place, Record
+from kaji_nb.interop.records import Key, Place, Record, can_replay
 from kaji_nb.notebook import saved
 from kaji_nb.notebook.magics.options import usage
 from kaji_nb.notebook.magics.settings import Settings
@@ -27,6 +27,7 @@ class Tapes:
         self._settings = settings
         self._runs = runs
         self._matcher = Matcher()
+        self._beginnings = 0
         self._refusal: KajiError | None = None
         self._warned: set[str] = set()
         self._own = self.tape = self._open_own(saved.notebook_path(shell))
@@ -44,11 +45,14 @@ class Tapes:
             earlier, self.tape = self.tape, Tape.read(path, warn)
             for key, records in earlier.records.items() if earlier.path == path else ():
                 self.tape.records[key] = records | self.tape.records[key]  # Some may not have been written.
-        self.tape.trusted = trust or (self.tape is self._own and bool(saved.command and saved.command.trust))
+        self.tape.trusted = trust or bool(saved.command and saved.command.trust)
         self._matcher.rewind()
         return self.tape
 
     def place(self, key: Key) -> Place:
+        if self._beginnings != self._runs.beginnings:
+            self._beginnings = self._runs.beginnings
+            self._matcher.rewind()
         return self._matcher.place(key, self._runs.cell_id, self._runs.count)
 
     def wants_replay(self, live: bool) -> bool:
@@ -60,7 +64,10 @@ class Tapes:
         return wanted
 
     def find(self, key: Key, place: Place, live: bool) -> Record | None:
-        record = self._matcher.claim(self.tape, key, place) if self.wants_replay(live) else None
+        wanted = self.wants_replay(live)
+        record = self._matcher.claim(self.tape, key, place)  # A live turn claims the record that it replaces.
+        if record and not (wanted and can_replay(record.turn())):
+            record = None
         if record is None and self.mode == "only":
             raise self.miss("This turn")
         return record
@@ -87,12 +94,12 @@ class Tapes:
     def trusts(self, record: Record) -> bool:
         return self.tape.trusted or self.notary.has_signed(record.data)
 
-    def keep(self, record: Record, place: Place, *, is_new: bool) -> None:
+    def keep(self, record: Record, place: Place) -> None:
         """Sign a turn that the user has seen run, and put it on the tape."""
         self.notary.sign(record.data)
         if self.notary.problem:
             self._warn_once(f"No signing key can be kept, so replay will ask again: {self.notary.problem}")
-        self.remember(record, place, is_new=is_new)
+        self.remember(record, place, is_new=True)
 
     def remember(self, record: Record, place: Place, *, is_new: bool = False) -> None:
         self._matcher.reserve(record, place)

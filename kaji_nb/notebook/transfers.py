@@ -1,17 +1,20 @@
 """Sessions to files and back, and into new sessions: `%kaji_save`, `%kaji_load` and `%kaji_fork`."""
 
+import warnings
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
+from kaji_nb.events.errors import KajiError
 from kaji_nb.events.session import Session, random_id
 from kaji_nb.interop import jsonl
-from kaji_nb.interop.load import load
-from kaji_nb.notebook.magics.options import usage
+from kaji_nb.interop.load import LogWarning, load
+from kaji_nb.notebook.magics.options import number_and_name, usage
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.reports import plural, show_turns, turn_number
+from kaji_nb.notebook.tapes import warn
 from kaji_nb.replay import storage
 from kaji_nb.transcript.export import export
 
@@ -36,10 +39,24 @@ def save(notebook: Notebook, name: str = "", session: str | None = None) -> None
     print(f"Saved {saved} to {name}.")
 
 
+def read_log(name: str, session: str | None) -> Session:
+    """The file's session of this name or, if it has none, its main one."""
+    with warnings.catch_warnings(record=True, action="always", category=LogWarning) as remarks:
+        try:
+            source = load(name, session=session)
+        except KajiError as error:
+            if error.code != "INVALID_USAGE" or session is None:
+                raise
+            source = load(name)
+    for remark in remarks:
+        warn(str(remark.message).replace("name a session", "use -s"))
+    return source
+
+
 def resume(notebook: Notebook, name: str = "", session: str | None = None) -> None:
     if not name:
         raise usage("%kaji_load needs a file's name", "Give a saved session, a notebook, or an agent's log.")
-    source, target = load(name), notebook.session(session)
+    source, target = read_log(name, session), notebook.session(session)
     before = len(target.turns)
     _copy(notebook, source.events, target, hold_values=notebook.settings.value("share") != "all")
     new = len(target.turns) - before
@@ -50,20 +67,17 @@ def resume(notebook: Notebook, name: str = "", session: str | None = None) -> No
 
 def fork(notebook: Notebook, *words: str, session: str | None = None) -> None:
     source = notebook.session(session)
-    numbers = [int(word) for word in words if word.removeprefix("-").isdecimal()]
-    names = [word for word in words if not word.removeprefix("-").isdecimal()]
-    if len(numbers) > 1 or len(names) > 1:
-        raise usage("%kaji_fork takes one turn and one name", "Write, for example, %kaji_fork 2 other.")
+    given, name = number_and_name(words, "%kaji_fork 2 other")
     turns = source.turns
     if not turns:
         raise usage(f"Session {source.id!r} has no turns to fork from", "Start one with %%kaji.")
-    number = turn_number(source, numbers[0]) if numbers else len(turns)
-    name = names[0] if names else next(n for n in map("fork{}".format, count(1)) if _is_free(notebook, n))
+    number = len(turns) if given is None else turn_number(source, given)
+    name = name or next(n for n in map("fork{}".format, count(1)) if _is_free(notebook, n))
     if name == source.id or not _is_free(notebook, name):
         raise usage(
             f"There is a session {name!r} already", f"Choose another name, or run %kaji_reset -s {name}."
         )
-    end = turns[number - 1].events[-1].sequence if numbers else None
+    end = None if given is None else turns[number - 1].events[-1].sequence
     target = notebook.session(notebook.reset(name))
     notebook.thread(target).forked_in = notebook.runs.cell_id or None
     _copy(notebook, source.events[:end], target)

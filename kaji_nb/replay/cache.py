@@ -39,6 +39,9 @@ class Cache:
             folder.mkdir(0o700, parents=True, exist_ok=True)
         write_whole(self._folder / f"{_name(identity)}.json", text, 0o600)
 
+    def drop(self, identity: object) -> None:
+        (self._folder / f"{_name(identity)}.json").unlink(missing_ok=True)
+
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 

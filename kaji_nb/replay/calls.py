@@ -16,6 +16,8 @@ from kaji_nb.runtime.tools import Tool
 class RecordedCall:
     request: CallRequested
     events: list[ToolEvent] = field(default_factory=list)
+    later_changes: dict[Path, str] = field(default_factory=dict)
+    """The digests of the files that the turn went on to change, as it left them."""
 
     @property
     def ending(self) -> CallCompleted | CallFailed:
@@ -46,6 +48,13 @@ class RecordedCall:
         if tool.risk not in ("read", "write"):
             return "it acts outside the kernel"
         if tool._diff is None:
+            path = Path(str(self.arguments.get("path")))
+            if (
+                tool.risk == "read"
+                and path in self.later_changes
+                and self.later_changes[path] == _digest(path)
+            ):
+                return f"`{path}` already has this turn's change"
             return None
         change = next((event for event in self.events if isinstance(event, FileChanged)), None)
         if change is None:
@@ -66,6 +75,9 @@ def recorded_calls(turn: Turn) -> dict[str, RecordedCall]:
             calls.setdefault(event.tool_call_id, RecordedCall(event))
         if isinstance(event, CallCompleted | CallFailed):
             endings.append(event.tool_call_id)
+        if isinstance(event, FileChanged):
+            for call in calls.values():
+                call.later_changes[Path(event.path)] = event.after
         if isinstance(event, ToolEvent) and event.tool_call_id in calls:
             calls[event.tool_call_id].events.append(event)
     requests = [event.tool_call_id for event in turn.events if isinstance(event, CallRequested)]

@@ -32,6 +32,8 @@ class Matcher:
             is_anothers = record in tape.spares or {where[0], place[0]} <= tape.cell_ids
             if (where == place or not is_anothers) and self._claims.get((record.id, where), place) == place:
                 self._claims[record.id, where] = place
+                if where != place and place[0]:
+                    tape.move(record, where, place)
                 return record
         return None
 

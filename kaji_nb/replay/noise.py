@@ -11,7 +11,11 @@ _NOISE = [
         (r"^\S.{0,500}?:\d+: \w*Warning: .*(?:(?:\n(?=[A-Za-z]\w* \w+ \w|$).*){0,8}?\n  \S.*)?\n?", ""),
         (r"(?<= at )0x[0-9A-Fa-f]{6,}", "0x…"),
         (r"\b0x[0-9A-Fa-f]{9,16}(?=>)", "0x…"),
-        (r"<run_python \d+>|<ipython-input-[\w-]+>|[^\s\"]{0,200}ipykernel_\d+[/\\]\d+\.py", "<code>"),
+        (
+            r"<run_python \w+>|Cell In\[\d+\]|<ipython-input-[\w-]+>|[^\s\"]{0,200}ipykernel_\d+[/\\]\d+\.py",
+            "<code>",
+        ),
+        (rf"^(Time|Runtime|Duration): {_DURATION}", r"\1: …"),
         (r"^(CPU times|Wall time): .*", r"\1: …"),
         (r"^\d.{0,40} per loop \(mean ± std\. dev\..*", "… per loop"),
         (r"\[[\d:]+(?:<[\d:?]+)?, +[\d.?]+ ?\w*/\w+", "[…"),  # tqdm

@@ -6,6 +6,7 @@ from typing import Any
 
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
+from kaji_nb.events.errors import KajiError
 from kaji_nb.events.turn import Turn
 from kaji_nb.replay.calls import RecordedCall, recorded_calls
 from kaji_nb.replay.noise import same_result
@@ -94,7 +95,11 @@ class Rerun(Runtime):
         if self.differences:
             scope.emit(remark(f"{self.differences[0]}. {STALE}", warning=True))
         if answer and self.recorded.status == "completed":
-            accept(scope, answer, may_repair=False)
+            try:
+                accept(scope, answer, may_repair=False)
+            except KajiError as error:
+                hint = "It is the recorded answer: ask again with --live."
+                raise KajiError(error.code, error.message, hint=hint) from None
         return self.recorded.status
 
     def _is_still_true(self, event: models.Event, begun: bool) -> bool:
@@ -115,9 +120,11 @@ class Rerun(Runtime):
         reason = (
             "something before it went differently" if halted else call.why_not_again(self.tools.get(name))
         )
-        same = True
+        identical = True
         if call.ran and not reason:
-            same = await self._run(scope, call, id)
+            identical = await self._run(scope, call, id)
+            held = conversation.history().held.get(id)
+            identical = identical and not (held and held[1].images)
         else:
             for event in call.events:
                 if not isinstance(event, _ONLY_TRUE_THEN):
@@ -125,12 +132,12 @@ class Rerun(Runtime):
             if call.ran:
                 skipped = f"Skipped, as {reason}. This is the recorded result."
                 scope.emit(ext.CallReplayed(tool_name=name, tool_call_id=id, skipped=skipped))
-        # Only the user's own word, about this very result, lets it leave the kernel.
-        if call.released and ((same and self.trusted) or not self.release):
+        # Only the user's own word, about this very result, lets it leave. No signature covers a picture.
+        if call.released and ((identical and self.trusted) or not self.release):
             scope.emit(ext.ResultReleased(tool_name=name, tool_call_id=id, released=True))
 
     async def _run(self, scope: TurnScope, call: RecordedCall, id: str) -> bool:
-        """Whether the result is the recorded one."""
+        """Whether the result's text is the recorded one, to the letter."""
         name = call.request.tool_name
         approver: Approver | None = self.approver
         # The user is shown the very arguments that will run, so an edit is applied before the question.
@@ -147,7 +154,7 @@ class Rerun(Runtime):
         self._approved += ending.metadata.get("approval") == {"by": "user"}
         recorded = result_text(call.ending)
         if is_error(ending) == is_error(call.ending) and same_result(recorded, result_text(ending)):
-            return True
+            return recorded == result_text(ending)
         scope.emit(ext.CallReplayed(tool_name=name, tool_call_id=id, recorded=recorded))
         if getattr(ending, "error_code", None) in ("APPROVAL_REJECTED", "APPROVAL_UNAVAILABLE"):
             self.differences.append(f"A recorded {name} call did not run")

@@ -1,7 +1,7 @@
 """Where records come from, and where new ones go."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -11,10 +11,9 @@ from kaji_nb.events.models import Event
 from kaji_nb.events.turn import Turn
 from kaji_nb.interop import ipynb, jsonl
 from kaji_nb.interop.records import MAP, TURN, Key, Place, Record, can_replay, format_of
+from kaji_nb.interop.source import Warn
 from kaji_nb.replay.cache import Cache
 from kaji_nb.replay.storage import read_text
-
-Warn = Callable[[str], None]
 
 
 class Tape:
@@ -55,7 +54,7 @@ class Tape:
         self.cache = cache
         uncached = {(key, place): r for key, places in self.records.items() for place, r in places.items()}
         uncached_maps = {entry.get("id"): entry for entry in self.maps}
-        bare = "\n".join(cell.source for cell in self.cells if not any(cell.entries()))
+        bare = [cell.source for cell in self.cells if cell.kind == "code" and not any(cell.entries())]
         for time, entry in cache.entries():
             with suppress(KajiError, LookupError, TypeError, ValueError):
                 if format_of(entry) == MAP:
@@ -70,7 +69,7 @@ class Tape:
                 uncached.pop((record.key, place), None)
                 self.records[record.key][place] = record
                 # Tools that strip outputs also renumber cells, so the prompt must do in place of the id.
-                if place[0] not in self.cell_ids and record.key.prompt not in bare:
+                if place[0] not in self.cell_ids and not any(_asks(text, record.key.prompt) for text in bare):
                     self.spares.add(record)
         with suppress(OSError):
             for (_, place), record in uncached.items():
@@ -85,6 +84,13 @@ class Tape:
         if self.path and self.grows and is_new:
             jsonl.append(self.path, record.to_json())
         self._cache(record, place)
+
+    def move(self, record: Record, old: Place, new: Place) -> None:
+        """Its cell has a new id. Left under the old one, the cached copy could outlive its replacement."""
+        with suppress(OSError):
+            self._cache(record, new)
+            if self.cache:
+                self.cache.drop((record.key, old))
 
     def _cache(self, record: Record, place: Place) -> None:
         if self.cache:
@@ -106,7 +112,7 @@ class Tape:
             raise KajiError("INVALID_LOG", "The file holds something other than kaji-nb's records", hint=hint)
         turns: dict[str, Turn] = {}
         records = []
-        for item in jsonl.contents(text.split("\n"), warn):
+        for item in jsonl.contents(re.split("\r\n?|\n", text), warn):
             if isinstance(item, Record):
                 records.append(item)
             elif not isinstance(item, Event):
@@ -115,3 +121,12 @@ class Tape:
                 turns.setdefault(item.turn_id, Turn(item.turn_id, item.session_id)).events.append(item)
         for record in [*(Record.of(turn) for turn in turns.values() if can_replay(turn)), *records]:
             self.records[record.key][record.place] = record
+
+
+def _asks(source: str, prompt: str) -> bool:
+    """Whether `prompt` is the whole prompt of a magic or an `ask` in this cell."""
+    before, found, after = source.rpartition(prompt)
+    if re.search(r"""\bask\(\s*["']+$""", before):
+        return after.startswith(("'", '"'))
+    magic = re.search(r"%kaji(?:[ \t]+-.*)?\s+$", before)
+    return bool(found and magic and not (after if "%%kaji" in before else after.partition("\n")[0]).strip())

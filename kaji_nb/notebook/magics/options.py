@@ -109,6 +109,15 @@ def parse_command(name: str, line: str, most: int = 0) -> tuple[dict[str, Any], 
     return given, words
 
 
+def number_and_name(words: Sequence[str], example: str) -> tuple[int | None, str]:
+    """In either order, and both optional."""
+    numbers = [word for word in words if word.removeprefix("-").isdecimal()]
+    names = [word for word in words if word not in numbers]
+    if len(numbers) > 1 or len(names) > 1:
+        raise usage("This command takes one turn and one name at most", f"Write, for example, {example}.")
+    return int(numbers[0]) if numbers else None, "".join(names)
+
+
 def describe(options: Collection[Option]) -> str:
     return "\n".join(
         f"  {', '.join(option.flags) + ' ' + option.value:24}{option.help}" for option in options

@@ -1,12 +1,12 @@
 """What `%kaji_replay` opens, and what stands in for the player where there is no widget."""
 
 from kaji_nb.events.session import Session
-from kaji_nb.interop.load import load
-from kaji_nb.notebook.magics.options import usage
+from kaji_nb.notebook.magics.options import number_and_name, usage
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.player.reel import Reel
 from kaji_nb.notebook.player.timeline import LANES
 from kaji_nb.notebook.reports import plural, show_turns, turn_number
+from kaji_nb.notebook.transfers import read_log
 from kaji_nb.transcript.html import standalone, text_html
 from kaji_nb.transcript.plain import plain
 from kaji_nb.transcript.summary import duration
@@ -16,14 +16,11 @@ MAX_LISTED = 10
 
 
 def play(notebook: Notebook, *words: str, session: str | None = None) -> None:
-    numbers = [int(word) for word in words if word.removeprefix("-").isdecimal()]
-    files = [word for word in words if not word.removeprefix("-").isdecimal()]
-    if len(numbers) > 1 or len(files) > 1:
-        raise usage("%kaji_replay takes one file and one turn", "Put a path with spaces in quotes.")
-    source = load(files[0], session=session) if files else notebook.session(session)
+    given, file = number_and_name(words, "%kaji_replay 'my log.jsonl' 2")
+    source = read_log(file, session) if file else notebook.session(session)
     if not source.turns:
         raise usage("There are no turns to play", "Start one with %%kaji, or name a log: %kaji_replay FILE.")
-    number = turn_number(source, numbers[0]) if numbers else None
+    number = None if given is None else turn_number(source, given)
     reel, shell = Reel(source, number), notebook.shell
     if not hasattr(shell, "kernel"):
         show_turns(notebook, source, slice(number - 1, number) if number else slice(None))

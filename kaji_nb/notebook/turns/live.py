@@ -51,7 +51,7 @@ class LiveTurn(StagedTurn):
     def seal(self, turn: Turn, transcript: Transcript) -> Record | None:
         if not can_replay(turn):
             return None
-        self.notebook.tapes.keep(record := Record.of(turn), self.place, is_new=True)
+        self.notebook.tapes.keep(record := Record.of(turn), self.place)
         return record
 
     async def _may_send(self, attachment: Attachment) -> bool:

@@ -24,10 +24,14 @@ class ReplayedTurn(StagedTurn):
         self.record = record
         self.stage.desk.caution = UNSIGNED
         recorded = record.turn()
-        then = {e.metadata.get("name"): e.metadata for e in recorded.events if isinstance(e, ContextAttached)}
+        then = {
+            str(e.metadata.get("name")): e.metadata for e in recorded.events if isinstance(e, ContextAttached)
+        }
         now = {attachment.name: attachment.event.metadata for attachment in self.preamble.attachments}
         changed = [name for name in key.attachments if name in then and then[name] != now.get(name)]
-        self.is_about_another_error = LAST_ERROR in changed and LAST_ERROR in now
+        self.is_about_another_error = (
+            LAST_ERROR in changed and not notebook.shell.last_execution_succeeded and LAST_ERROR in now
+        )
         self.rerun = Rerun(
             **self.plan.runtime_fields(self.stage.main),
             approver=self.stage.desk,
@@ -68,8 +72,10 @@ class ReplayedTurn(StagedTurn):
 
     def seal(self, turn: Turn, transcript: Transcript) -> Record:
         """The record stays whatever came of this run, so that it is not lost."""
+        if turn.status == "cancelled":
+            self.notebook.runs.leave_unfinished()
         if self.rerun.vouched_for:
-            self.notebook.tapes.keep(self.record, self.place, is_new=False)
+            self.notebook.tapes.keep(self.record, self.place)
         else:
             self.notebook.tapes.remember(self.record, self.place)
         # nbval leaves pictures out of its comparison, but cannot see that a card's HTML holds one.

@@ -63,6 +63,11 @@ class Reruns:
                 self._notebook.withdraw(session, turn_ids, "rerun")
         self._cells[runs.cell_id] = _Execution(runs.count, changes=changes)
 
+    def forget(self, name: str) -> None:
+        for execution in self._cells.values():
+            for session in [session for session in execution.turns if session.id == name]:
+                del execution.turns[session]
+
     def note(self, session: Session, turn: Turn) -> None:
         if execution := self._cells.get(self._notebook.runs.cell_id):
             execution.turns[session].append(turn.id)

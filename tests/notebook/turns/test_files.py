@@ -103,3 +103,22 @@ def test_a_fork_branches_from_any_turn(book):
     texts = [cell.text for cell in book.run_all()]
     assert sum("Replayed" in text for text in texts) == 5
     assert not any("have changed" in text for text in texts)
+
+
+def test_a_record_that_was_approved_on_a_tape_stays_signed(book):
+    book.cells[0].source = TAPE
+    book.run(book.cells[0])
+    page = book.add("%%kaji --allow write\ngo", python("x = 1"), "Done.")
+    for clicks in (["approve"], []):
+        book.restart("colleague")
+        book.run(book.cells[0])
+        assert "Replayed" in book.run(page, clicks=clicks).text
+
+
+def test_each_session_of_a_notebook_can_be_loaded(book):
+    book.add("%kaji one", "Main.")
+    book.add("%kaji -s other two", "Aside.")
+    book.reopen()
+    assert "Aside." in book.kernel.run("%load_ext kaji_nb\n%kaji_load book.ipynb -s other").text
+    said = book.kernel.run("%kaji_load book.ipynb").text
+    assert "Main." in said and "use -s" in said and "LogWarning" not in said

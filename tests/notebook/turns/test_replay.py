@@ -295,3 +295,55 @@ def test_a_headless_run_without_a_tape_warns_before_it_calls_the_model(kernel, m
     first, *_ = kernel.run("%kaji hi", allow_stdin=False).outputs
     assert first["name"] == "stderr"
     assert "no tape" in first["text"] and "%kaji_tape" in first["text"]
+
+
+def test_a_word_in_another_cell_does_not_bring_back_a_deleted_cells_code(book):
+    book.add("rows = [1]  # clean later")
+    book.add("%%kaji --allow write\nclean", python("rows.clear()"), "Old.")
+    del book.cells[-1]
+    book.reopen()
+    book.run_all()
+    book.add("%%kaji\nclean", "New.")
+    assert book.kernel.value("rows") == [1]
+
+
+def test_a_replaced_answer_does_not_come_back_from_the_cache_when_ids_change(book):
+    book.add("%%kaji\nhello", "Old.")
+    book.reopen()
+    book.run(book.cells[0])
+    book.cells[1] = Page("%%kaji --live\nhello")
+    book.run(book.cells[1], "New.")
+    book.cells[1] = Page("%%kaji\nhello")
+    book.reopen()
+    assert "New." in book.run_all()[0].text
+
+
+def test_run_all_replays_without_cell_ids_and_without_a_restart(kernel, model):
+    model.answer("Once.")
+    cells = [kernel.run(code) for _ in range(2) for code in ("%load_ext kaji_nb", "%kaji hello")]
+    assert replayed(cells[1::2]) == [False, True]
+
+
+def test_running_a_stopped_replay_again_finishes_it(book):
+    page = book.add("%%kaji --allow write\ngo", python("x = 1"), "Done.")
+    book.reopen("colleague")
+    book.run(book.cells[0])
+    assert book.run(page, clicks=["stop"]).status == "error"
+    assert "Replayed" in book.run(page, clicks=["approve"]).text
+
+
+def test_a_turn_that_reads_a_file_and_then_changes_it_is_not_stale(book):
+    (book.folder / "a.txt").write_text("old")
+    calls = Call("read_file", {"path": "./a.txt"}), Call("write_file", {"path": "a.txt", "content": "new"})
+    book.add("%%kaji --allow write\ngo", *calls, "Done.")
+    book.reopen()
+    assert "stale" not in book.run_all()[0].text
+
+
+def test_a_reset_session_is_forgotten_by_the_cell_that_used_it(book):
+    page = book.add("%kaji -s a one", "One.")
+    book.add("%kaji_reset -s a")
+    page.source = "%kaji two"
+    book.run(page, "Two.")
+    book.add("%kaji -s a three", "Three.")
+    assert book.kernel.run("%kaji_undo -s a").status == "ok"

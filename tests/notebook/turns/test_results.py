@@ -84,6 +84,12 @@ def test_fix_sends_the_error_with_its_cell_and_offers_the_correction(book):
     assert "This cell failed" in book.sent and "unsupported operand" in book.sent
     assert inserted(book.last) == ["total = sum([1, 2])"]
 
+    for source in (broken.source, "typo\n"):
+        book.run(Page(source))
+        if source != broken.source:
+            book.run(Page("pass"))
+        assert "Replayed" in book.run(fix).text
+
     book.run(Page("{}['other']"))
     assert inserted(book.run(fix, "```python\n{}.get('other')\n```")) == ["{}.get('other')"]
 

@@ -98,3 +98,15 @@ def test_a_long_session_is_summarised_with_a_marker_and_replays(book):
     book.reopen()
     assert sum("summarised" in cell.text for cell in book.run_all()) >= 1
     assert not book.model.requests
+
+
+def test_a_release_does_not_carry_over_to_a_new_warning_or_a_new_plot(book):
+    data = book.add("%config Kaji.share = 'schema'\nimport warnings, matplotlib.pyplot as p\nname = 'a'")
+    calls = python("warnings.warn(name)"), python("p.title(name);")
+    book.add("%%kaji --allow write\nlook", *calls, "Seen.", clicks=["approve", "approve"])
+    assert "base64" in book.sent
+    data.source = data.source.replace("'a'", repr(CANARY))
+    book.reopen()
+    book.run_all()
+    book.add("%%kaji\nand?", "Nothing.")
+    assert CANARY not in book.sent and "base64" not in book.sent
