@@ -6,18 +6,20 @@ from typing import Any, NamedTuple, cast
 
 import anyio
 
-from kaji_nb.batch import failures
+from kaji_nb.batch.failures import detached
 from kaji_nb.batch.pace import Pace
 from kaji_nb.batch.task import SYSTEM, Task, refusal
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.extensions import Notice
 from kaji_nb.runtime import endings
 from kaji_nb.runtime.loop import Runtime
-from kaji_nb.runtime.provider import Finish, Provider, Reply, Request, Setup
+from kaji_nb.runtime.provider import Finish, Provider, ProviderError, Reply, Request, Setup
 from kaji_nb.runtime.typed import latest_text
 
 ROUNDS = 6
 """How often an item is taken up while it meets only rate limits. With the pauses, that outlasts a minute."""
+BUSY = (429, 503, 529)
+"""The statuses of a server that has too much to do."""
 
 Pending = tuple[str, str]
 """An item's key and its text."""
@@ -69,16 +71,16 @@ class Asker:
             error = outcome.error
             cost = None if cost is None or outcome.cost is None else cost + outcome.cost
             self._pace.leave(outcome.cost, answered=error is None)
-            if error and failures.dooms_all(error):
+            if isinstance(error, ProviderError) and error.lasting:
                 raise error
-            if not (error and error.code == "PROVIDER_RATE_LIMITED"):
+            if not (isinstance(error, ProviderError) and error.type == "rate_limit"):
                 break
             if round < ROUNDS - 1:
-                lane.back_off(max(failures.wait_asked_for(error), min(lane.delay * 2**round, 60)))
+                lane.back_off(max(error.wait, min(lane.delay * 2**round, 60)))
             elif self._answers == answers_before and self._pace.is_awaited:
                 raise error
         self._answers += error is None
-        self._settle(outcome._replace(cost=cost, error=error and failures.detached(error)))
+        self._settle(outcome._replace(cost=cost, error=error and detached(error)))
         if cost is None and self._task.budget is not None:
             message = f"The budget cannot be enforced, as the cost of {outcome.model} is unknown"
             raise refusal(message, "Set `price`, if the server counts tokens, or leave out the budget.")
@@ -128,8 +130,8 @@ class _Lane:
     def back_off(self, delay: float) -> None:
         self._pace.back_off(self._sent, delay)
 
-    def _on_retry(self, delay: float, reason: str) -> None:
-        if failures.is_busy(reason):
+    def _on_retry(self, delay: float, error: ProviderError) -> None:
+        if error.status in BUSY:
             self.delay = delay
             self.back_off(delay)
 
@@ -139,13 +141,13 @@ class _Lane:
 
 
 class _Overheard:
-    def __init__(self, reply: Reply, on_retry: Callable[[float, str], None]) -> None:
+    def __init__(self, reply: Reply, on_retry: Callable[[float, ProviderError], None]) -> None:
         self._reply, self._on_retry = reply, on_retry
         self.text = reply.text
 
-    def retry(self, attempt: int, delay: float, reason: str) -> None:
-        self._on_retry(delay, reason)
-        self._reply.retry(attempt, delay, reason)
+    def retry(self, attempt: int, delay: float, error: ProviderError) -> None:
+        self._on_retry(delay, error)
+        self._reply.retry(attempt, delay, error)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._reply, name)

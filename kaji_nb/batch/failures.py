@@ -1,43 +1,8 @@
-"""Whether a failure is one item's own, or would befall every item."""
-
-import re
+"""What is kept of an item's failure, and when too many of them end the run."""
 
 from kaji_nb.events.errors import KajiError
-from kaji_nb.runtime.provider import ProviderError
 
-LONGEST_WAIT = 120
 SHORTEST_STREAK = 20
-
-_BUSY = re.compile(r"\((429|503|529)\b")
-_HOPELESS = re.compile(
-    r"Cannot reach |[^(]* (has no model|is out of credit|will not stream|needs the Responses)"
-)
-
-
-def is_busy(reason: str) -> bool:
-    """Whether the reason for a retry is that the server has too much to do."""
-    return _BUSY.search(reason) is not None
-
-
-def wait_asked_for(error: KajiError) -> float:
-    wait = re.match(r"Wait (\d+) s", error.hint)
-    return float(wait[1]) if wait else 0
-
-
-def dooms_all(error: KajiError) -> bool:
-    if not isinstance(error, ProviderError):
-        return False
-    status = error.status or 0
-    if error.type == "auth":  # A content filter may answer 403 to one item.
-        return not (status == 403 and re.search("flagged|moderat|content", error.message, re.IGNORECASE))
-    return (
-        error.type == "config"
-        or status in (402, 404, 405)
-        or 300 <= status < 400
-        or (status == 400 and "refused the key" in error.message)
-        or wait_asked_for(error) > LONGEST_WAIT
-        or _HOPELESS.match(error.message) is not None
-    )
 
 
 def detached(error: KajiError) -> KajiError:

@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from kaji_nb.events.canonical import well_formed
 from kaji_nb.events.secrets import MASK, redact
@@ -45,8 +45,15 @@ _OVERFLOW = (
 _NO_CREDIT = r"insufficient.(quota|balance|credits)|credit balance"
 _NO_TOOLS = r"(tools?|function).{0,60}(not |un)supported|support (tool|function)|tool.choice|tools param"
 _NO_MODEL = r"model.{0,80}(not.found|not exist|unknown|invalid)|(unknown|invalid|no such|not a valid) model"
+_FLAGGED = r"flagged|moderat|content"
 # A client may fetch a token that we never see, as Azure's does.
 _TOKEN = re.compile(r"\beyJ[\w-]{8,}(\.[\w-]*)*|(?<=Bearer )[\w.~+/=-]{16,}")
+
+
+class _Diagnosis(NamedTuple):
+    cause: str
+    cure: str
+    lasting: bool = False
 
 
 class Failure(Exception):
@@ -93,6 +100,19 @@ class Failure(Exception):
         refusing = self.status in (400, 404, 413, 415, 422, 500, 501)
         return refusing and not self._says(_OVERFLOW) and not self._says(_NO_MODEL)
 
+    @property
+    def is_misdirected(self) -> bool:
+        return self.status in (404, 405) or 300 <= (self.status or 0) < 400
+
+    @property
+    def asks_too_long(self) -> bool:
+        return (self.wait or 0) > LONGEST_WAIT
+
+    @property
+    def patience(self) -> str:
+        """The cure for a server that has too much to do."""
+        return f"Wait {self.wait:.0f} s and try again." if self.wait else "Wait a little and try again."
+
     def delay(self, attempt: int) -> float | None:
         """Seconds to wait after the attempt with this number, or None if another would not help."""
         if self.problem == "refused":
@@ -102,7 +122,7 @@ class Failure(Exception):
         elif self.problem in ("unreadable", "unsent") or (self.problem != "dropped" and attempt > 1):
             return None
         if self.wait is not None:
-            return self.wait if self.wait <= LONGEST_WAIT else None
+            return None if self.asks_too_long else self.wait
         backoff: float = min(FIRST_DELAY * 2 ** min(attempt - 1, 10), LONGEST_BACKOFF)
         return round(backoff * _jitter.uniform(0.75, 1), 2)
 
@@ -110,7 +130,7 @@ class Failure(Exception):
         kind = _KINDS.get(self.problem, "network")
         if self.status in (401, 403, 429):
             kind = "rate_limit" if self.status == 429 else "auth"
-        cause, cure = self._diagnose(model)
+        cause, cure, lasting = self._diagnose(model)
         detail = ": ".join(filter(None, [str(self.status or ""), _shorten(self.text)]))
         return ProviderError(
             kind,
@@ -120,53 +140,62 @@ class Failure(Exception):
             status=self.status,
             hint=cure,
             overflow=cure == MAKE_ROOM,
+            wait=self.wait or 0,
+            lasting=lasting or self.asks_too_long,
         )
 
-    def _diagnose(self, model: Model) -> tuple[str, str]:
-        host, url, key = model.endpoint.host, model.endpoint.url_source, model.endpoint.key_source
-        status = self.status or 0
+    def _diagnose(self, model: Model) -> _Diagnosis:
+        host, url = model.endpoint.host, model.endpoint.url_source
         match self.problem:
             case "unreachable":
-                return f"Cannot reach {host}", f"Check the network, that the server runs, and {url}."
+                cure = f"Check the network, that the server runs, and {url}."
+                return _Diagnosis(f"Cannot reach {host}", cure, lasting=True)
             case "unsent":
-                return (
-                    f"The request to {host} could not be sent",
-                    "Check the client, and any proxy variables.",
-                )
+                cure = "Check the client, and any proxy variables."
+                return _Diagnosis(f"The request to {host} could not be sent", cure, lasting=True)
             case "silent":
-                return f"{host} went silent", "Try again, or raise the setting `read_timeout`."
+                return _Diagnosis(f"{host} went silent", "Try again, or raise the setting `read_timeout`.")
             case "dropped":
-                return f"The answer from {host} broke off", "Try again."
+                return _Diagnosis(f"The answer from {host} broke off", "Try again.")
             case "unreadable":
-                return f"{host} sent something that is no answer to {model.spec}", f"Check {url}."
+                return _Diagnosis(f"{host} sent something that is no answer to {model.spec}", f"Check {url}.")
+        return self._diagnose_refusal(model)
+
+    def _diagnose_refusal(self, model: Model) -> _Diagnosis:
+        host, url, key = model.endpoint.host, model.endpoint.url_source, model.endpoint.key_source
+        status, name = self.status or 0, model.name
         if status in (401, 403) or (status == 400 and self._says("api.key")):
+            lasting = not (status == 403 and self._says(_FLAGGED))  # A content filter refuses one request.
             if not model.endpoint.key and model.settings.client is None:
-                return f"{host} wants a key", f"Set {key}."
-            return f"{host} refused the key", f"Check {key}, and that it may use {model.name}."
+                return _Diagnosis(f"{host} wants a key", f"Set {key}.", lasting)
+            return _Diagnosis(f"{host} refused the key", f"Check {key}, and that it may use {name}.", lasting)
         if status == 402 or self._says(_NO_CREDIT):
-            return f"The account at {host} is out of credit", "Add some, or choose another model."
+            cure = "Add some, or choose another model."
+            return _Diagnosis(f"The account at {host} is out of credit", cure, lasting=True)
         if status == 429:
-            wait = f"{self.wait:.0f} s" if self.wait else "a little"
-            return f"{host} is limiting requests", f"Wait {wait} and try again."
+            return _Diagnosis(f"{host} is limiting requests", self.patience)
         if status == 413 or self._says(_OVERFLOW):
-            return f"The conversation is too long for {model.name}", MAKE_ROOM
+            return _Diagnosis(f"The conversation is too long for {name}", MAKE_ROOM)
         if model.vendor.wire == "chat" and self._says("v1/responses|responses api"):
-            return f"{model.name} needs the Responses API", f"Use openai:{model.name}."
+            return _Diagnosis(f"{name} needs the Responses API", f"Use openai:{name}.", lasting=True)
         if self._says(_NO_TOOLS):
-            return f"{model.name} cannot use tools", "Ask with --no-tools, or choose another model."
-        if self._says(_NO_MODEL) or (status == 404 and model.name in self.text.split()):
-            cure = (
-                f"Run `ollama pull {model.name}`." if model.vendor.service == "ollama" else "Check its name."
-            )
-            return f"{host} has no model {model.name}", cure
-        if status in (404, 405) or 300 <= status < 400:
-            other = f", or try openai-chat:{model.name}" if model.vendor.wire == "responses" else ""
-            return f"{host} does not serve {model.spec} there", f"Check the model's name and {url}{other}."
+            return _Diagnosis(f"{name} cannot use tools", "Ask with --no-tools, or choose another model.")
+        if self._says(_NO_MODEL) or (status == 404 and name in self.text.split()):
+            cure = f"Run `ollama pull {name}`." if model.vendor.service == "ollama" else "Check its name."
+            return _Diagnosis(f"{host} has no model {name}", cure, lasting=True)
+        if self.is_misdirected:
+            other = f", or try openai-chat:{name}" if model.vendor.wire == "responses" else ""
+            cure = f"Check the model's name and {url}{other}."
+            return _Diagnosis(f"{host} does not serve {model.spec} there", cure, lasting=True)
         if status == 400 and self._says(r"\bstream(ing)?\b") and model.settings.stream:
-            return f"{host} will not stream {model.name}", "Turn the setting `stream` off."
+            return _Diagnosis(
+                f"{host} will not stream {name}", "Turn the setting `stream` off.", lasting=True
+            )
         if 400 <= status < 500:
-            return f"{host} refused the request", "Check the model's settings, or choose another model."
-        return f"{host} failed", "Try again later, or choose another model."
+            cure = "Check the model's settings, or choose another model."
+            return _Diagnosis(f"{host} refused the request", cure)
+        cure = self.patience if self.asks_too_long else "Try again later, or choose another model."
+        return _Diagnosis(f"{host} failed", cure)
 
     def _says(self, pattern: str) -> bool:
         return re.search(pattern, self.wording, re.IGNORECASE) is not None

@@ -53,7 +53,7 @@ class RemoteProvider:
             error, delay = outcome.explain(self._model), outcome.delay(attempt)
             if delay is None or attempt > self._model.settings.retries:
                 raise error
-            reply.retry(attempt, delay, error.message)
+            reply.retry(attempt, delay, error)
             await anyio.sleep(delay)
             attempt += 1
         return outcome

@@ -78,8 +78,7 @@ class Transport:
         await (_stream if is_async else _stream_from_thread)(send, consume)
 
     async def _own_client(self, sdk: ModuleType, http: ModuleType) -> tuple[Any, Json]:
-        endpoint = self._model.endpoint
-        pool = await _pool(http, is_direct=endpoint.is_loopback and endpoint.url.startswith("http:"))
+        pool = await _pool(http, self._model.endpoint.is_direct)
         if (own := self._own)[0] is not pool:
             own = self._own = (pool, *_new_client(self._model, sdk, http, pool))
         return own[1:]
@@ -145,7 +144,6 @@ async def _pool(http: ModuleType, is_direct: bool) -> Any:
     if key not in _pools:
         for stale in [other for other in list(_pools) if other[0].is_closed()]:
             _pools.pop(stale, None)
-        # Plain HTTP to this machine must bypass a company's proxy, and has no certificates to load.
         pool = http.AsyncClient(
             trust_env=not is_direct,
             verify=not is_direct,

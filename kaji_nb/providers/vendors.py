@@ -103,6 +103,11 @@ class Endpoint:
             return name == "localhost"
         return address.is_loopback or address.is_unspecified
 
+    @property
+    def is_direct(self) -> bool:
+        """Plain HTTP to this machine must bypass a company's proxy, and has no certificates to load."""
+        return self.url.startswith("http:") and self.is_loopback
+
 
 def locate(vendor: Vendor, settings: ModelSettings, needs_key: bool = True) -> Endpoint:
     if settings.client is not None:

@@ -69,7 +69,7 @@ class Reply(Protocol):
     def call(self, index: int, *, id: str = "", name: str = "", arguments: str = "") -> None:
         """Open or extend the call with this index. `arguments` is a piece of raw JSON."""
 
-    def retry(self, attempt: int, delay: float, reason: str) -> None:
+    def retry(self, attempt: int, delay: float, error: "ProviderError") -> None:
         """Discard all that came so far: the request is sent again in `delay` seconds."""
 
     def notice(self, text: str) -> None:
@@ -160,6 +160,8 @@ class ProviderError(KajiError):
         status: int | None = None,
         hint: str = "",
         overflow: bool = False,
+        wait: float = 0,
+        lasting: bool | None = None,
     ) -> None:
         retryable = type in ("network", "rate_limit") or (type == "api" and (status or 0) >= 500)
         super().__init__(_CODES[type], message, hint=hint, retryable=retryable)
@@ -169,3 +171,7 @@ class ProviderError(KajiError):
         self.status = status
         self.overflow = overflow
         """The request was too long for the model."""
+        self.wait = wait
+        """Seconds that the server asked to be left alone."""
+        self.lasting = type in ("config", "auth") if lasting is None else lasting
+        """Any other request would fail alike, as with a wrong key or address."""

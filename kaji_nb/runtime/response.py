@@ -13,7 +13,7 @@ from kaji_nb.events.models import Event, MessageCompleted, MessageDelta, Tokens
 from kaji_nb.runtime import telemetry
 from kaji_nb.runtime.cancellation import supervised
 from kaji_nb.runtime.fragments import Fragments
-from kaji_nb.runtime.provider import PARSE_ERROR, Finish, Provider, Request, ToolCall
+from kaji_nb.runtime.provider import PARSE_ERROR, Finish, Provider, ProviderError, Request, ToolCall
 from kaji_nb.runtime.scope import TurnScope
 
 
@@ -71,10 +71,10 @@ class Response:
             raise _too_much("call", "arguments_bytes", self._limits.arguments_bytes)
         self._add(draft.arguments, arguments)
 
-    def retry(self, attempt: int, delay: float, reason: str) -> None:
+    def retry(self, attempt: int, delay: float, error: ProviderError) -> None:
         if self._open:
             self._flush()
-            self._scope.emit(RequestRetrying(attempt=attempt, delay=delay, reason=reason))
+            self._scope.emit(RequestRetrying(attempt=attempt, delay=delay, reason=error.message))
             self._begin()
 
     def notice(self, text: str) -> None:

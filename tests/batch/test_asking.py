@@ -9,7 +9,7 @@ import pytest
 
 import kaji_nb
 from kaji_nb.batch.pace import Pace
-from kaji_nb.runtime.provider import Finish, ModelInfo
+from kaji_nb.runtime.provider import Finish, ModelInfo, ProviderError
 from tests.batch.oracle import PRICE, Held, Status, typed
 from tests.support.waiting import until
 
@@ -30,7 +30,7 @@ class Crowded:
     async def respond(self, request, reply):
         while self.inside >= self.room:
             self.refused += 1
-            reply.retry(1, 0, "It is limiting requests (429)")
+            reply.retry(1, 0, ProviderError("rate_limit", "Too many", status=429))
             await asyncio.sleep(0)
         self.inside += 1
         self.peak = max(self.peak, self.inside)
@@ -134,6 +134,8 @@ def test_cut_off_or_empty_text_is_no_answer(oracle, shout, text, stop):
         (Status(400, "Unknown model"), "has no model"),
         (Status(429, "insufficient_quota"), "out of credit"),
         (Status(429, headers={"retry-after": "3600"}), "Wait 3600 s"),
+        (Status(503, headers={"retry-after": "3600"}), "Wait 3600 s"),
+        (Status(404), "does not serve"),
         (Status(400, "API key not valid"), "refused the key"),
         (Status(403), "refused the key"),
     ],

@@ -226,7 +226,7 @@ def test_a_retry_discards_what_came_before():
     async def twice(reply):
         reply.text("lost")
         reply.call(0, name="act")
-        reply.retry(1, 0, "dropped")
+        reply.retry(1, 0, ProviderError("network", "dropped"))
         reply.text("kept")
 
     turn = Agent(Speaking(twice)).run("go")

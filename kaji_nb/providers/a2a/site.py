@@ -37,8 +37,8 @@ def origin(url: str) -> Origin | None:
     return None
 
 
-def failed(kind: ErrorKind, message: str, hint: str, status: int | None = None) -> ProviderError:
-    return ProviderError(kind, message, service="a2a", hint=hint, status=status)
+def failed(kind: ErrorKind, message: str, hint: str, **details: Any) -> ProviderError:
+    return ProviderError(kind, message, service="a2a", hint=hint, **details)
 
 
 class Site:
@@ -61,8 +61,7 @@ class Site:
     async def fetch(self, url: str, body: Json | None, headers: Json, take: Callable[[Json], None]) -> None:
         """GET, or POST `body`, and pass on each JSON object of the reply. What goes wrong is a `Failure`."""
         http = await transport.load("httpx2")
-        # Plain HTTP to this machine must bypass a company's proxy, and has no certificates to load.
-        is_direct = url.startswith("http:") and Endpoint(url).is_loopback
+        is_direct = Endpoint(url).is_direct
         timeout = http.Timeout(self.settings.read_timeout, connect=transport.CONNECT_TIMEOUT)
         headers = (self._headers if self.owns(url) else {}) | headers
         try:
@@ -110,7 +109,7 @@ class Site:
             if self.has_credentials and self.owns(url):
                 cause = f"{host} refused the credentials"
         elif status == 429:
-            kind, cause, cure = "rate_limit", f"{host} is limiting requests", "Wait a little and try again."
+            kind, cause, cure = "rate_limit", f"{host} is limiting requests", failure.patience
         elif failure.problem == "unreadable" or status in (404, 405):
             cause, cure = (
                 f"{host} does not answer as an A2A agent",
@@ -118,7 +117,10 @@ class Site:
             )
         else:
             cause, cure = f"{host} answered with an error", "Try again, or ask in another way."
-        return failed(kind, f"{cause} ({detail})" if detail else cause, cure, status)
+        is_wrong_place = failure.problem == "unreachable" or failure.is_misdirected
+        lasting = is_wrong_place or status in (401, 402, 403) or failure.asks_too_long
+        message = f"{cause} ({detail})" if detail else cause
+        return failed(kind, message, cure, status=status, wait=failure.wait or 0, lasting=lasting)
 
     def how_to_sign_in(self, url: str, sign_in: str) -> str:
         if not self.owns(url):
