@@ -1,6 +1,7 @@
 """While a tool runs in the kernel, all that it prints and displays goes into its own row of the card."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
@@ -27,6 +28,7 @@ class Capture:
         self._open_widgets: set[int] = set()
         self._text = Clip(limit)
         self._updatable: dict[str, str] = {}
+        self._is_read = True
 
     def text(self) -> str:
         """What a model can read of it. Outputs that can be updated come last, as they ended up."""
@@ -64,6 +66,18 @@ class Capture:
             finally:
                 self.flush_figures()
 
+    @contextmanager
+    def warnings_unread(self) -> Iterator[None]:
+        """The card shows them, and `text` leaves them out."""
+
+        def show_unread(*arguments: Any, **keywords: Any) -> None:
+            with replaced(self, "_is_read", False):
+                show(*arguments, **keywords)
+
+        show = warnings.showwarning
+        with replaced(warnings, "showwarning", show_unread):
+            yield
+
     def flush_figures(self) -> None:
         if inline := sys.modules.get("matplotlib_inline.backend_inline"):
             inline.flush_figures()
@@ -71,7 +85,8 @@ class Capture:
     def write(self, text: str) -> int:
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
-        self._text.add(text)
+        if self._is_read:
+            self._text.add(text)
         if not self._open_widgets:
             self._context.write(text)
         return len(text)

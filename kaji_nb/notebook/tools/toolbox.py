@@ -55,7 +55,9 @@ class Toolbox:
 
         def captured(function: partial[Any], context: ToolContext) -> Any:
             self.capture = Capture(self.shell, main, context, output_limit)
-            with self._watching(tool, function, context), self.capture.active():
+            # A small model would answer a warning, and not the question.
+            quiet = self.capture.warnings_unread() if tool is self._run_python.get(SMALL) else nullcontext()
+            with self._watching(tool, function, context), quiet, self.capture.active():
                 return function()
 
         return _Rerouted(tool, lambda function, context: main.run(partial(captured, function, context)))

@@ -18,10 +18,7 @@ from kaji_nb.transcript.plain import plain
 MAX_LISTED = 30
 
 _FULLY_KNOWN = ("inspect_variable", "read_file", "list_files", "write_file", "edit_file")
-_MORE = (
-    "Functions that were called may have changed more. Imports stay, and so does whatever code, "
-    "commands and other tools did to files, databases and services."
-)
+_OUTSIDE = "What code did to files, databases and services stays."
 _AGAIN = "The undone cell runs again with the notebook, unless you delete it."
 
 
@@ -43,9 +40,8 @@ def undo(notebook: Any, session: str | None = None, force: bool = False) -> None
 
     notebook.withdraw(log, [turn.id], "undo")
     trail.drop(log.id, turn.id)
-    lines = [
-        f"Undid “{shorten(turn.prompt[:500], 70, placeholder='…')}”. The model no longer sees that turn."
-    ]
+    prompt = shorten(turn.prompt[:500], 70, placeholder="…")
+    lines = [f"Undid “{prompt.rstrip('.')}”, and the model no longer sees that turn."]
     lines += _revert([change for change in changes if overwrite or change not in disturbed])
     if not overwrite:
         lines.append(f"Left alone, because of later changes: {_labels(disturbed)}.")
@@ -97,7 +93,7 @@ def _caveats(turn: Turn, made: TurnChanges | None) -> list[str]:
     elif any(isinstance(event, EffectsObserved | FileChanged) for event in turn.events):
         lines.append("No variable or file was restored: that turn did not run in this session of the kernel.")
     if any(isinstance(event, CallStarted) and event.tool_name not in _FULLY_KNOWN for event in turn.events):
-        lines.append(_MORE)
+        lines.append(_OUTSIDE)
     return lines
 
 

@@ -208,3 +208,19 @@ def test_an_output_widget_gets_what_is_shown_inside_it(kernel, model):
     assert "".join(message["text"] for message in outside_the_card(cell, "stream")) == "inside\n"
     assert any(shown["data"].get("text/plain") == "12" for shown in outside_the_card(cell, "display_data"))
     assert result(model).startswith("inside\n12\noutside")
+
+
+@pytest.mark.parametrize("small", [True, False])
+def test_a_small_model_reads_no_warnings(kernel, small):
+    code = "import warnings\\nwarnings.simplefilter('always', FutureWarning)\\n"
+    code += "warnings.warn('going ' + 'away', FutureWarning)\\n6 * 7"
+    cell = run(
+        kernel,
+        f"""\
+import dataclasses, kaji_nb.testing as testing
+scripted = testing.ScriptedProvider(testing.call("run_python", code="{code}"), "Done.")
+scripted.info = dataclasses.replace(scripted.info, small={small})
+kaji_nb.ask("go", model=scripted, allow="write");""",
+    )
+    told = kernel.value("scripted.requests[-1].messages[-1].content")
+    assert "going away" in cell.text and told.endswith("42") and (told == "42") == small

@@ -38,7 +38,7 @@ def test_a_turn_shows_its_effects_and_is_taken_back(kernel, model):
     assert kernel.value("wide.item(), grid.tolist(), items, table, tags") == (1, [0, 0], [1], {"k": [1]}, {1})
     assert "Restored `df`, `tmp`, `grid`, `items`, `table`, `tags`, `wide`.\nRemoved `model`." in said
     assert "`db` (Connection objects cannot be copied safely)" in said
-    assert "may have changed more" in said and "runs again" in said
+    assert said.startswith("Undid “Do step 0”, and") and "services stays" in said and "runs again" in said
     assert kernel.value("[event.id for event in kaji_nb.session().events[:-1]]") == logged
     assert kernel.value("kaji_nb.session().events[-1].reason") == "undo"
     turn(kernel, model)
