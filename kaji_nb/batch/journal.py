@@ -1,5 +1,6 @@
 """A `.jsonl` tape that gets each item the moment that it is finished."""
 
+import codecs
 import json
 import os
 import time
@@ -22,18 +23,22 @@ class Journal:
         self.path = path
         self._file: FileIO | None = None
         self._synced: float | None = None
+        self._is_utf16 = False
 
     def open(self) -> None:
         """Call this before any money is spent."""
-        with self._explaining():
-            self._file = self._file or self.path.open("ab", buffering=0)
+        if self._file is None:
+            with self._explaining():
+                self._file = self.path.open("ab+", buffering=0)
+                self._file.seek(0)
+                self._is_utf16 = self._file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
     def write(self, entry: Entry) -> None:
         self.open()
         assert self._file
         with self._explaining():
-            if self._synced is None:
-                jsonl.append(self.path, entry)  # It mends a last line that an earlier crash tore.
+            if self._synced is None or self._is_utf16:
+                jsonl.append(self.path, entry)  # It keeps the encoding, and mends a line that a crash tore.
                 self._synced = time.monotonic()
                 return
             line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"

@@ -110,6 +110,15 @@ def test_a_torn_or_resaved_tape_costs_only_the_torn_line(oracle, shout, tape, fo
     assert oracle.asked == list("abccd")
 
 
+def test_a_tape_that_was_saved_as_utf16_goes_on_in_it(oracle, shout, tape, forget):
+    shout(["a"], tape=tape)
+    tape.write_text(tape.read_text("utf-8"), "utf-16")
+    for _ in range(2):
+        forget()
+        assert shout(["a", "b", "c", "d"], tape=tape, concurrency=1).values == list("ABCD")
+    assert oracle.asked == list("abcd")
+
+
 def test_a_damaged_entry_is_left_out(oracle, shout, tape, forget):
     shout(["a"], tape=tape)
     tape.write_text(json.dumps(json.loads(tape.read_text()) | {"answers": {"m": [[1, 2]]}}))
