@@ -103,5 +103,5 @@ def stop_servers() -> None:
         server.stop()
 
 
-if sys.platform != "win32":
+if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_servers.clear)  # A fork must not stop its parent's servers.
