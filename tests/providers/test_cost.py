@@ -1,11 +1,13 @@
+from datetime import UTC, datetime
+
 import genai_prices
 import pytest
 from genai_prices.data_snapshot import get_snapshot
 
 from kaji_nb import KajiError
 from kaji_nb.events.extensions import Usage
+from kaji_nb.events.pricing import listed_cost
 from kaji_nb.events.turn import total_cost
-from kaji_nb.providers.prices import listed_cost
 from tests.support.vendor import Call
 from tests.support.vendor_agents import CHAT, MESSAGES, RESPONSES, Adder, chunk, each_format, events, notices
 
@@ -80,17 +82,26 @@ def test_a_budget_stops_before_the_next_request(vendor, spec, setting):
 
 
 @pytest.mark.parametrize(
-    "counts", [(1234, 56, 0, 0), (9000, 70, 5000, 3000), (200_000, 1, 0, 0), (900_001, 4321, 300_000, 7)]
+    ("counts", "time"),
+    [
+        ((1234, 56, 0, 0), "2025-03-01T00:29:59"),
+        ((9000, 70, 5000, 3000), "2025-03-01T00:30:01"),
+        ((200_000, 1, 0, 0), "2026-09-01T12:00:00"),
+        ((900_001, 4321, 300_000, 7), "2026-09-01T20:00:00"),
+    ],
 )
-def test_every_listed_model_costs_what_genai_prices_says(counts):
+def test_every_listed_model_costs_what_genai_prices_says(counts, time):
+    when = datetime.fromisoformat(time).replace(tzinfo=UTC)
     usage = Usage(**dict(zip(("input", "output", "cache_read", "cache_write"), counts, strict=True)))
     tokens = genai_prices.Usage(**{f"{kind}_tokens": count for kind, count in usage})
     compared = 0
     for provider in get_snapshot().providers:
         for model in provider.models:
             if model.is_match(model.id):
-                ours = listed_cost((model.id, provider.id), usage)
-                theirs = genai_prices.calc_price(tokens, model.id, provider_id=provider.id).total_price
+                ours = listed_cost((model.id, provider.id), usage, when.timestamp())
+                theirs = genai_prices.calc_price(
+                    tokens, model.id, provider_id=provider.id, genai_request_timestamp=when
+                ).total_price
                 assert float(ours) == pytest.approx(float(theirs), abs=1e-12), (provider.id, model.id)
                 compared += 1
     assert compared > 500
