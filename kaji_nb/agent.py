@@ -1,6 +1,6 @@
 """`Agent`: a model and tools put together. It needs no IPython."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import fields, replace
 from difflib import get_close_matches
@@ -66,10 +66,11 @@ class Agent:
             if not isinstance(value, kind) and (value is not None or kind is str):
                 message = f"`{name}` cannot be a {type(value).__name__}"
                 raise KajiError("INVALID_USAGE", message, hint=f"Give a {kind.__name__}.")
+        check_settings(Agent, settings)
         limits = limits or Limits()
         self._runtime = Runtime(
-            provider=provider_for(model, _model_settings(settings)),
-            tools=by_name(tools),
+            provider=provider_for(model, ModelSettings(**settings)),
+            tools=dict(gather(tools)),
             system=system,
             approver=approve,
             policy=policy or Policy(),
@@ -136,10 +137,6 @@ class Agent:
         )
 
 
-def by_name(tools: Iterable[Tool | Integration | str]) -> dict[str, Tool]:
-    return dict(gather(tools))
-
-
 def provider_for(model: str | Provider | None, settings: ModelSettings) -> Provider:
     if model is None or isinstance(model, str):
         return resolve(model, settings)
@@ -149,15 +146,15 @@ def provider_for(model: str | Provider | None, settings: ModelSettings) -> Provi
     return model
 
 
-def _model_settings(settings: dict[str, Any]) -> ModelSettings:
+def check_settings(owner: Callable[..., Any], settings: dict[str, Any]) -> None:
+    """`settings` are the keywords that `owner` does not name itself, and so must be the model's."""
     known = [field.name for field in fields(ModelSettings)]
     for name in sorted(settings.keys() - known):
-        options = [*(option for option in signature(Agent).parameters if option != "settings"), *known]
+        own = [option for option in signature(owner).parameters if option not in ("settings", *known)]
         if name in (field.name for field in fields(Limits)):
             hint = f"It is a limit: pass limits=kaji_nb.Limits({name}=...)."
-        elif close := get_close_matches(name, options, 1):
+        elif close := get_close_matches(name, own + known, 1):
             hint = f"Did you mean `{close[0]}`?"
         else:
-            hint = f"It takes: {', '.join(options)}."
-        raise KajiError("INVALID_USAGE", f"Agent has no setting `{name}`", hint=hint)
-    return ModelSettings(**settings)
+            hint = f"It takes: {', '.join(own + known)}."
+        raise KajiError("INVALID_USAGE", f"{owner.__name__} has no setting `{name}`", hint=hint)

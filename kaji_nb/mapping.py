@@ -1,18 +1,16 @@
 """`map`: from one prompt to a whole column."""
 
 import sys
-from dataclasses import fields
-from difflib import get_close_matches
-from inspect import signature
 from os import PathLike
 from typing import Any
 
+from kaji_nb.agent import check_settings
 from kaji_nb.batch import console
 from kaji_nb.batch.items import is_a, items_of
 from kaji_nb.batch.job import Job
 from kaji_nb.batch.lazy import map_lazily
 from kaji_nb.batch.result import Mapped
-from kaji_nb.batch.task import Task, refusal
+from kaji_nb.batch.task import Task
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.limits import Limits
 from kaji_nb.runtime.provider import Provider
@@ -51,7 +49,7 @@ def map(
         progress: Show a tqdm bar where there is no card.
         settings: For the model, as for `Agent`: `effort`, `max_tokens`, `temperature`, `price` and so on.
     """
-    _check_names(settings)
+    check_settings(map, settings)
     cluster = client if is_a(client, "distributed", "Client") else None
     given = {"model": model, "budget": budget, "limits": limits, "client": None if cluster else client}
     notebook = None
@@ -77,12 +75,3 @@ def map(
         console.resume(job, None if tape is None else console.read_tape(tape, console.warn))
         console.run(job, progress)
     return job.result()
-
-
-def _check_names(settings: dict[str, Any]) -> None:
-    known = [*signature(map).parameters, *(field.name for field in fields(ModelSettings))]
-    known.remove("settings")
-    for name in sorted(settings.keys() - known):
-        close = get_close_matches(name, known, 1)
-        hint = f"Did you mean `{close[0]}`?" if close else f"It takes: {', '.join(dict.fromkeys(known))}."
-        raise refusal(f"map has no option `{name}`", hint)

@@ -130,6 +130,7 @@ def test_text_of_an_item(item, text):
         (["a"], {"budget": -1}, "budget"),
         (["a"], {"type": Status(1).index}, "cannot be of the type"),
         (["a"], {"temprature": 1}, "Did you mean `temperature`"),
+        (["a"], {"turn_timeout": 1}, "It is a limit"),
         (["a"], {"tape": "a.csv"}, "cannot be a tape"),
         (["a"], {"tape": True}, "Give a path"),
         (["a"], {"model": 3}, "`model` cannot be"),
