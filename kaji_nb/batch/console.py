@@ -11,8 +11,9 @@ from kaji_nb.batch.entries import Known
 from kaji_nb.batch.job import Job
 from kaji_nb.batch.journal import Journal
 from kaji_nb.batch.task import refusal
+from kaji_nb.interop.source import Warn
 from kaji_nb.providers.console import ConsoleSetup
-from kaji_nb.replay.tape import Tape, Warn
+from kaji_nb.replay.tape import Tape
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation
 

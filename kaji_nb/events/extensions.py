@@ -22,6 +22,10 @@ class Usage(Record):
     cache_write: int = 0
 
 
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+"""Those that models take, and that a browser shows without running anything."""
+
+
 class Image(Record):
     media_type: str
     data: str

@@ -89,20 +89,20 @@ class Turn:
         return f"<Turn {self.status}: {self._last_message[:60]!r}>"
 
 
-def _answered(events: Iterable[Event]) -> list[ResponseEnded]:
+def answered(events: Iterable[Event]) -> list[ResponseEnded]:
     """Requests that were broken off before any count arrived are left out of the totals."""
     return [e for e in events if isinstance(e, ResponseEnded) and (e.usage or e.stop_reason != "interrupted")]
 
 
 def total_usage(events: Iterable[Event]) -> Usage | None:
-    counts = [response.usage for response in _answered(events)]
+    counts = [response.usage for response in answered(events)]
     if not counts or None in counts:
         return None
     return Usage(**{name: sum(getattr(count, name) for count in counts) for name in Usage.model_fields})
 
 
 def total_cost(events: Iterable[Event]) -> float | None:
-    costs = [response.cost_usd for response in _answered(events)]
+    costs = [response.cost_usd for response in answered(events)]
     if not costs or None in costs:
         return None
     return float(sum(Decimal(str(cost)) for cost in costs))
@@ -110,4 +110,4 @@ def total_cost(events: Iterable[Event]) -> float | None:
 
 def known_cost(events: Iterable[Event]) -> float:
     """What was spent at the least."""
-    return sum(response.cost_usd or 0 for response in _answered(events))
+    return sum(response.cost_usd or 0 for response in answered(events))

@@ -8,7 +8,6 @@ from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
 from kaji_nb.events.canonical import canonical
 from kaji_nb.events.errors import KajiError, explain
-from kaji_nb.runtime.images import IMAGE_TYPES
 from kaji_nb.runtime.provider import Message, ToolCall
 
 IMAGES_PER_RESULT = 8
@@ -177,7 +176,7 @@ class History:
                     )
             case ext.OutputDisplayed():
                 if kind := next(
-                    (kind for kind in IMAGE_TYPES if isinstance(event.data.get(kind), str)), None
+                    (kind for kind in ext.IMAGE_TYPES if isinstance(event.data.get(kind), str)), None
                 ):
                     image = ext.Image(media_type=kind, data="".join(event.data[kind].split()))
                     call.images[event.display_id or event.sequence] = image

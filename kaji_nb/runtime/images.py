@@ -16,7 +16,6 @@ _SIGNATURES = {
     "image/gif": rb"GIF8[79]a",
     "image/webp": rb"RIFF....WEBP",
 }
-IMAGE_TYPES = tuple(_SIGNATURES)
 
 
 def to_image(source: object) -> Image:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from html import escape
 
 from kaji_nb.events import remote
+from kaji_nb.events.extensions import IMAGE_TYPES
 from kaji_nb.transcript.blocks import Block
 from kaji_nb.transcript.code import code_html
 from kaji_nb.transcript.markdown import StreamedMarkdown, markdown_html
@@ -17,7 +18,6 @@ from kaji_nb.transcript.plain import plain, revealed
 MAX_STATUS_LINES = 50
 MAX_EMBEDDED_BYTES = 1_000_000
 """A larger file gets no link, since a link holds the bytes once more."""
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _STATES = {
     "input-required": "waits for input",
     "auth-required": "waits for authorisation",
@@ -164,7 +164,7 @@ def _file_html(file: remote.File) -> str:
         encoded = base64.b64encode(file.content).decode()
         # Of any other type, a browser might run what it should only save.
         name = f'<a download="{name}" href="data:application/octet-stream;base64,{encoded}">Save {name}</a>'
-        if file.media_type in _PICTURES:
+        if file.media_type in IMAGE_TYPES:
             picture = bundle_html({file.media_type: encoded, "text/plain": file.name})
     return f'{picture}<p class="k-remark">{name} <span class="k-meta">{escape(revealed(about))}</span></p>'
 

@@ -23,7 +23,6 @@ from kaji_nb.transcript.blocks import (
     Thinking,
 )
 from kaji_nb.transcript.calls import apply_to_call, noted
-from kaji_nb.transcript.code import pretty as pretty
 
 B = TypeVar("B", bound=Block)
 S = TypeVar("S", bound=Stream)

@@ -5,6 +5,7 @@ import re
 from html import escape
 from typing import Any
 
+from kaji_nb.events.extensions import IMAGE_TYPES
 from kaji_nb.transcript.code import code_html
 from kaji_nb.transcript.markdown import markdown_html
 from kaji_nb.transcript.plain import as_printed, plain
@@ -35,7 +36,7 @@ def bundle_text(bundle: dict[str, Any]) -> str:
 
 def picture_of(bundle: dict[str, Any]) -> str:
     """The bundle's picture as a `data:` address, if it has one."""
-    for kind in ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml"):
+    for kind in (*IMAGE_TYPES, "image/svg+xml"):
         if (data := bundle.get(kind)) and isinstance(data, str):
             if kind == "image/svg+xml":  # Inside an <img>, an SVG runs no script and loads nothing.
                 data = base64.b64encode(data.encode()).decode()

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kaji_nb.events.extensions import Usage
-from kaji_nb.events.turn import total_cost, total_usage
+from kaji_nb.events.turn import answered, total_cost, total_usage
 from kaji_nb.transcript.blocks import Call, CallState
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.plain import revealed
@@ -34,15 +34,9 @@ def tokens(usage: Usage | None) -> str:
 def dollars(cost: float | None) -> str:
     if cost is None:
         return "cost unknown"
-    return (
-        "free"
-        if cost == 0
-        else "<$0.0001"
-        if cost < 0.0001
-        else f"${cost:.4f}"
-        if cost < 1
-        else f"${cost:,.2f}"
-    )
+    if cost < 0.0001:
+        return "free" if cost == 0 else "<$0.0001"
+    return f"${cost:.4f}" if cost < 1 else f"${cost:,.2f}"
 
 
 def call_summary(call: Call) -> str:
@@ -79,7 +73,7 @@ def footer(transcript: Transcript, now: float | None = None) -> str:
         return _joined(ending, "Replayed", model, "no request sent")
     if now is None and transcript.is_execution:
         return ending
-    responses = [r for r in transcript.responses if r.usage or r.stop_reason != "interrupted"]
+    responses = answered(transcript.responses)
     spent = (
         (tokens(total_usage(responses)), dollars(total_cost(responses)))
         if responses and not is_remote

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePosixPath
 
+from kaji_nb.events.extensions import IMAGE_TYPES
 from kaji_nb.events.models import Event
 from kaji_nb.interop import limits
 from kaji_nb.interop.harness.catalog import Log
@@ -15,7 +16,6 @@ from kaji_nb.interop.harness.shapes import as_text
 from kaji_nb.interop.source import Source
 
 MAX_PICTURE = 10 * 2**20
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 Reading = Callable[["Family", Outbox], Iterator[Event]]
 
@@ -92,7 +92,7 @@ class Family:
         """An exported ZIP names each file in `media/` after its digest."""
         shared, kind = self._shared, attachment.get("mediaType")
         digest = as_text(attachment.get("attachmentId"))[-64:]
-        if digest not in shared.media or kind not in _PICTURES or shared.picture_bytes > limits.MAX_BYTES:
+        if digest not in shared.media or kind not in IMAGE_TYPES or shared.picture_bytes > limits.MAX_BYTES:
             return None
         if digest not in shared.pictures:
             with shared.media[digest].open() as file:

@@ -9,7 +9,7 @@ import anyio
 
 from kaji_nb.events import remote
 from kaji_nb.events.errors import KajiError
-from kaji_nb.events.extensions import Notice
+from kaji_nb.events.extensions import IMAGE_TYPES, Notice
 from kaji_nb.events.models import Event
 from kaji_nb.providers import transport
 from kaji_nb.providers.a2a.card import discover
@@ -18,7 +18,6 @@ from kaji_nb.providers.a2a.site import Site, failed
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation
-from kaji_nb.runtime.images import IMAGE_TYPES
 from kaji_nb.runtime.tools import Tool, ToolContext, ToolError, tool
 
 DESCRIPTION_TIMEOUT = 3
