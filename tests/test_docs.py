@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import kaji_nb
 from kaji_nb.notebook.magics.options import COMMANDS, TURN
 from kaji_nb.notebook.magics.settings import Settings
 from tests.support.book import python
@@ -17,6 +18,7 @@ INVOICES = '[{"customer": "Acme", "total": 120.5}, {"customer": "Globex", "total
 @pytest.mark.parametrize(
     ("page", "answers", "shown"),
     [
+        ("README.md", [python("penguins = penguins.dropna()"), "Gentoo.", '["Dream"]'], "344 → 333 rows"),
         ("docs/notebook.md", [python("sum(prices) / 3"), "4.92", "Yes."], "completed Yes."),
         ("docs/data.md", [python("sales = sales.dropna()"), "Dropped.", INVOICES], "200.5"),
         ("docs/safety.md", [], "ward"),
@@ -55,3 +57,10 @@ def test_every_option_command_and_setting_is_documented():
     )
     names = [*(option.flags[0] for option in TURN), *(f"%{name}" for name in COMMANDS)]
     assert [name for name in [*names, *Settings.class_own_traits()] if f"`{name}" not in text] == []
+
+
+def test_the_public_names_are_those_that_the_manual_lists():
+    table = (ROOT / "docs/api.md").read_text(encoding="utf-8").split("\n\n")[2]
+    listed = re.findall(r"`(\w+)`", "".join(row.split("|")[1] for row in table.splitlines()[1:]))
+    assert sorted(listed) == dir(kaji_nb)
+    assert all(getattr(kaji_nb, name) for name in listed)

@@ -39,7 +39,7 @@ class Book:
     def restart(self, user="me"):
         """As good as a new kernel, and quicker. Each user has a data folder, and so a key, of their own."""
         environment = {"JPY_SESSION_NAME": str(self.path), "KAJI_DATA_DIR": str(self.folder / user)}
-        code = f"import os\nos.environ.update({environment})\nos.chdir({str(self.folder)!r})"
+        code = f"import gc, os\ngc.freeze()\nos.environ.update({environment})\nos.chdir({str(self.folder)!r})"
         assert self.kernel.run(f"%unload_ext kaji_nb\n{code}\n%reset -f").status == "ok"
 
     def add(self, source, *answers, clicks=()):

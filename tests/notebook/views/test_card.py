@@ -44,13 +44,15 @@ def test_thinking_arguments_and_output_appear_as_they_stream(any_kernel, model):
 
 def test_the_widget_is_closed_and_only_static_output_stays(any_kernel, model):
     model.answer("**Hello**")
-    turn = any_kernel.run("print('before')\n%kaji hi\nprint('after')")
+    count = "len(__import__('ipywidgets').widgets.widget._instances)"
+    widgets = any_kernel.value(count)
+    turn = any_kernel.run("print('before', end='')\n%kaji hi\nprint('after', end='')")
     before, card, after = turn.outputs
-    assert (before["text"], after["text"]) == ("before\n", "after\n")
+    assert (before["text"], after["text"]) == ("before", "after")
     assert WIDGET_VIEW in turn.sent("display_data")[0]["content"]["data"]
     assert set(card["data"]) == {"text/html", "text/plain"} and "<strong>Hello</strong>" in turn.html
     assert len(turn.html) < 2000 and len(turn.sent("comm_open")) == len(turn.sent("comm_close")) == 1
-    assert any_kernel.value("len(__import__('ipywidgets').widgets.widget._instances)") == 0
+    assert any_kernel.value(count) == widgets
 
 
 def test_what_the_reader_opened_stays_open_in_the_saved_card(kernel, model):
