@@ -1,5 +1,7 @@
 """One call's events, folded into its block."""
 
+import re
+
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
 from kaji_nb.events.errors import explain
@@ -17,6 +19,7 @@ _FAILURES: dict[str | None, CallState] = {
     "TOOL_CANCELLED": "stopped",
     "TOOL_OUTCOME_UNKNOWN": "stopped",
 }
+_CUT = re.compile(r"\n\[… [\d,]+ characters left out …\]\n")
 
 
 def apply_to_call(call: Call, event: models.ToolEvent) -> None:
@@ -81,9 +84,28 @@ def _complete(call: Call, event: models.CallCompleted) -> None:
     call.ended, call.verdict = call.ended or event.timestamp, noted(event, "verdict")
     call.result = event.result if isinstance(event.result, str) else pretty(event.result)
     if event.metadata.get("verbatim"):  # It repeats the outputs, though a record has none that streamed.
-        for output in call.outputs:
-            shown = as_printed(bundle_text(output.bundle)) if isinstance(output, Display) else call.result
-            call.result = call.result.replace(shown, "", 1)
+        displays = [output for output in call.outputs if isinstance(output, Display)]
+        shown = [as_printed(bundle_text(display.bundle)) for display in displays]
+        call.result = _without(shown, call.result) if len(displays) == len(call.outputs) else ""
+
+
+def _without(shown: list[str], result: str) -> str:
+    """Only whole lines go, and the two that a cut in the middle has torn."""
+    result, unseen = f"\n{result}\n", set()
+    for text in shown:
+        if f"\n{text}\n" in result:
+            result = result.replace(f"\n{text}\n", "\n\n", 1)
+        else:
+            unseen.update(text.split("\n"))
+    if not (unseen and (cut := _CUT.search(result))):
+        return result[1:-1]
+    head, tail = result[: cut.start()].split("\n"), result[cut.end() :].split("\n")
+    if any(line.startswith(head[-1]) for line in unseen):
+        del head[-1]
+    if any(line.endswith(tail[0]) for line in unseen):
+        del tail[0]
+    start, end = ("\n".join(line for line in half if line not in unseen) for half in (head, tail))
+    return start + cut[0] + end if (start + end).strip() else ""
 
 
 def _problem(event: models.CallFailed) -> str:

@@ -16,6 +16,7 @@ _STATES: dict[CallState, str] = {
     "done": "",
 }
 _ENDINGS = {"failed": "Failed", "cancelled": "Stopped", "interrupted": "Interrupted"}
+_MODELS = {"scripted": "scripted answers, not a model's", "a2a": "A2A agent"}
 
 
 def duration(seconds: float) -> str:
@@ -68,7 +69,7 @@ def footer(transcript: Transcript, now: float | None = None) -> str:
     is_remote = transcript.model.startswith("a2a")
     waits = is_remote and now is None and transcript.status == "waiting"
     ending = "Waiting" if waits else _ENDINGS.get(transcript.status, "")
-    model = "scripted answers, not a model's" if transcript.model == "scripted" else transcript.model
+    model = _MODELS.get(transcript.model, transcript.model)
     if transcript.replayed:
         return _joined(ending, "Replayed", model, "no request sent")
     if now is None and transcript.is_execution:

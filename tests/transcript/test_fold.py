@@ -4,6 +4,7 @@ import pytest
 
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
+from kaji_nb.runtime.results import cut_middle
 from kaji_nb.transcript.blocks import Call, Prose, Retry, Thinking
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.html import card_html
@@ -36,6 +37,29 @@ def test_a_turn_as_text():
     assert card_text(folded(*step()), prompt=True) == (
         "> Go\n\n(thought)\n\nLet me look.\n\n▸ run_python\n│ 1 + 1\n2\na plot\n✓ 3.0 s\n\n"
         "m · 1,200 in (1,000 cached), 30 out · $0.0123 · 14 s"
+    )
+
+
+def result_beside(display, result):
+    shown = ext.OutputDisplayed(**named(), data={"text/plain": display})
+    return folded(*call({}, result, shown, verbatim=True)).blocks[0].result.strip()
+
+
+def test_a_result_loses_only_the_whole_lines_that_a_display_shows():
+    assert result_beside("b", "object\nb") == result_beside("b", "object") == "object"
+
+
+@pytest.mark.parametrize("limit", range(200, 226, 2))
+def test_a_result_that_was_cut_does_not_repeat_its_display(limit):
+    table = "\n".join(f"{row:>3} Adelie" for row in range(50))
+    assert result_beside(table, cut_middle(table, limit)) == ""
+    first, marker, last = result_beside(table, cut_middle(f"Before\n{table}\nAfter", limit)).split("\n")
+    assert (first, last) == ("Before", "After") and "left out" in marker
+
+
+def test_a_loaded_remote_turn_says_what_answered():
+    assert card_text(Transcript([models.UserMessage(content="Go", metadata={"model": "a2a"})])).endswith(
+        "A2A agent"
     )
 
 
