@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from kaji_nb.testing import call
+
 
 @dataclass
 class Take:
@@ -16,7 +18,10 @@ TAKES = {
     "quickstart": {"ask": APPROVE, "plot": APPROVE, "change": APPROVE},
     "approvals": {
         "edit": Take(("edit round(penguins['body_mass_g'].mean())",)),
-        "reject": Take(("reject I have changed my mind. Keep it.",)),
+        "reject": Take(
+            ("reject On second thought, I still need it.",),
+            (call("run_python", code="penguins = penguins.drop(columns='year')"), "I left `year` as it is."),
+        ),
     },
     "undo": {"mistake": APPROVE, "retry": APPROVE},
     "replay": {"first": APPROVE, "second": APPROVE, "follow-up": APPROVE},
