@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from queue import Empty
 
 import pytest
+import zmq
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
@@ -82,8 +83,8 @@ class Kernel:
         self.prompts = []
         self.shows_widgets = True
 
-    def start(self, code, cell_id=None, allow_stdin=True):
-        content = {"code": code, "silent": False, "allow_stdin": allow_stdin, "stop_on_error": True}
+    def start(self, code, cell_id=None, allow_stdin=True, silent=False):
+        content = {"code": code, "silent": silent, "allow_stdin": allow_stdin, "stop_on_error": True}
         message = self.client.session.msg(
             "execute_request", content, metadata={"cellId": cell_id} if cell_id else {}
         )
@@ -140,6 +141,12 @@ class Kernel:
         self.client.input(answer)
         return prompt
 
+    def listen(self, seconds):
+        """Take in what has come, or else what comes first within `seconds`."""
+        sockets = [self.client.iopub_channel.socket, self.client.shell_channel.socket]
+        zmq.select(sockets, [], [], seconds)
+        self._receive()
+
     def _receive(self):
         for channel in (self.client.iopub_channel, self.client.shell_channel, self.client.stdin_channel):
             while True:
@@ -173,12 +180,12 @@ class Kernel:
 
 
 @contextmanager
-def start_kernel(env, cwd, python=sys.executable):
+def start_kernel(env, cwd, python=sys.executable, **streams):
     manager = KernelManager(ip="127.0.0.1")
     manager._kernel_spec = KernelSpec(
         argv=[str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     )
-    manager.start_kernel(env={**os.environ, **env}, cwd=str(cwd))
+    manager.start_kernel(env={**os.environ, **env}, cwd=str(cwd), **streams)
     try:
         kernel = Kernel(manager)
         yield kernel
@@ -218,12 +225,13 @@ def running_kernels(request, running_vendor, tmp_path_factory):
 
 
 _FRESH = """\
-import os, unittest.mock
+import gc, os, unittest.mock
 unittest.mock.patch.stopall()
 first = vars(get_ipython()).setdefault("first_environment", dict(os.environ))
 os.environ.clear()
 os.environ.update(first)
 get_ipython().config.pop("Kaji", None)
+gc.freeze()  # Else the collections of %reset take a second, once pandas and plotly are loaded.
 %reset -f
 %reload_ext kaji_nb
 import kaji_nb
