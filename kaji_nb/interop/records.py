@@ -15,7 +15,7 @@ from kaji_nb.events.turn import Turn
 
 TURN, SESSION, MAP = "kaji-nb/turn", "kaji-nb/session", "kaji-nb/map"
 VERSIONS = {TURN: 1, SESSION: 1, MAP: 1}
-PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml")
+PICTURES = (*ext.IMAGE_TYPES, "image/svg+xml")
 
 _ENVELOPE = {"id", "version", "session_id", "turn_id", "sequence"}
 

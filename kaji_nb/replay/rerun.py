@@ -21,7 +21,7 @@ from kaji_nb.runtime.scope import TurnScope
 from kaji_nb.runtime.sessions import Conversation
 from kaji_nb.runtime.typed import AnswerType, accept
 
-STALE = "So this answer may be stale. To ask again, run this cell once more right away, or add --live."
+STALE = "so this answer may be stale. To ask again, run this cell once more right away, or add --live."
 _FREE = {"usage": ext.Usage(input=0, output=0), "cost_usd": 0.0}
 _ONLY_TRUE_THEN = (ext.EffectsObserved, ext.FileChanged, ext.ResultReleased, ext.CallReplayed)
 
@@ -93,7 +93,7 @@ class Rerun(Runtime):
                 scope.emit(_draft(event, **free, **unbilled))
         self.vouched_for = 0 < self._approved == sum(call.ran for call in self._calls.values())
         if self.differences:
-            scope.emit(remark(f"{self.differences[0]}. {STALE}", warning=True))
+            scope.emit(remark(f"{self.differences[0]}, {STALE}", warning=True))
         if answer and self.recorded.status == "completed":
             try:
                 accept(scope, answer, may_repair=False)
