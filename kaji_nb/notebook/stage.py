@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, TypeVar
 
+from anyio import CapacityLimiter, to_thread
+
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.desk import Desk, Grants
@@ -113,14 +115,13 @@ class Stage:
                 self.cancellation.cancel()
 
         # The context tells ipykernel which cell the thread's output belongs to.
-        painter = threading.Thread(
-            target=contextvars.copy_context().run, args=[paint], name="kaji-paint", daemon=True
-        )
-        painter.start()
+        in_cell = contextvars.copy_context().run
+        # A pooled thread, since ipykernel opens a socket for each new one, and closes it seconds later.
+        painter = portal.start(lambda: to_thread.run_sync(in_cell, paint, limiter=CapacityLimiter(1)))
         try:
             yield
         finally:
             done.set()
-            painter.join()
+            painter.result()
         if failures:
             raise failures[0]

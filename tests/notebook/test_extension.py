@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from tests.support.vendor import Call
+from tests.support.vendor import Call, Gate
 from tests.support.waiting import until
 
 HOOKS = """
@@ -83,3 +83,17 @@ def test_a_turn_inside_a_turn_is_refused_with_a_cure(kernel, model):
     model.answer(Call("run_python", {"code": "kaji_nb.ask('inner')"}))
     model.answer("I see.")
     assert "use kaji_nb.Agent" in kernel.run("%kaji --allow write go").text and len(model.requests) == 2
+
+
+def test_a_run_of_turns_opens_no_file_for_each(kernel, model):
+    def files_after(turns):
+        for _ in range(turns):
+            model.answer("Begun", gate := Gate())
+            turn = kernel.start("%kaji go")
+            kernel.wait(lambda: "Begun" in turn.card)  # noqa: B023
+            gate.open()
+            kernel.finish(turn)
+        return kernel.value("len(get_ipython().kernel.iopub_thread._event_pipes)")
+
+    before = files_after(1)
+    assert files_after(8) < before + 4
