@@ -72,6 +72,8 @@ async def supervised(
         raise
     if task.cancelled():
         raise RuntimeError("CancelledError was raised, though nothing had been cancelled")
+    if isinstance(error := task.exception(), GeneratorExit):  # Within the task, it may have meant `close()`.
+        raise RuntimeError("GeneratorExit was raised") from error
     return task.result()
 
 

@@ -33,6 +33,14 @@ def test_the_user_sees_an_exception_and_the_model_does_not(error):
     assert told(provider) == "Error: Tool execution failed"
 
 
+def test_an_async_tool_that_raises_generator_exit_fails_only_its_call():
+    async def act():
+        raise GeneratorExit
+
+    turn = calling(as_tool(act))[0].run("go")
+    assert turn.status == "completed" and len(of_type(turn, "tool.call.failed")) == 1
+
+
 def test_a_tool_error_reaches_the_model_whole_and_vouches_for_no_effect():
     agent, provider = calling(raising(ToolError("no such order " * 30 + "END")))
     (failed,) = of_type(agent.run("go"), "tool.call.failed")
