@@ -21,6 +21,8 @@ from tests.support.kernel import Cell, Kernel, start_kernel
 CHECKOUT = Path(__file__).parents[2]
 PATIENCE = 60
 """Seconds after which a wait is a hang."""
+GRACE = 5
+"""Seconds after which a thread, a socket or a process that is still there has leaked."""
 USUAL = {"limits": {}, "retries": 3, "read_timeout": 600}
 
 _INSIDE = "__import__('sys').modules['benchmarks.soak.inside']"
@@ -28,6 +30,7 @@ _SETUP = f"""\
 %load_ext kaji_nb
 __import__("sys").path.insert(0, {str(CHECKOUT)!r})
 from benchmarks.soak.inside import *
+print("x" * 100_000)  # pyzmq starts a thread of its own for the first large message.
 """
 
 
@@ -37,6 +40,7 @@ class Soak:
         self.random = Random(seed)
         self.process = psutil.Process(kernel.manager.provisioner.pid)
         self.patience: float = PATIENCE
+        self.grace: float = GRACE
         self.episode = "warming up"
         self.log = checks.Log()
         self.endings, self.calls = Counter[str](), Counter[str]()
@@ -49,9 +53,9 @@ class Soak:
         (folder / "ran.txt").touch()
         self.run(_SETUP)
         self.major: int = self.ask("__import__('ipykernel').version_info[0]")
-        for spec in MODELS:  # Each imports its SDK.
+        for spec in MODELS:  # Each imports its SDK. The loop for top-level `await` is made once, and kept.
             job = self.job(spec)
-            job.answer(job.call())
+            job.answer(job.call(code="import asyncio\nawait asyncio.sleep(0)"))
             job.answer()
             self.finish(job, self.start(job, allow=True), "completed")
         self.take_baseline()
@@ -90,9 +94,7 @@ class Soak:
         if self._stopped_at:
             self.slowest_stop = max(self.slowest_stop, time.monotonic() - self._stopped_at)
             self._stopped_at = None
-        events = self.log.extend(self.ask(f"{_INSIDE}.events({self.log.count})"))
-        ran = self.marks()
-        self._marks_read += len(ran)
+        events, ran = self.news()
         status = checks.check_events(job, events)
         self.endings[status] += 1
         self.calls.update(ran=len(ran), held_back=len(job.marks) - len(ran))
@@ -115,6 +117,12 @@ class Soak:
             self.kernel.send(cell, action="stop")
         else:
             self.kernel.manager.interrupt_kernel()
+
+    def news(self) -> tuple[list[checks.Event], list[str]]:
+        """The events and the marks that have not been read yet."""
+        events = self.log.extend(self.ask(f"{_INSIDE}.events({self.log.count})"))
+        self._marks_read += len(ran := self.marks())
+        return events, ran
 
     def marks(self) -> list[str]:
         """Those of the calls that have run since the last turn was checked."""
@@ -159,11 +167,10 @@ class Soak:
         self._memory, self._log_size = self._resident(), self.log.size
 
     def check_leaks(self) -> None:
-        """What is on its way out gets a sixth of the patience."""
-        deadline = time.monotonic() + self.patience / 6
+        deadline = time.monotonic() + self.grace
         while leak := self.census().leak(self.baseline):
             if time.monotonic() > deadline:
-                raise Broken(leak)
+                raise Broken(f"{leak}\n{self._stacks()}" if "leaked thread" in leak else leak)
             self.pause(0.05)
 
     def check_memory(self) -> int:

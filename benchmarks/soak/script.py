@@ -2,10 +2,12 @@
 
 import json
 import re
+import sys
 import threading
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from random import Random
+from typing import Self
 
 from tests.support.vendor import Call, Vendor
 from tests.support.vendor_script import USAGE, Answer
@@ -22,6 +24,13 @@ class Model(Vendor):
         self.lock = threading.Lock()
         self.prompt = self.last_request = ""
         self.asked = self.summaries = 0
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        report = self._server.handle_error
+        # An interrupt may cut a request short, which is then no JSON.
+        self._server.handle_error = lambda *where: isinstance(sys.exception(), ValueError) or report(*where)
+        return self
 
     def expect(self, prompt: str) -> None:
         with self.lock:

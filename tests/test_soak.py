@@ -1,0 +1,117 @@
+"""A short soak, and the proof that each of its checks can fail."""
+
+import pytest
+
+from benchmarks.soak import everyday, faults
+from benchmarks.soak.__main__ import run
+from benchmarks.soak.checks import Broken
+from benchmarks.soak.driver import GRACE, PATIENCE, soaking
+from benchmarks.soak.episodes import play
+
+pytestmark = pytest.mark.xdist_group("soak")
+
+_TOOLS = """\
+import socket, subprocess, threading
+from unittest.mock import patch
+from kaji_nb.events.session import Session
+from kaji_nb.notebook.desk import Grants
+from kaji_nb.notebook.main_thread import MainThread
+from kaji_nb.notebook.views.card import CardView, CardWidget
+from kaji_nb.runtime.provider import ProviderError
+from kaji_nb.providers.remote import RemoteProvider
+kept = []
+
+def around(owner, name, wrapper):
+    real = getattr(owner, name)
+    patch.object(owner, name, lambda *arguments: wrapper(real, *arguments)).start()
+
+def on_release(leak):
+    around(CardView, "release", lambda real, view: (real(view), leak()))
+
+def drop(kind):
+    around(Session, "append", lambda real, log, e, *rest: e if e.type == kind else real(log, e, *rest))
+"""
+_ORPHAN = "subprocess.run('sleep 3 &', shell=True)"
+_BREAK = "patch.object(RemoteProvider, 'prepare', side_effect=ProviderError('config', 'Stuck')).start()"
+
+
+@pytest.fixture(scope="module")
+def soak(tmp_path_factory):
+    with soaking(tmp_path_factory.mktemp("soak"), seed=1) as soak:
+        yield soak
+
+
+def test_every_requirement_holds_through_each_kind_of_fault(soak, capsys):
+    run(soak, turns=0)
+    assert "Every requirement held" in capsys.readouterr().out
+    assert soak.endings.keys() >= {"completed", "cancelled"}
+
+
+def test_and_on_the_oldest_ipykernel(ipykernel_6, tmp_path):
+    with soaking(tmp_path, seed=2, variables=ipykernel_6) as soak:
+        assert soak.major == 6
+        run(soak, turns=0)
+
+
+def deaf_stop(soak):
+    """Only the wait that is to fail is cut short."""
+    job = soak.job()
+    job.answer(job.call())
+    soak.question(cell := soak.start(job))
+    soak.stop(cell, "button")
+    try:
+        soak.patience = 0.3
+        soak.finish(job, cell, "cancelled")
+    finally:
+        soak.stop(cell, "interrupt")
+
+
+def fault(soak):
+    soak.grace = 0
+    play(soak, faults.double_click)
+
+
+def weighed(soak):
+    everyday.chat(soak)
+    soak.check_memory()
+
+
+def reread(soak):
+    soak.check_whole_log()
+
+
+@pytest.mark.parametrize(
+    ("requirement", "episode", "sabotage"),
+    [
+        ("hang", deaf_stop, "patch.object(MainThread, 'stop').start()"),
+        ("lost event: the deltas", everyday.chat, "drop('agent.message.delta')"),
+        (
+            "unapproved call",
+            everyday.headless,
+            "patch.object(Grants, 'source', return_value='allow').start()",
+        ),
+        ("leaked thread", fault, "on_release(lambda: threading.Timer(3, int).start())"),
+        ("leaked comm", fault, "patch.object(CardWidget, 'close').start()"),
+        ("leaked socket", fault, "on_release(lambda: kept.extend(socket.socket() for _ in range(3)))"),
+        ("leaked process", fault, f"on_release(lambda: {_ORPHAN})"),
+        ("memory", weighed, "on_release(lambda: kept.append(b'x' * 10**8))"),
+        ("next turn", fault, f"on_release(lambda: {_BREAK})"),
+        # These two spoil the session.
+        ("lost event: the calls", faults.raising_tool, "drop('tool.call.completed')"),
+        (
+            "lost event: the log is no longer",
+            reread,
+            "events = kaji_nb.session()._events; events[1] = events[2]",
+        ),
+    ],
+)
+def test_a_check_fails_when_the_kernel_is_at_fault(soak, requirement, episode, sabotage):
+    soak.take_baseline()
+    soak.run(f"import kaji_nb\n{_TOOLS}\n{sabotage}")
+    try:
+        with pytest.raises(Broken, match=f"^{requirement}"):
+            episode(soak)
+    finally:
+        soak.patience, soak.grace = PATIENCE, GRACE
+        soak.run("patch.stopall()")
+        soak.news()
