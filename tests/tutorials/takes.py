@@ -23,7 +23,13 @@ TAKES = {
             (call("run_python", code="penguins = penguins.drop(columns='year')"), "I left `year` as it is."),
         ),
     },
-    "undo": {"mistake": APPROVE, "retry": APPROVE},
+    "undo": {
+        "mistake": Take(
+            ("approve",),
+            (call("run_python", code="birds = birds.dropna()"), "I dropped every row with a missing value."),
+        ),
+        "retry": APPROVE,
+    },
     "replay": {"first": APPROVE, "second": APPROVE, "follow-up": APPROVE},
 }
 
