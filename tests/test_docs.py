@@ -64,3 +64,11 @@ def test_the_public_names_are_those_that_the_manual_lists():
     listed = re.findall(r"`(\w+)`", "".join(row.split("|")[1] for row in table.splitlines()[1:]))
     assert sorted(listed) == dir(kaji_nb)
     assert all(getattr(kaji_nb, name) for name in listed)
+
+
+def test_the_record_in_the_manual_loads(tmp_path):
+    page = (ROOT / "docs/formats.md").read_text(encoding="utf-8")
+    [record] = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "tape.jsonl").write_text(record.replace("\n", ""), encoding="utf-8")
+    [turn] = kaji_nb.load(tmp_path / "tape.jsonl").turns
+    assert (turn.prompt, turn.text, turn.status) == ("Say hello.", "Hello.", "completed")
