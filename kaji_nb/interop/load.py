@@ -53,9 +53,10 @@ def _read(path: Path, sources: list[Source], wanted: str | None, warn: Warn) -> 
     media = {source for source in sources if "media" in source.name.split("/")[:-1]}
     if logs := find_logs(source for source in sources if source not in media):
         ids = {log.id for log in logs}
-        roots = {log.id: log for log in reversed(logs) if log.parent not in ids} or {logs[0].id: logs[0]}
-        chosen = _choose(sorted(roots), wanted, warn, also=ids)
-        root = roots.get(chosen) or next(log for log in logs if log.id == chosen)
+        roots = [log for log in logs if log.parent not in ids] or logs[:1]
+        roots.sort(key=lambda log: (log.is_subagent, log.id))
+        chosen = _choose(list(dict.fromkeys(log.id for log in roots)), wanted, warn, also=ids)
+        root = next(log for log in (*roots, *logs) if log.id == chosen)
         family = Shared(root, [*logs, *find_logs(containers.neighbours(path), strict=False)], media)
         with _progress(path, [log.source for log in family.children]) as advance:
             return _gather(harness.read(family, warn, advance), None, warn)

@@ -64,6 +64,23 @@ def test_a_folder_gives_its_highest_version_with_the_subagents_beside_it(tmp_pat
     assert "41 rows" in text and "Helped." in text and "Elsewhere." not in text
 
 
+@pytest.mark.parametrize("older", [Log(0, id="a").data, b"\x28\xb5\x2f\xfd" * 50], ids=["renamed", "damaged"])
+def test_an_older_version_does_not_count_whatever_it_holds(tmp_path, older, recwarn):
+    (tmp_path / "session.jsonl").write_bytes(older)
+    (tmp_path / "session.v3.jsonl").write_bytes(sample(3).data)
+    (tmp_path / "session.v4.jsonl").touch()
+
+    assert len(load(tmp_path).turns) == 2 and not recwarn
+
+
+@pytest.mark.parametrize("id", ["a", "s1"])
+def test_a_stray_subagent_does_not_take_the_place_of_the_session(tmp_path, id, recwarn):
+    logs = {"subagents/a/session.jsonl": child("?", "!", "gone", id).data, "session.jsonl": sample().data}
+
+    assert load(zipped(tmp_path / "export", logs)).turns[-1].prompt == "Thanks"
+    assert len(recwarn) == (id != "s1")
+
+
 def test_one_of_several_harness_sessions_is_picked(tmp_path):
     logs = {"b/session.jsonl": sample(id="b"), "a/session.jsonl": sample(id="a"), "c": child("?", "!", "a")}
     archive = zipped(tmp_path / "all.txt", {name: log.data for name, log in logs.items()})

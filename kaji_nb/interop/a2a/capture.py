@@ -115,6 +115,7 @@ class _Capture:
         self._tasks: dict[str, _Turn] = {}
         self._calls: dict[str, _Turn | None] = {}
         """By JSON-RPC id. REST has none, so there a response belongs to the latest request."""
+        self._last_call: str | None = None
         self._unsure: dict[str, frames.Message] = {}
         self._latest: _Turn | None = None
         self._fragments = count()
@@ -135,6 +136,7 @@ class _Capture:
             for item in wrapped:
                 self.take(item, depth + 1)
         elif "method" in document:
+            self._last_call = call
             self._request(call, document.get("params"))
         elif document.get("error"):
             self._refused(call, frames.refusal(document["error"])[1])
@@ -145,9 +147,15 @@ class _Capture:
                 ext.UnknownEvent.model_validate({"type": "a2a.other", "body": frames.storable(result)})
             )
         elif isinstance(frame, frames.Message) and frame.is_users:
+            self._last_call = call
             self._sent(call, frame)
         else:
-            self._received(call, frame)
+            self._received(self._answered(call), frame)
+
+    def _answered(self, call: str) -> str:
+        """A recorder may keep the envelope, and so the id, of only the request or only the response."""
+        last = self._last_call
+        return call if last is None or (call and (last or call in self._calls)) else last
 
     def _request(self, call: str, params: Any) -> None:
         params = params if isinstance(params, dict) else {}

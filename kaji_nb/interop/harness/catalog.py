@@ -12,6 +12,8 @@ from kaji_nb.interop.harness.rows import Row
 from kaji_nb.interop.harness.shapes import as_count, as_text
 from kaji_nb.interop.source import Source, ignore
 
+_OWN_NAME = re.compile(r"(.*/|)session(?:\.v(\d{1,9}))?\.jsonl(?:\.zstd?)?")
+
 
 @dataclass(eq=False)
 class Log:
@@ -24,11 +26,14 @@ class Log:
         return as_text(self.header.get("id")) or "trace"
 
     @property
+    def is_subagent(self) -> bool:
+        delegated = self.header.get("origin") == "subagent" or self.header.get("delegationDepth")
+        return bool(delegated) or "subagents/" in self.source.name
+
+    @property
     def parent(self) -> str:
         """A fork that the user made has a parent too, but is a session of its own."""
-        delegated = self.header.get("origin") == "subagent" or self.header.get("delegationDepth")
-        nested = delegated or "subagents/" in self.source.name
-        return as_text(self.header.get("parentSession")) if nested else ""
+        return as_text(self.header.get("parentSession")) if self.is_subagent else ""
 
     @property
     def created(self) -> float:
@@ -69,15 +74,25 @@ class Log:
 def find_logs(sources: Iterable[Source], strict: bool = True) -> list[Log]:
     """Upgrading leaves the older versions of a log beside it, so only the highest counts."""
     found: dict[tuple[str, str], Log] = {}
-    for source in sources:
+    highest: dict[str, int] = {}
+    for source in sorted(sources, key=lambda source: -_place(source)[1]):
+        folder, version = _place(source)
+        if version < highest.get(folder, 0):
+            continue
         head = ""
         with suppress(*() if strict else (KajiError, OSError)):
             head = source.head()
         if rows.looks_like(head):
-            log = Log(source, _header(head))
+            log, highest[folder] = Log(source, _header(head)), version
             key = re.sub(r"(\.v\d+)?\.jsonl(\.zstd?)?$", "", source.name), log.id
             found[key] = max(found.get(key, log), log, key=lambda log: as_count(log.header.get("version")))
     return list(found.values())
+
+
+def _place(source: Source) -> tuple[str, int]:
+    """The session's folder and the log's version, if the Harness named the file."""
+    match = _OWN_NAME.fullmatch(source.name)
+    return (match[1], int(match[2] or 0)) if match else (source.name, 0)
 
 
 def _header(head: str) -> Row:

@@ -188,7 +188,7 @@ class _Reader:
             case "approval/decided":
                 return self._calls.decide(data)
             case _ if shapes.is_human(row):
-                turns.hear(shapes.words(message.get("content")))
+                turns.hear(shapes.words(message.get("content")), steers=kind == "steering/message")
             case "user/message" if shapes.replaces(row) and self._previous == "compaction/summary":
                 pass  # It wraps the summary that was just shown.
             case "user/message" | "steering/message" | "context/message":

@@ -48,8 +48,9 @@ class Turns:
             self.is_open, self._since = True, self._out.now
         self.is_announced = announced
 
-    def hear(self, prompt: str) -> None:
-        if not (self.is_open and self.is_announced):  # Desktop traces may leave out the bounds of turns.
+    def hear(self, prompt: str, steers: bool) -> None:
+        # Desktop traces may leave out the bounds of turns.
+        if not (self.is_open and (self.is_announced or steers)):
             self.begin()
         if self._prompt is None and not self.is_active:
             self._prompt = prompt

@@ -149,6 +149,15 @@ def test_a_refused_message_fails_its_turn_but_spoils_no_finished_task():
     assert "The task is over (-32004)" in str(done.events)
 
 
+@pytest.mark.parametrize("side", ["request", "response"])
+def test_only_one_side_may_have_kept_its_envelope(side):
+    documents = []
+    for id in (1, 2):
+        sent, done = message("user", f"Q{id}"), task("completed", f"A{id}", id=f"t{id}")
+        documents += [send(id, sent), done] if side == "request" else [sent, rpc(id, result=done)]
+    assert [(turn.prompt, turn.text) for turn in turns(*documents)] == [("Q1", "A1"), ("Q2", "A2")]
+
+
 def test_a_transcript_of_rest_with_refusals():
     request = f"POST /message:send HTTP/1.1\n\n{line({'message': PROMPT})}\n"
     text = (

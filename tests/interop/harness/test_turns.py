@@ -248,3 +248,12 @@ def test_half_an_emoji_in_a_chunk_is_no_damage(tmp_path):
         log.answer("😀", streams=False)
 
     assert loaded(tmp_path, log).turns[0].text == "😀"
+
+
+def test_steering_stays_in_its_turn_though_a_trace_has_no_start(tmp_path):
+    kinds = ["user/message", "assistant/message", "steering/message", "assistant/message", "turn/end"]
+    rows = [{"type": kind, "data": {"content": str(n)}} for n, kind in enumerate(kinds)]
+
+    (turn,) = turns_of(loaded(tmp_path, json.dumps(rows).encode()))
+
+    assert (turn["prompt"], turn["status"], turn["text"]) == ("0", "completed", "3")
