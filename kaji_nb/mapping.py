@@ -1,7 +1,7 @@
 """`map`: from one prompt to a whole column."""
 
+import os
 import sys
-from os import PathLike
 from typing import Any
 
 from kaji_nb.agent import check_settings
@@ -24,7 +24,7 @@ def map(
     model: str | Provider | None = None,
     concurrency: int = 16,
     budget: float | None = None,
-    tape: str | PathLike[str] | None = None,
+    tape: str | os.PathLike[str] | None = None,
     live: bool = False,
     client: Any = None,
     progress: bool = True,
@@ -40,7 +40,7 @@ def map(
         values: A list, a dict, a Series, or a frame, whose items are its rows. One of Dask maps lazily.
         prompt: Literal text. The item follows it.
         type: Any type that pydantic takes. Without one, the answers are text.
-        model: A spec such as `"anthropic:NAME"`. In a notebook, the default is `Kaji.model`.
+        model: A spec such as `"anthropic:NAME"`. The default is `Kaji.model`, or `KAJI_MODEL` in a script.
         concurrency: The most items under way at once.
         budget: US dollars for this call. Items that it does not cover are left as errors.
         tape: A `.jsonl` file that gets each answer as it arrives, and serves later calls.
@@ -57,7 +57,7 @@ def map(
         from kaji_nb.notebook.mapping.call import NotebookMap
 
         notebook = NotebookMap()
-    options = notebook.defaults() if notebook else {}
+    options = notebook.defaults() if notebook else {"model": os.environ.get("KAJI_MODEL", "").strip() or None}
     options |= settings | {name: value for name, value in given.items() if value is not None}
     own: dict[str, Any] = {
         name: options.pop(name) for name in ("model", "budget", "limits") if name in options

@@ -1,7 +1,7 @@
 """What `map` returns."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,3 +19,12 @@ class Mapped:
         if not isinstance(self.errors, dict):
             return "<Mapped: not computed yet>"
         return f"<Mapped: {len(self.values):,} values, {len(self.errors):,} errors>"
+
+    def __iter__(self) -> NoReturn:
+        """Else `frame["label"] = map(...)` would put this one object in every row."""
+        raise TypeError("The result of `map` is not a column. Take its .values.")
+
+    __len__ = __iter__
+
+    def __bool__(self) -> bool:
+        return True

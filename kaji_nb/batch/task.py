@@ -49,6 +49,9 @@ class Task:
         if not (isinstance(self.prompt, str) and self.prompt.strip()):
             hint = 'Say what to do with each item, as in map(values, "Is this spam?").'
             raise refusal(f"The prompt cannot be {self.prompt!r:.40}", hint)
+        if isinstance(self.type, list | tuple | set):
+            hint = 'For a choice of labels, write typing.Literal["yes", "no"]. For a list, write list[str].'
+            raise refusal(f"`type` cannot be {self.type!r:.60}", hint)
         if not isinstance(self.limits, Limits):
             raise refusal(f"`limits` cannot be a {type(self.limits).__name__}", "Give a kaji_nb.Limits.")
         check_positive("concurrency", self.concurrency, whole=True, optional=False)

@@ -140,3 +140,23 @@ def test_bad_input_is_refused_before_anything_is_sent(oracle, shout, values, opt
     with pytest.raises(kaji_nb.KajiError, match=said):
         shout(values, **options)
     assert not oracle.asked
+
+
+def test_the_result_is_not_taken_for_its_values(shout):
+    frame = pd.DataFrame({"word": ["a", "b"]})
+    result = shout(frame.word)
+    with pytest.raises(TypeError, match=r"Take its \.values"):
+        frame["loud"] = result
+    assert result and "loud" not in frame
+
+
+def test_labels_in_a_list_are_refused_with_the_cure(shout):
+    with pytest.raises(kaji_nb.KajiError, match="Literal"):
+        shout(["a"], type=["spam", "ham"])
+
+
+def test_a_script_takes_its_model_from_the_environment(shout, oracle, monkeypatch):
+    monkeypatch.setenv("KAJI_MODEL", "openai-chat:mine")
+    shout(["a"], model=None)
+    shout(["b"], model="openai-chat:named")
+    assert [request["model"] for request in oracle.requests] == ["mine", "named"]
