@@ -76,12 +76,11 @@ class Stage:
 
     def run(self, work: Callable[[], Awaitable[T]], seal: Seal = lambda transcript: {}) -> T:
         """Block until `work` is done, and leave its static card in the cell."""
-        if not self._taken.acquire(blocking=False):
-            hint = "A kernel runs one turn at a time. Inside a tool or a thread, use kaji_nb.Agent."
-            raise KajiError("INVALID_USAGE", "Another turn is running", hint=hint)
-        with ExitStack() as exits:
+        with self.main.taming_interrupts(), ExitStack() as exits:  # Else one could leave the stage taken.
+            if not self._taken.acquire(blocking=False):
+                hint = "A kernel runs one turn at a time. Inside a tool or a thread, use kaji_nb.Agent."
+                raise KajiError("INVALID_USAGE", "Another turn is running", hint=hint)
             exits.callback(self._taken.release)
-            exits.enter_context(self.main.taming_interrupts())
             exits.callback(self.view.release)
             self.view.open()
             with self._painting():

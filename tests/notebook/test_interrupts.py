@@ -98,3 +98,19 @@ def test_ordinary_cells_can_be_interrupted_after_a_turn(any_kernel, model):
     any_kernel.wait(lambda: "asleep" in cell.text)
     any_kernel.manager.interrupt_kernel()
     assert any_kernel.finish(cell).reply["ename"] == "KeyboardInterrupt"
+
+
+@pytest.mark.parametrize("moment", ["acquire", "release"])
+def test_an_interrupt_as_a_turn_begins_or_ends_does_not_lock_out_the_next(kernel, model, moment):
+    kernel.run(f"""\
+import signal, threading
+from unittest.mock import Mock, patch
+lock = threading.Lock()
+def acquire(**options):
+    return lock.acquire(**options), signal.raise_signal(signal.SIGINT)
+def release():
+    signal.raise_signal(signal.SIGINT), lock.release()
+patch("kaji_nb.notebook.stage.Stage._taken", Mock(wraps=lock, {moment}={moment})).start()""")
+    model.answer("Hello.")
+    assert kernel.run("%kaji go").status == "error"
+    assert not kernel.value("lock.locked()")
