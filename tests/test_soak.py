@@ -92,7 +92,7 @@ def reread(soak):
         ),
         ("leaked thread", fault, "on_release(lambda: threading.Timer(3, int).start())"),
         ("leaked comm", fault, "patch.object(CardWidget, 'close').start()"),
-        ("leaked socket", fault, "on_release(lambda: kept.extend(socket.socket() for _ in range(3)))"),
+        ("leaked socket", fault, "on_release(lambda: kept.extend(socket.socketpair() + socket.socketpair()))"),
         ("leaked process", fault, f"on_release(lambda: {_ORPHAN})"),
         ("memory", weighed, "on_release(lambda: kept.append(b'x' * 10**8))"),
         ("next turn", fault, f"on_release(lambda: {_BREAK})"),

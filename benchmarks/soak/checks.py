@@ -15,6 +15,7 @@ MEMORY_PER_LOG_BYTE = 6
 MEMORY_ALLOWANCE = 20e6
 """Bytes for what is imported or cached on first use, and for what the allocator holds on to."""
 POOLED_THREADS = 4
+"""ipykernel opens one file for each."""
 POOLED_SOCKETS = 1
 
 
@@ -113,7 +114,7 @@ class Census:
         for kind, more in (
             ("comm", self.comms - baseline.comms),
             ("socket", self.sockets - baseline.sockets - POOLED_SOCKETS),
-            ("file", self.other_files - baseline.other_files),
+            ("file", self.other_files - baseline.other_files - POOLED_THREADS),
             ("process", len({*self.processes} - {*baseline.processes})),
         ):
             if more > 0:

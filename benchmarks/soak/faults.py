@@ -170,9 +170,9 @@ def _moment(soak: Soak) -> float:
 
 def _interrupt(soak: Soak, job: Job, allow: bool) -> None:
     """From the magic's first step to after its last. Around those, it would try only ipykernel."""
-    (signal := soak.folder / "begun").unlink(missing_ok=True)
     cell = soak.start(job, allow=allow, around="begin()\n{}\nlinger()")
-    soak.wait(signal.exists, "the cell's first line")
+    soak.wait((begun := soak.folder / "begun").exists, "the cell's first line")
+    begun.rmdir()
     soak.pause(_moment(soak))
     soak.stop(cell, "interrupt")
     soak.finish(job, cell, *ANY_ENDING, cell_fails=True)

@@ -43,7 +43,7 @@ async def awaited(mark: str, code: str) -> None:
 
 
 def begin() -> None:
-    Path("begun").touch()
+    Path("begun").mkdir()  # An interrupt could leave a file open.
 
 
 def linger() -> None:
