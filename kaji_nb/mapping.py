@@ -57,7 +57,7 @@ def map(
         from kaji_nb.notebook.mapping.call import NotebookMap
 
         notebook = NotebookMap()
-    options = notebook.defaults() if notebook else {"model": os.environ.get("KAJI_MODEL", "").strip() or None}
+    options = notebook.defaults() if notebook else {}
     options |= settings | {name: value for name, value in given.items() if value is not None}
     own: dict[str, Any] = {
         name: options.pop(name) for name in ("model", "budget", "limits") if name in options

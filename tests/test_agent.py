@@ -117,3 +117,10 @@ def test_a_script_that_runs_out_says_so():
 
 def test_every_public_name_can_be_imported():
     assert [getattr(kaji_nb, name).__name__ for name in kaji_nb.__all__] == kaji_nb.__all__
+
+
+def test_without_a_spec_the_environments_model_beats_any_key(vendor, monkeypatch):
+    monkeypatch.setenv("KAJI_MODEL", "openai-chat:mine")
+    vendor.answer("Hello.")
+    assert kaji_nb.Agent().run("Hi.").text == "Hello."
+    assert vendor.requests[0]["model"] == "mine"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -20,4 +19,4 @@ def add_commands(commands: Commands) -> None:
 def _doctor(options: argparse.Namespace) -> bool:
     from kaji_nb.doctor import examine
 
-    return examine(options.model or os.environ.get("KAJI_MODEL"))
+    return examine(options.model)

@@ -1,5 +1,6 @@
 """From a model spec to its provider."""
 
+import os
 from difflib import get_close_matches
 from importlib.util import find_spec
 
@@ -21,7 +22,7 @@ _WIRES: dict[str, type[Exchange]] = {
 
 def resolve(spec: str | None, settings: ModelSettings, *, needs_key: bool = True) -> Provider:
     """Imports no SDK and connects to nothing, so it can be called for each turn. A preview needs no key."""
-    spec = (spec or "").strip() or _default_spec(settings)
+    spec = (spec or "").strip() or os.environ.get("KAJI_MODEL", "").strip() or _default_spec(settings)
     prefix, _, name = (part.strip() for part in spec.partition(":"))
     if prefix == "local":
         from kaji_nb.providers.local import LocalProvider
