@@ -13,7 +13,7 @@ Event = dict[str, Any]
 
 MEMORY_PER_LOG_BYTE = 6
 MEMORY_ALLOWANCE = 20e6
-"""Bytes for what is imported or cached on first use, and for what the allocator holds on to."""
+"""Bytes for the copies of undo, for what is cached on first use, and for what the allocator holds on to."""
 POOLED_THREADS = 4
 """ipykernel opens one file for each."""
 POOLED_SOCKETS = 1

@@ -28,6 +28,7 @@ USUAL = {"limits": {}, "retries": 3, "read_timeout": 600}
 _INSIDE = "__import__('sys').modules['benchmarks.soak.inside']"
 _SETUP = f"""\
 %load_ext kaji_nb
+%config Kaji.undo_memory = 2_000_000
 __import__("sys").path.insert(0, {str(CHECKOUT)!r})
 from benchmarks.soak.inside import *
 print("x" * 100_000)  # pyzmq starts a thread of its own for the first large message.
