@@ -54,6 +54,10 @@ class VariableChange(Change):
         self.before = UNBOUND if self.created else None
         self.copies, self._detached, self.copy_weights, self.before_weights = [], [], {}, {}
 
+    def lose(self, reason: str) -> None:
+        super().lose(reason)
+        self._after = self._after_detached = Fingerprint([])  # They grow with the value, outside the budget.
+
     def disturbed(self) -> bool:
         if self.current is self.before and (self.created or not self.copies):  # Nothing is left to overwrite.
             return False

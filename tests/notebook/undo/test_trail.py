@@ -210,6 +210,13 @@ def test_the_oldest_snapshots_give_way_to_the_budget():
     assert not bench.names["b"].any()
 
 
+def test_a_change_that_gave_way_keeps_nothing_of_the_size_of_its_value():
+    bench = Bench("rows = [[n] for n in range(9_000)]", budget=10_000)
+    bench.call("rows = rows[1:]")
+    change = bench.changes()["rows"]
+    assert change.lost and not change.involves({id(bench.names["rows"][0])})
+
+
 def test_an_alias_is_not_called_restored_when_its_copy_is_gone():
     bench = Bench("a = b = np.zeros(1000); c = np.zeros(1000)", budget=10_000)
     bench.call("a += b + 1", "first")
