@@ -31,6 +31,8 @@ _SETUP = f"""\
 %config Kaji.undo_memory = 2_000_000
 __import__("sys").path.insert(0, {str(CHECKOUT)!r})
 from benchmarks.soak.inside import *
+# For a longer traceback, IPython parses and keeps each file that an interrupt happens to land in.
+%xmode Minimal
 print("x" * 100_000)  # pyzmq starts a thread of its own for the first large message.
 """
 
