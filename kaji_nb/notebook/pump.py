@@ -125,7 +125,8 @@ class Pump:
             if kind == "comm_msg":
                 # Not through `handle_msg`: that fires `post_execute`, which closes open figures.
                 with self._lock:
-                    comm = kernel.comm_manager.get_comm(message["content"]["comm_id"])
+                    # The card may just have closed, of which `get_comm` would warn in the cell.
+                    comm = kernel.comm_manager.comms.get(message["content"]["comm_id"])
                     if comm and comm._msg_callback:
                         comm._msg_callback(message)
             elif inspect.iscoroutine(
