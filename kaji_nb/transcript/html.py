@@ -1,8 +1,10 @@
 """Blocks as HTML. It is plain enough to read well where a viewer strips the styles."""
 
+import json
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from html import escape
 from pathlib import Path
@@ -44,7 +46,7 @@ def block_html(block: Block, now: float = 0, opened: bool | None = None) -> str:
     """`opened` overrides whether a foldable block is open."""
     match block:
         case Prose():
-            return prose_html(markdown_html(block.text))
+            return prose_html(_data_html(block.text) or markdown_html(block.text))
         case Thinking():
             last = block.text.rstrip().rpartition("\n")[2][-100:]
             line = "Thought" if block.done else f'Thinking <span class="k-meta">{text_html(last)}</span>'
@@ -193,6 +195,14 @@ def _prompt(text: str) -> str:
 
 def _meta(text: str) -> str:
     return f' <span class="k-meta">{text_html(text)}</span>' if text else ""
+
+
+def _data_html(text: str) -> str:
+    """A typed answer is bare JSON, which Markdown would run into one paragraph."""
+    with suppress(ValueError, RecursionError):
+        if text.lstrip().startswith(("{", "[{")):
+            return code_html(pretty(json.loads(text)), "json")
+    return ""
 
 
 def _caption(text: str) -> str:

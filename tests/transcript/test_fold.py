@@ -202,3 +202,11 @@ def test_a_replayed_card_does_not_say_that_context_was_sent():
     context = ext.ContextAttached(text="x = 1", summary="1 variable")
     assert "Context sent" in card_html(folded(context))
     assert "Context, when recorded" in card_html(folded(context, replayed="t0"))
+
+
+def test_an_answer_that_is_json_is_shown_as_code():
+    def card(text):
+        return card_html(Transcript([models.MessageCompleted(content=text)]))
+
+    assert '<pre class="k-code">' in card('{"a": "<b>*x*</b>"}') and "<b>" not in card('{"a": "<b>*x*</b>"}')
+    assert "<pre" not in card("{a} is a set")
