@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kaji_nb.runtime.tools import ToolError
@@ -22,12 +22,15 @@ def locate(path: str) -> Path:
     """The real place of `path`, with all links resolved."""
     root, given = Path.cwd().resolve(), Path(path).expanduser()
     real = (root / given).resolve()
-    if not real.is_relative_to(root):
+    # Before Python 3.13, resolve() gives up at a loop, and leaves the links after it as they are.
+    if real.resolve() != real or not real.is_relative_to(root):
         raise ToolError(f"{path} is outside the working directory. File tools stay inside it.")
     written = Path(os.path.normpath(root / given))  # A link does not open up what its own name closes.
     parts = [part for p in (real, written) if p.is_relative_to(root) for part in p.relative_to(root).parts]
     if any(map(is_private, parts)):
         raise ToolError(f"{path} is a dotfile or may hold keys. File tools leave those alone.")
+    with suppress(FileNotFoundError, NotADirectoryError):
+        real.stat()  # In newer Pythons, neither resolve() nor exists() reports a loop or a refusal.
     return real
 
 

@@ -92,6 +92,7 @@ def test_an_image_is_shown_and_other_files_say_what_they_are(files, folder):
     "path",
     [
         *("../out.txt", "sub/../../out.txt", "{outside}", "link-out", "up/out.txt", "loop", "a\0b"),
+        *("loop/../link-out", "none/../loop/../up/out.txt", "loop/../link-to-env"),
         *(
             ".env",
             ".git/config",
