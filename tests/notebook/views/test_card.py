@@ -46,7 +46,7 @@ def test_the_widget_is_closed_and_only_static_output_stays(any_kernel, model):
     model.answer("**Hello**")
     count = "len(__import__('ipywidgets').widgets.widget._instances)"
     widgets = any_kernel.value(count)
-    turn = any_kernel.run("print('before', end='')\n%kaji hi\nprint('after', end='')")
+    turn = any_kernel.run("print('before', end='')\n%kaji hi\nprint('after', end='')", cell_id="cell")
     before, card, after = turn.outputs
     assert (before["text"], after["text"]) == ("before", "after")
     assert WIDGET_VIEW in turn.sent("display_data")[0]["content"]["data"]

@@ -63,12 +63,13 @@ def attach_file(path: str, *, limit: int) -> ContextAttached:
 def _size(file: Path, path: str) -> int:
     if "://" in path:
         raise usage("-f takes a file, not a URL", "Download it first.")
-    if not file.exists():
+    try:
+        status = file.stat()  # From Python 3.14, exists() would hide a refusal as a missing file.
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         siblings = [str(Path(path).with_name(name)) for name in _names_beside(file)]
         close = suggest(path, siblings)
         hint = close if close.startswith("Did") else f"Paths start at {Path.cwd()}. Quote one with spaces."
-        raise usage(f"There is no file {path}", hint)
-    status = file.stat()
+        raise usage(f"There is no file {path}", hint) from None
     if not stat.S_ISREG(status.st_mode):  # Reading a pipe could wait for ever.
         what = "a folder" if file.is_dir() else "not an ordinary file"
         raise usage(f"{path} is {what}", "Name each file with its own -f.")
