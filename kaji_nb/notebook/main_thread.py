@@ -91,6 +91,10 @@ class MainThread:
         self.busy = True
         try:
             future.set_result(function())
+        except StopIteration as error:  # No asyncio future takes it, so the turn would wait for ever.
+            wrapped = RuntimeError("StopIteration was raised")
+            wrapped.__cause__ = error
+            future.set_exception(wrapped)
         except Exception as error:
             future.set_exception(error)
         except BaseException as error:

@@ -90,3 +90,8 @@ def test_the_examples_in_the_docs(kernel, model):
     assert effects(kernel) == "`stock` 1 → 2 items" and effects(kernel) in page
     run(kernel, "%kaji_undo")
     assert kernel.value("stock") == {"A-1": 4}
+
+
+def test_a_tool_that_raises_stop_iteration_fails_its_call_and_does_not_hang(kernel, model):
+    run(kernel, '@kaji_nb.tool(risk="read")\ndef first():\n    "The first row."\n    return next(iter([]))')
+    assert "next(iter([]))" in turn(kernel, model, Call("first")).text
