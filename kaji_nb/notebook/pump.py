@@ -6,13 +6,16 @@ widgets again. All others, queued cells included, stay where they are and keep t
 """
 
 import inspect
+import logging
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Self
 
 _HANDSHAKE = ("kernel_info_request", "comm_info_request")
+_recent_cards = deque[str](maxlen=100)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,11 @@ def can_pump(kernel: Any) -> bool:
     return hasattr(getattr(kernel, "msg_queue", None), "_queue")
 
 
+def _is_worth_telling(record: logging.LogRecord) -> bool:
+    """A click may cross its card's closing, and the kernel would then warn of "No such comm" in the cell."""
+    return record.msg != "No such comm: %s" or record.getMessage().split()[-1] not in _recent_cards
+
+
 class Pump:
     """ipykernel 7 has a thread that receives, and is tapped there. On 6, the main thread must `poll`."""
 
@@ -54,6 +62,8 @@ class Pump:
         self._comm_ids = {comm_id}
         self._thread = getattr(kernel, "shell_channel_thread", None)
         self._cell = kernel.get_parent()
+        _recent_cards.append(comm_id)
+        logging.getLogger("Comm").addFilter(_is_worth_telling)
 
     @property
     def hears_while_code_runs(self) -> bool:
@@ -125,8 +135,7 @@ class Pump:
             if kind == "comm_msg":
                 # Not through `handle_msg`: that fires `post_execute`, which closes open figures.
                 with self._lock:
-                    # The card may just have closed, of which `get_comm` would warn in the cell.
-                    comm = kernel.comm_manager.comms.get(message["content"]["comm_id"])
+                    comm = kernel.comm_manager.get_comm(message["content"]["comm_id"])
                     if comm and comm._msg_callback:
                         comm._msg_callback(message)
             elif inspect.iscoroutine(

@@ -116,19 +116,14 @@ patch("kaji_nb.notebook.stage.Stage._taken", Mock(wraps=lock, {moment}={moment})
     assert not kernel.value("lock.locked()")
 
 
-def test_a_click_just_as_the_card_closes_leaves_no_warning(kernel, model):
+def test_a_click_on_a_card_that_has_closed_leaves_no_warning(kernel, model):
+    model.answer("Hello.")
+    turn = kernel.run("%kaji go")
     kernel.run("""\
-import threading
-from unittest.mock import patch
-from kaji_nb.notebook.pump import Pump
-heard, dispatch, leave = threading.Event(), Pump._dispatch, Pump.__exit__
-def leave_after_a_click(pump, *exception):
-    heard.clear(), print("closed", flush=True), heard.wait(30), leave(pump, *exception)
-patch.multiple(Pump, __exit__=leave_after_a_click, _dispatch=lambda *a: (dispatch(*a), heard.set())).start()""")
-    model.answer("Hello.", gate := Gate())
-    turn = kernel.start("%kaji go")
-    kernel.wait(lambda: "Hello." in turn.card)
-    gate.open()
-    kernel.wait(lambda: "closed" in turn.text)
+import logging, unittest.mock as mock
+handled = mock.patch.object(logging.getLogger("Comm"), "callHandlers").start()""")
     kernel.send(turn, action="stop")
-    assert kernel.finish(turn).status == "ok" and "No such comm" not in turn.text
+    turn.comm_id = "anothers"
+    kernel.send(turn, action="stop")
+    warned = kernel.wait(lambda: kernel.value("[call.args[0].getMessage() for call in handled.mock_calls]"))
+    assert warned == ["No such comm: anothers"]
