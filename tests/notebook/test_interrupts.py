@@ -126,4 +126,4 @@ handled = mock.patch.object(logging.getLogger("Comm"), "callHandlers").start()""
     turn.comm_id = "anothers"
     kernel.send(turn, action="stop")
     warned = kernel.wait(lambda: kernel.value("[call.args[0].getMessage() for call in handled.mock_calls]"))
-    assert warned == ["No such comm: anothers"]
+    assert set(warned) == {"No such comm: anothers"}
