@@ -5,7 +5,7 @@ import pytest
 from benchmarks.soak import everyday, faults
 from benchmarks.soak.__main__ import run
 from benchmarks.soak.checks import Broken
-from benchmarks.soak.driver import GRACE, PATIENCE, soaking
+from benchmarks.soak.driver import GRACE, PATIENCE, Soak, soaking
 from benchmarks.soak.episodes import play
 
 pytestmark = pytest.mark.xdist_group("soak")
@@ -28,10 +28,13 @@ def around(owner, name, wrapper):
 def on_release(leak):
     around(CardView, "release", lambda real, view: (real(view), leak()))
 
+def orphan():  # It ends with the kernel, which holds its input.
+    kept.append(shell := subprocess.Popen("exec 3<&0; cat <&3 &", shell=True, stdin=subprocess.PIPE))
+    shell.wait()
+
 def drop(kind):
     around(Session, "append", lambda real, log, e, *rest: e if e.type == kind else real(log, e, *rest))
 """
-_ORPHAN = "subprocess.run('sleep 3 &', shell=True)"
 _BREAK = "patch.object(RemoteProvider, 'prepare', side_effect=ProviderError('config', 'Stuck')).start()"
 
 
@@ -76,10 +79,6 @@ def weighed(soak):
     soak.check_memory()
 
 
-def reread(soak):
-    soak.check_whole_log()
-
-
 @pytest.mark.parametrize(
     ("requirement", "episode", "sabotage"),
     [
@@ -90,20 +89,25 @@ def reread(soak):
             everyday.headless,
             "patch.object(Grants, 'source', return_value='allow').start()",
         ),
-        ("leaked thread", fault, "on_release(lambda: threading.Timer(3, int).start())"),
+        ("leaked thread", fault, "on_release(threading.Thread(target=threading.Event().wait).start)"),
         ("leaked comm", fault, "patch.object(CardWidget, 'close').start()"),
-        ("leaked socket", fault, "on_release(lambda: kept.extend(socket.socketpair() + socket.socketpair()))"),
-        ("leaked process", fault, f"on_release(lambda: {_ORPHAN})"),
+        (
+            "leaked socket",
+            fault,
+            "on_release(lambda: kept.extend(socket.socketpair() + socket.socketpair()))",
+        ),
+        ("leaked process", fault, "on_release(orphan)"),
         ("memory", weighed, "on_release(lambda: kept.append(b'x' * 10**8))"),
         ("next turn", fault, f"on_release(lambda: {_BREAK})"),
         # These two spoil the session.
         ("lost event: the calls", faults.raising_tool, "drop('tool.call.completed')"),
         (
             "lost event: the log is no longer",
-            reread,
+            Soak.check_whole_log,
             "events = kaji_nb.session()._events; events[1] = events[2]",
         ),
     ],
+    ids=lambda value: value if isinstance(value, str) and "(" not in value else "",
 )
 def test_a_check_fails_when_the_kernel_is_at_fault(soak, requirement, episode, sabotage):
     soak.take_baseline()
