@@ -31,6 +31,12 @@ def isolated(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def no_known_secrets(monkeypatch):
+    """A stream holds back what could begin a known key, so another test's keys would change its pieces."""
+    monkeypatch.setattr("kaji_nb.events.secrets._secrets", ())
+
+
 @pytest.fixture(scope="session")
 def running_vendor():
     with Vendor() as vendor:

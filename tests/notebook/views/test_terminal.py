@@ -23,6 +23,14 @@ class Terminal(pexpect.spawn):
     def enter(self, line):
         self.send(line + "\r")
 
+    def interrupt_until(self, text):
+        """Python's input() misses a signal that comes between its prompt and its read, so press again."""
+        self.sendintr()
+        if self.expect_exact([text, pexpect.TIMEOUT], timeout=10) == 0:
+            return self.before
+        self.sendintr()
+        return self.see(text)
+
     def finish(self):
         self.expect(r"\nIn \[\d+\]: ")
         return self.before
@@ -100,8 +108,7 @@ def test_control_c_ends_the_turn_and_the_next_one_works(terminal, model, option,
     model.answer("Still here.")
     terminal.enter(f"%kaji {option} go")
     terminal.see(sign)
-    terminal.sendintr()
-    assert "Traceback" not in terminal.see("What was done so far is kept")
+    assert "Traceback" not in terminal.interrupt_until("What was done so far is kept")
     terminal.finish()
     terminal.enter("%kaji next")
     assert "Still here." in terminal.finish()
