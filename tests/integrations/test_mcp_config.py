@@ -21,11 +21,6 @@ ENTRIES = {
 CLEAN = json.dumps({"mcpServers": ENTRIES}, indent=2, ensure_ascii=False)
 
 
-@pytest.fixture(autouse=True)
-def own_secrets(monkeypatch):
-    monkeypatch.setattr(secrets, "_secrets", ())
-
-
 def added(line):
     return from_entry(*AddCommand(split(line), None).entries.popitem())
 

@@ -20,7 +20,6 @@ KEY = "fake-Qz7Lw2Xv9Kp4Rj8Tm3Yb6Hn"
 
 @pytest.fixture(autouse=True)
 def key(monkeypatch):
-    monkeypatch.setattr(secrets, "_secrets", ())
     monkeypatch.setenv("EXAMPLE_API_KEY", KEY)
 
 

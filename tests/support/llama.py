@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import anyio
 import pytest
 
+from kaji_nb.events.secrets import redact
 from kaji_nb.providers.console import ConsoleSetup
 from kaji_nb.providers.local.launch import launch
 from kaji_nb.providers.local.source import parse
@@ -23,6 +24,8 @@ class LlamaServer:
     url: str
     """Without `/v1`."""
     key: str = field(repr=False)
+    key_as_logged: str = field(repr=False)
+    """Taken at the launch, since each test begins with no known secrets."""
 
 
 @pytest.fixture(scope="session")
@@ -32,5 +35,5 @@ def llama_server():
         # A registry of its own, so that a test's `stop_servers()` leaves this server alone.
         patch.setattr("kaji_nb.providers.local.server._servers", {})
         server = anyio.run(launch, parse(SMALL_MODEL.removeprefix("local:")), setup)
-    yield LlamaServer(server.url, server.key)
+    yield LlamaServer(server.url, server.key, redact(server.key))
     server.stop()

@@ -11,7 +11,6 @@ import httpx2
 import psutil
 import pytest
 
-from kaji_nb.events.secrets import redact
 from kaji_nb.providers.local import cache
 from kaji_nb.providers.local.server import Server
 from kaji_nb.providers.local.source import parse
@@ -89,7 +88,7 @@ def test_it_listens_on_loopback_behind_a_key_that_stays_secret(llama_server):
         return httpx2.get(f"{llama_server.url}/props", headers=headers, trust_env=False).status_code
 
     assert (status("wrong"), status(llama_server.key)) == (401, 200)
-    assert llama_server.key not in redact(llama_server.key)
+    assert llama_server.key not in llama_server.key_as_logged
     processes = servers_of(os.getpid())
     assert {socket.laddr.ip for process in processes for socket in process.net_connections()} == {"127.0.0.1"}
     assert llama_server.key not in str([(process.cmdline(), process.environ()) for process in processes])
