@@ -1,5 +1,7 @@
+import gc
 import os
 import re
+import warnings
 
 import pytest
 
@@ -35,6 +37,15 @@ def isolated(tmp_path_factory):
 def no_known_secrets(monkeypatch):
     """A stream holds back what could begin a known key, so another test's keys would change its pieces."""
     monkeypatch.setattr("kaji_nb.events.secrets._secrets", ())
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_garbage(request):
+    """Where any warning counts, one from collecting what an earlier test left behind must not."""
+    filters = [mark.args for mark in request.node.iter_markers("filterwarnings")]
+    if ("error",) in filters or "recwarn" in request.fixturenames:
+        with warnings.catch_warnings(action="ignore"):
+            gc.collect()
 
 
 @pytest.fixture(scope="session")

@@ -26,7 +26,7 @@ def test_a_line_torn_inside_a_character(tmp_path):
     with pytest.warns(LogWarning, match="line 4 is torn") as warnings:
         loaded(tmp_path, data[: data.index("é".encode()) + 1])
 
-    assert len(warnings) == 1
+    assert [warning.category for warning in warnings].count(LogWarning) == 1
 
 
 @pytest.mark.parametrize("damage", ['{"type":"step/st\n', "\0\0\0\n", "[1]\n", '{"seq":4}\n'])

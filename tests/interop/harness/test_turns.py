@@ -200,7 +200,8 @@ def test_unknown_events_are_shown_raw_with_one_warning(tmp_path):
     with pytest.warns(LogWarning, match=r"shown raw: weather/report\. ") as warnings:
         text = export(loaded(tmp_path, log), "text")
 
-    assert len(warnings) == 1 and '"sky": "clear"' in text and '"mood": "fine"' in text
+    assert [warning.category for warning in warnings].count(LogWarning) == 1
+    assert '"sky": "clear"' in text and '"mood": "fine"' in text
 
 
 def test_events_of_a_log_without_turns_are_shown(tmp_path):
