@@ -1,8 +1,9 @@
 """What is new in the notebook since a session's last turn, as one block of bounded length."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 from kaji_nb.events.extensions import ContextAttached
@@ -16,6 +17,7 @@ from kaji_nb.notebook.context.text import clip, count, inert, listed
 MAX_NAMED = 8
 MAX_DETAIL = 4_000
 RECENT_CELLS = 5
+REMEMBERED_TURNS = 10
 
 _BLOCK = "<notebook>\n{}\n</notebook>"
 _NAME = re.compile(r"[^\W\d]\w*")
@@ -25,8 +27,8 @@ _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 @dataclass(frozen=True)
 class Gathered:
     event: ContextAttached | None
-    commit: Callable[[], None]
-    """Call it once the model has been told. Until then, the same is news."""
+    commit: Callable[..., None]
+    """Call it with the turn's id once the model has been told. Until then, the same is news."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ class Context:
     def __init__(self, shell: Any, activity: Activity) -> None:
         self._shell = shell
         self._activity = activity
-        self._told: dict[str, _Told] = {}
+        self._told: dict[str, dict[str, _Told]] = {}
+        """For each session, what the model knew after each of the last turns."""
 
     def gather(
         self,
@@ -53,8 +56,10 @@ class Context:
         limit: int,
         markdown: Sequence[str] = (),
         brief: bool = False,
+        without: Collection[str] = (),
     ) -> Gathered:
-        told, event = self._told.get(session, _Told()), None
+        """`without` are the turns that are about to be withdrawn."""
+        told, event = next(reversed(self._before(session, without).values()), _Told()), None
         if share != "none":
             report = _Report(self._shell, prompt, limit, values=share == "all" and not brief)
             if brief:
@@ -64,10 +69,25 @@ class Context:
                 told = report.tell_news(told, self._activity, markdown)
             event = report.event()
         told = replace(told, cells=self._activity.total)
-        return Gathered(event, lambda: self._told.update({session: told}))
+        return Gathered(event, partial(self._commit, session, told))
+
+    def withdraw(self, session: str, turn_ids: Collection[str]) -> None:
+        """What these turns told the model goes with them."""
+        self._told[session] = self._before(session, turn_ids)
 
     def forget(self, session: str) -> None:
         self._told.pop(session, None)
+
+    def _commit(self, session: str, told: _Told, turn_id: str = "") -> None:
+        self._told[session] = dict(
+            [*self._told.get(session, {}).items(), (turn_id, told)][-REMEMBERED_TURNS:]
+        )
+
+    def _before(self, session: str, turn_ids: Collection[str]) -> dict[str, _Told]:
+        """Nothing, unless they are the last turns: those after them told only what was new."""
+        turns = list(self._told.get(session, {}).items())
+        kept = max(len(turns) - len(turn_ids), 0)
+        return dict(turns[:kept]) if {id for id, _ in turns[kept:]} == set(turn_ids) else {}
 
 
 class _Report:

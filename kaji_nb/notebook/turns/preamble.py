@@ -39,6 +39,7 @@ class Preamble:
         """A replay goes on without an attachment that is gone."""
         self._plan, self._wish = plan, wish
         self._limit = min(plan.profile.history_characters // 4, 100_000)
+        self._session = plan.notebook.session(wish.session)
         self._changes = plan.notebook.reruns.changes()
         self._gathered: Gathered | None = None
         self.attachments: list[Attachment] = []
@@ -76,7 +77,7 @@ class Preamble:
     def commit(self) -> None:
         """The model has it, so the next turn need only tell what is new."""
         if self._gathered:
-            self._gathered.commit()
+            self._gathered.commit(self._session.turns[-1].id)
 
     def _earlier_run(self) -> ContextAttached | None:
         text = (

@@ -47,6 +47,13 @@ class Trail:
         watch.finish(self._turn(session_id, turn_id))
         self._trim()
 
+    def settle(self, session_id: str, turn_id: str) -> None:
+        """The turn is over, so whatever changes from now on is the user's doing."""
+        turn = self.peek(session_id, turn_id)
+        for change in turn.variables if turn else ():
+            if not change.lost:
+                change.settle()
+
     def wrote(self, context: ToolContext, change: FileChange) -> None:
         changes = self._turn(context.session_id, context.turn_id).changes
         earlier = changes.setdefault(change.path, change)

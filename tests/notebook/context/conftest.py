@@ -30,9 +30,9 @@ class Bench:
     def gather(self, prompt="", session="default", **options):
         return self.context.gather(session, prompt, **{"share": "all", "limit": 12_000, **options})
 
-    def tell(self, prompt="", **options):
+    def tell(self, prompt="", turn="t", **options):
         gathered = self.gather(prompt, **options)
-        gathered.commit()
+        gathered.commit(turn)
         return gathered.event.text if gathered.event else ""
 
     def inspect(self, value):

@@ -78,7 +78,7 @@ def test_a_crowded_kernel_fits_and_says_what_is_left_out(bench):
     assert int(re.search(r"\((\d+) earlier ones left out\)", text)[1]) + text.count("\nIn [") == 30
     assert "In [30]" in text and "characters left out" in text
 
-    gathered.commit()
+    gathered.commit("t")
     assert bench.tell() == ""
     assert "- v3: list, length 50" in bench.tell("And v3?")
     assert bench.tell("And v3?") == ""
@@ -152,3 +152,14 @@ def test_any_text_stays_inside_one_block_of_the_limit(bench, text, limit, brief)
         assert re.findall(r"<[\s/]*notebook", event.text, re.IGNORECASE) == ["<notebook", "</notebook"]
     else:
         assert limit < 300
+
+
+def test_only_what_a_withdrawn_turn_told_is_told_again(bench):
+    for name in ("first", "second", "third"):
+        bench.run(f"{name} = 1")
+        last = bench.tell(turn=name)
+    assert bench.gather(without=["third"]).event.text == last and bench.gather().event is None
+    bench.context.withdraw("default", ["third"])
+    assert bench.tell(turn="fourth") == last
+    bench.context.withdraw("default", ["second"])
+    assert "second = 1" in bench.tell()
