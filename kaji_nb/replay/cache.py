@@ -37,7 +37,7 @@ class Cache:
         self._room -= len(text)
         for folder in (self._root.parent, self._root, self._folder):
             folder.mkdir(0o700, parents=True, exist_ok=True)
-        write_whole(self._folder / f"{_name(identity)}.json", text, 0o600)
+        write_whole(self._folder / f"{_name(identity)}.json", text, 0o600, sync=False)
 
     def drop(self, identity: object) -> None:
         (self._folder / f"{_name(identity)}.json").unlink(missing_ok=True)

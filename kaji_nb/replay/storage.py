@@ -1,7 +1,8 @@
 """The user's private data folder, and files that are read and written whole."""
 
 import os
-import shutil
+import stat
+from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -15,15 +16,23 @@ def data_folder() -> Path:
     return Path(os.environ.get("KAJI_DATA_DIR") or user_data_path("kaji-nb", appauthor=False)).expanduser()
 
 
-def write_whole(path: Path, text: str, mode: int = 0o666) -> None:
-    """Whatever happens, the file is either old or new."""
+def write_whole(path: Path, content: str | bytes, mode: int = 0o666, *, sync: bool = True) -> None:
+    """The file is either old or new. An old one keeps its permissions, and its owner where we may set one."""
     path = path.resolve()
-    draft = path.with_name(f".{os.urandom(4).hex()}.tmp")
+    draft = path.with_name(f".kaji-{os.urandom(6).hex()}.tmp")
+    old = path.stat() if path.exists() else None
+    mode = stat.S_IMODE(old.st_mode) if old else mode
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(text.encode(errors="replace"))
-        if path.exists():
-            shutil.copymode(path, draft)
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        if old:
+            with suppress(OSError, AttributeError):
+                os.chown(draft, old.st_uid, old.st_gid)
+            with suppress(OSError):  # Some network drives have no modes.
+                draft.chmod(mode)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
