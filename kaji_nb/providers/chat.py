@@ -99,7 +99,8 @@ class ChatExchange(Exchange):
     def _assistant(self, message: Message) -> Json:
         kept = self.kept(message)
         content = kept.get("markup", "") + message.content
-        written: Json = {"role": "assistant", "content": content if content.strip() else None}
+        nothing = "" if Quirk.NO_NULL_CONTENT in self.quirks else None
+        written: Json = {"role": "assistant", "content": content if content.strip() else nothing}
         if Quirk.REASONING_REQUIRED in self.quirks:
             written["reasoning_content"] = " "
         unsigned = _UNSIGNED if Quirk.SIGNATURE_REQUIRED in self.quirks and "extras" not in kept else None

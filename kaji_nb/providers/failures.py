@@ -1,31 +1,44 @@
-"""What went wrong with a request: whether to try again, and what to tell the user."""
+"""What went wrong with a request, and whether to try again."""
 
 from __future__ import annotations
 
+import html
+import json
 import random
 import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from datetime import UTC
+from math import ceil
+from typing import Any, Literal
 
 from kaji_nb.events.canonical import well_formed
 from kaji_nb.events.secrets import MASK, redact
-from kaji_nb.runtime.provider import ErrorKind, ProviderError
-
-if TYPE_CHECKING:
-    from kaji_nb.providers.exchange import Model
 
 FIRST_DELAY = 0.5
 LONGEST_BACKOFF = 8
 LONGEST_WAIT = 120
-MAKE_ROOM = (
-    "Send less in one turn, choose a model with a longer context, "
-    "or drop the earlier turns with %kaji_reset (in Python, `agent.forget()`)."
-)
+WEB_PAGE = "a web page"
 
 Problem = Literal["refused", "unreachable", "silent", "dropped", "unreadable", "unsent"]
-_KINDS: dict[Problem, ErrorKind] = {"refused": "api", "unreadable": "api", "unsent": "config"}
+
+# How servers word each cause.
+OVERFLOW = (
+    r"context.(length|window|size|limit)|(prompt|input) is too long|too many (input )?tokens"
+    r"|request_too_large|maximum (number of tokens|model length|prompt length)|exceeded model token limit"
+    r"|reduce the length of the messages|range of input length|prompt token count|inputs.{0,3}tokens \+"
+)
+CAP_TOO_LARGE = r"max_(output_|completion_)?tokens.{0,60}(too large|maximum allowed|range|less than|at most)"
+NO_CREDIT = r"insufficient.(quota|balance|credits)|credit balance|budget.(has been )?exceeded"
+NO_TOOLS = r"(tools?|function).{0,60}(not |un)supported|support (tool|function)|tool.choice|tools param"
+NO_MODEL = (
+    r"model.{0,80}(not.found|not exist|decommissioned|is (unknown|invalid))"
+    r"|(unknown|invalid|no such|not a valid).model|deployment.?not.?found"
+)
+UNKNOWN_FIELD = r"(extra|unknown|unrecogni[sz]ed|unexpected|unsupported) (request )?(input|field|param|arg)"
+NEEDS_RESPONSES = "v1/responses|responses api"
+GARBLED_CALL = "tool_use_failed|(error parsing|failed to parse) tool call"
 
 # An error inside a stream comes with status 200, and only its type tells what it is.
 _STATUS_OF_TYPE = {
@@ -37,23 +50,11 @@ _STATUS_OF_TYPE = {
     "invalid|context_length": 400,
     "api_error|server_error|internal|unavailable|timeout": 500,
 }
-_OVERFLOW = (
-    r"context.(length|window|size|limit)|(prompt|input) is too long|too many (input )?tokens"
-    r"|request_too_large"
-    r"|maximum (number of tokens|model length|prompt length)|exceeded model token limit"
-)
-_NO_CREDIT = r"insufficient.(quota|balance|credits)|credit balance"
-_NO_TOOLS = r"(tools?|function).{0,60}(not |un)supported|support (tool|function)|tool.choice|tools param"
-_NO_MODEL = r"model.{0,80}(not.found|not exist|unknown|invalid)|(unknown|invalid|no such|not a valid) model"
-_FLAGGED = r"flagged|moderat|content"
+_LABELS = ("code", "type", "status", "statusCode", "param")
+_CONTENTS = ("error_description", "message", "msg", "faultstring", "error", "errors", "fault", "detail")
+_ADVISED_WAIT = re.compile(r"(?:retry|try again) (?:in|after) (\d+(?:\.\d+)?) ?(ms|s|seconds?)\b", re.I)
 # A client may fetch a token that we never see, as Azure's does.
 _TOKEN = re.compile(r"\beyJ[\w-]{8,}(\.[\w-]*)*|(?<=Bearer )[\w.~+/=-]{16,}")
-
-
-class _Diagnosis(NamedTuple):
-    cause: str
-    cure: str
-    lasting: bool = False
 
 
 class Failure(Exception):
@@ -72,7 +73,7 @@ class Failure(Exception):
         self.problem = problem
         self.status = status
         self.wording = f"{label} {self.text}"
-        self.wait = _retry_after(headers or {})
+        self.wait = _wait_asked_for(headers or {}, self.text)
         self._is_final = (headers or {}).get("x-should-retry") == "false"
         super().__init__(self.text)
 
@@ -82,23 +83,35 @@ class Failure(Exception):
     ) -> Failure:
         """Servers nest and name the parts of an error in many ways."""
         labels: list[str] = []
+        field = ""
         while isinstance(body, dict | list) and body:
             if isinstance(body, list):
                 body = body[0]
                 continue
-            labels += [str(body[key]) for key in ("code", "type", "status", "param", "loc") if body.get(key)]
-            inner = next((body[key] for key in ("error", "message", "detail", "msg") if body.get(key)), None)
-            if inner is None:
+            labels += [str(body[key]) for key in _LABELS if body.get(key)]
+            if isinstance(path := body.get("loc"), list):  # All that FastAPI says of which field it means.
+                field = ".".join(str(step) for step in path if step != "body") + ": "
+            if (inner := _inner(body)) is None:
                 break
             body = inner
         label = " ".join(labels)
-        return cls(str(body or ""), status=status or _implied_status(label), label=label, headers=headers)
+        text = field + str(body or "")
+        return cls(text, status=status or _implied_status(label), label=label, headers=headers)
+
+    def says(self, pattern: str) -> bool:
+        return re.search(pattern, self.wording, re.IGNORECASE) is not None
+
+    @property
+    def is_overflow(self) -> bool:
+        """A rate limit speaks of too many tokens as well."""
+        return self.status == 413 or (self.status != 429 and self.says(OVERFLOW))
 
     @property
     def may_be_quirk(self) -> bool:
         """llama.cpp and Ollama answer 500 to what a model cannot take."""
-        refusing = self.status in (400, 404, 413, 415, 422, 500, 501)
-        return refusing and not self._says(_OVERFLOW) and not self._says(_NO_MODEL)
+        if self.status not in (400, 404, 413, 415, 422, 500, 501):
+            return False
+        return self.says(CAP_TOO_LARGE) or not self.says(f"{OVERFLOW}|{NO_MODEL}|{NEEDS_RESPONSES}")
 
     @property
     def is_misdirected(self) -> bool:
@@ -111,13 +124,13 @@ class Failure(Exception):
     @property
     def patience(self) -> str:
         """The cure for a server that has too much to do."""
-        return f"Wait {self.wait:.0f} s and try again." if self.wait else "Wait a little and try again."
+        return f"Wait {ceil(self.wait)} s and try again." if self.wait else "Wait a little and try again."
 
     def delay(self, attempt: int) -> float | None:
         """Seconds to wait after the attempt with this number, or None if another would not help."""
         if self.problem == "refused":
-            passing = self.status in (408, 409, 429) or (self.status or 0) >= 500
-            if not passing or self._is_final or self._says(f"{_NO_CREDIT}|{_OVERFLOW}|{_NO_TOOLS}"):
+            passing = self.status in (408, 409, 429) or (self.status or 0) >= 500 or self.says(GARBLED_CALL)
+            if not passing or self._is_final or self.is_overflow or self.says(f"{NO_CREDIT}|{NO_TOOLS}"):
                 return None
         elif self.problem in ("unreadable", "unsent") or (self.problem != "dropped" and attempt > 1):
             return None
@@ -125,80 +138,6 @@ class Failure(Exception):
             return None if self.asks_too_long else self.wait
         backoff: float = min(FIRST_DELAY * 2 ** min(attempt - 1, 10), LONGEST_BACKOFF)
         return round(backoff * _jitter.uniform(0.75, 1), 2)
-
-    def explain(self, model: Model) -> ProviderError:
-        kind = _KINDS.get(self.problem, "network")
-        if self.status in (401, 403, 429):
-            kind = "rate_limit" if self.status == 429 else "auth"
-        cause, cure, lasting = self._diagnose(model)
-        detail = ": ".join(filter(None, [str(self.status or ""), _shorten(self.text)]))
-        return ProviderError(
-            kind,
-            f"{cause} ({detail})" if detail else cause,
-            service=model.vendor.service,
-            action="stream" if model.settings.stream else "request",
-            status=self.status,
-            hint=cure,
-            overflow=cure == MAKE_ROOM,
-            wait=self.wait or 0,
-            lasting=lasting or self.asks_too_long,
-        )
-
-    def _diagnose(self, model: Model) -> _Diagnosis:
-        host, url = model.endpoint.host, model.endpoint.url_source
-        match self.problem:
-            case "unreachable":
-                cure = f"Check the network, that the server runs, and {url}."
-                return _Diagnosis(f"Cannot reach {host}", cure, lasting=True)
-            case "unsent":
-                cure = "Check the client, and any proxy variables."
-                return _Diagnosis(f"The request to {host} could not be sent", cure, lasting=True)
-            case "silent":
-                return _Diagnosis(f"{host} went silent", "Try again, or raise the setting `read_timeout`.")
-            case "dropped":
-                return _Diagnosis(f"The answer from {host} broke off", "Try again.")
-            case "unreadable":
-                return _Diagnosis(f"{host} sent something that is no answer to {model.spec}", f"Check {url}.")
-        return self._diagnose_refusal(model)
-
-    def _diagnose_refusal(self, model: Model) -> _Diagnosis:
-        host, url, key = model.endpoint.host, model.endpoint.url_source, model.endpoint.key_source
-        status, name = self.status or 0, model.name
-        if status in (401, 403) or (status == 400 and self._says("api.key")):
-            lasting = not (status == 403 and self._says(_FLAGGED))  # A content filter refuses one request.
-            if not model.endpoint.key and model.settings.client is None:
-                return _Diagnosis(f"{host} wants a key", f"Set {key}.", lasting)
-            return _Diagnosis(f"{host} refused the key", f"Check {key}, and that it may use {name}.", lasting)
-        if status == 402 or self._says(_NO_CREDIT):
-            cure = "Add some, or choose another model."
-            return _Diagnosis(f"The account at {host} is out of credit", cure, lasting=True)
-        if status == 429:
-            return _Diagnosis(f"{host} is limiting requests", self.patience)
-        if status == 413 or self._says(_OVERFLOW):
-            return _Diagnosis(f"The conversation is too long for {name}", MAKE_ROOM)
-        if model.vendor.wire == "chat" and self._says("v1/responses|responses api"):
-            return _Diagnosis(f"{name} needs the Responses API", f"Use openai:{name}.", lasting=True)
-        if self._says(_NO_TOOLS):
-            return _Diagnosis(f"{name} cannot use tools", "Ask with --no-tools, or choose another model.")
-        if self._says(_NO_MODEL) or (status == 404 and name in self.text.split()):
-            cure = f"Run `ollama pull {name}`." if model.vendor.service == "ollama" else "Check its name."
-            return _Diagnosis(f"{host} has no model {name}", cure, lasting=True)
-        if self.is_misdirected:
-            other = f", or try openai-chat:{name}" if model.vendor.wire == "responses" else ""
-            cure = f"Check the model's name and {url}{other}."
-            return _Diagnosis(f"{host} does not serve {model.spec} there", cure, lasting=True)
-        if status == 400 and self._says(r"\bstream(ing)?\b") and model.settings.stream:
-            return _Diagnosis(
-                f"{host} will not stream {name}", "Turn the setting `stream` off.", lasting=True
-            )
-        if 400 <= status < 500:
-            cure = "Check the model's settings, or choose another model."
-            return _Diagnosis(f"{host} refused the request", cure)
-        cure = self.patience if self.asks_too_long else "Try again later, or choose another model."
-        return _Diagnosis(f"{host} failed", cure)
-
-    def _says(self, pattern: str) -> bool:
-        return re.search(pattern, self.wording, re.IGNORECASE) is not None
 
 
 _jitter = random.Random()  # The user's own `random` may be seeded, and must not be advanced.
@@ -208,30 +147,43 @@ def ended_early() -> Failure:
     return Failure("the stream ended before the model had finished", problem="dropped")
 
 
+def _inner(error: dict[str, Any]) -> Any:
+    """The part of an error that says most."""
+    # OpenRouter's own message says only that the model's vendor refused.
+    if isinstance(metadata := error.get("metadata"), dict) and (raw := metadata.get("raw")):
+        with suppress(ValueError, TypeError, RecursionError):
+            return json.loads(raw)
+        return raw
+    if isinstance(nested := error.get("error"), dict) and nested:
+        return nested
+    return next((error[key] for key in _CONTENTS if error.get(key)), None)
+
+
 def _implied_status(label: str) -> int | None:
     if number := re.search(r"\b[45]\d\d\b", label):
         return int(number[0])
     return next((status for kind, status in _STATUS_OF_TYPE.items() if re.search(kind, label.lower())), None)
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _wait_asked_for(headers: Mapping[str, str], text: str) -> float | None:
+    """Gemini, and any error inside a stream, can say it only in words."""
     from email.utils import parsedate_to_datetime
 
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "").strip()):
-            return float(value) * unit
+        # A gateway may add the header a second time.
+        if number := re.fullmatch(r"(\d{1,15}(\.\d+)?)(,.*)?", value := headers.get(name, "").strip()):
+            return float(number[1]) * unit
     with suppress(ValueError, OverflowError):
-        return max(0, parsedate_to_datetime(value).timestamp() - time.time())
+        date = parsedate_to_datetime(value)
+        return max(0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
+    if advice := _ADVISED_WAIT.search(text):
+        return float(advice[1][:15]) * (0.001 if advice[2].lower() == "ms" else 1)
     return None
 
 
 def _one_line(text: str) -> str:
     text = _TOKEN.sub(MASK, redact(text)[:4000])
     if text.lstrip().startswith("<"):
-        title = re.search(r"<title>([^<]*)", text, re.IGNORECASE)
-        text = f"a web page: {title[1]}" if title else "a web page"
+        title = re.search(r"<(?:title|h1)\b[^<>]*>([^<]+)", text, re.IGNORECASE)
+        text = f"{WEB_PAGE}: {redact(html.unescape(title[1]))}" if title else WEB_PAGE
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", well_formed(text)).split())
-
-
-def _shorten(text: str) -> str:
-    return text.rstrip(".") if len(text) <= 300 else text[:299] + "…"

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pydantic_core import to_json
 
 from kaji_nb.events.extensions import Usage
+from kaji_nb.providers.advice import MAKE_ROOM
 from kaji_nb.providers.exchange import (
     Exchange,
     Json,
@@ -21,12 +22,12 @@ from kaji_nb.providers.exchange import (
     present,
     schema_of,
 )
-from kaji_nb.providers.failures import MAKE_ROOM
 from kaji_nb.providers.quirks import Concessions, Quirk
 from kaji_nb.providers.schemas import for_anthropic
 from kaji_nb.runtime.provider import Message, Reply, Request
 
 DEFAULT_MAX_TOKENS = 20_000
+SMALL_MAX_TOKENS = 4096
 MAX_PAUSES = 5
 
 _REASONS: dict[str, Reason] = {
@@ -58,6 +59,7 @@ class MessagesExchange(Exchange):
     def fields(self) -> Json:
         settings, schema = self.model.settings, self.output_schema
         effort = None if settings.effort == "none" else settings.effort
+        cap = SMALL_MAX_TOKENS if Quirk.SMALL_CAP in self.quirks else DEFAULT_MAX_TOKENS
         so_far = [_thought(p) or _text(p.text) for p in self.parts if _thought(p) or p.text.strip()]
         return {
             "system": self.system or None,
@@ -66,7 +68,7 @@ class MessagesExchange(Exchange):
             else self._history,
             "tools": self._tools or None,
             "tool_choice": {"type": "none"} if self.forbids_calls else None,
-            "max_tokens": settings.max_tokens or DEFAULT_MAX_TOKENS,
+            "max_tokens": settings.max_tokens or cap,
             # At the top level, the marker moves on with the conversation, and no message has to change.
             "cache_control": None if Quirk.NO_CACHE_CONTROL in self.quirks else {"type": "ephemeral"},
             "thinking": self._thinking(),

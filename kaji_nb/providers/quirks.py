@@ -7,15 +7,18 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from kaji_nb.events.extensions import Image
-from kaji_nb.runtime.provider import Message, Request
+from kaji_nb.providers.failures import CAP_TOO_LARGE, UNKNOWN_FIELD
+from kaji_nb.providers.schemas import Schema, plain
+from kaji_nb.runtime.provider import Message, Request, ToolSpec
 
 IMAGE_LEFT_OUT = "[An image was left out here, because the model refused it.]"
 
 _UNWANTED = r"support|deprecated|not (permitted|allowed)|unknown|unrecogni[sz]ed|unavailable"
+_SYSTEM_ROLE = r"system.? (role|message|prompt)|role\b.{0,30}system"
 _NEEDED = r"missing|required|passed back"
 _ABOUT_IMAGES = re.compile(r"image|vision|multi-?modal|content.{0,40}\bstring", re.IGNORECASE)
 _ABOUT_THINKING = re.compile(r"signature|thinking|reasoning|encrypted|extra_content", re.IGNORECASE)
-_ABOUT_SCHEMAS = re.compile(r"schema|format|grammar|\bjson|structured|guided", re.IGNORECASE)
+_ABOUT_SCHEMAS = re.compile(r"schema|format|grammar|\bjson|structured|guided|strict", re.IGNORECASE)
 _SCHEMA_FIELDS = r"response_format|json_schema|text\.format|output_config|output.format|structured output"
 
 
@@ -27,22 +30,38 @@ class Quirk(Enum):
     """Each value matches the refusal by which a server gives that quirk away."""
 
     COMPLETION_CAP = "max_completion_tokens"
+    SMALL_CAP = CAP_TOO_LARGE
     SHORT_IDS = r"tool.?call.?id|tool_calls\[\d+\]\.id"
     ALTERNATING_ROLES = "must alternate|after role|successive user"
     REASONING_REQUIRED = _both("reasoning_content", _NEEDED)
     SIGNATURE_REQUIRED = _both("thought_signature", _NEEDED)
-    NO_SYSTEM_ROLE = _both("system (role|message|prompt)", _UNWANTED) + "|developer instruction"
+    NO_SYSTEM_ROLE = _both(_SYSTEM_ROLE, _UNWANTED) + "|developer instruction|only user and assistant"
+    NO_NULL_CONTENT = _both(r"content\b", f"string|null|none|{_NEEDED}")
     NO_STREAM_OPTIONS = "stream_options|include_usage"
     NO_SUMMARY = r"reasoning.summar|parameter: .reasoning\b"
     NO_INCLUDE = _both(r"\binclude\b|encrypted content", _UNWANTED)
     NO_CACHE_CONTROL = "cache_control"
     NO_ADAPTIVE_THINKING = r"adaptive|thinking\.(type|display)|(?<![.\w])thinking: "
-    NO_TEMPERATURE = _both("temperature", _UNWANTED)
+    NO_TEMPERATURE = "temperature"
+    NO_EFFORT = "effort|support thinking"
+    NO_STRICT = r"\bstrict\b"
+    PLAIN_TOOL_SCHEMAS = r"function_declarations|additionalProperties|\$(ref|defs)|tools\b.{0,30}parameters"
     NO_OUTPUT_SCHEMA = r"^(?!.*(invalid.{0,6}schema|format\.schema))" + _both(_SCHEMA_FIELDS, _UNWANTED)
     NO_TOOL_CHOICE = "tool.choice"
     NO_TOOL_HISTORY = "tool"
 
     __hash__ = object.__hash__  # Enum's own is slow, and quirks are looked up for each message.
+
+
+_UNASKED = {Quirk.NO_STREAM_OPTIONS, Quirk.NO_SUMMARY, Quirk.NO_INCLUDE, Quirk.NO_CACHE_CONTROL}
+"""Fields that we add by ourselves, and can do without."""
+
+
+@dataclass(frozen=True)
+class _PlainTool:
+    name: str
+    description: str
+    parameters: Schema
 
 
 @dataclass(frozen=True)
@@ -64,6 +83,8 @@ class Concessions:
             yield replace(self, withheld=self.withheld | thoughts)
         if request.output_schema and _ABOUT_SCHEMAS.search(refusal):
             yield replace(self, withheld=self.withheld | {_schema(request)})
+        if re.search(UNKNOWN_FIELD, refusal, re.IGNORECASE):  # It may not say which.
+            yield replace(self, quirks=self.quirks | _UNASKED)
 
     def apply(self, request: Request) -> Request:
         if self.withheld:
@@ -72,6 +93,8 @@ class Concessions:
             request = replace(request, output_schema=None)
         if Quirk.NO_TOOL_HISTORY in self.quirks and not request.tools:
             request = replace(request, messages=[_as_prose(message) for message in request.messages])
+        if Quirk.PLAIN_TOOL_SCHEMAS in self.quirks:
+            request = replace(request, tools=[_plain_tool(tool) for tool in request.tools])
         return request
 
     def withholds_image(self, message: Message) -> bool:
@@ -88,6 +111,10 @@ class Concessions:
 
 def without_images(message: Message, kept: tuple[Image, ...] = ()) -> Message:
     return replace(message, content=f"{message.content}\n\n{IMAGE_LEFT_OUT}".lstrip(), images=kept)
+
+
+def _plain_tool(tool: ToolSpec) -> ToolSpec:
+    return _PlainTool(tool.name, tool.description, plain(tool.parameters))
 
 
 def _thought(message: Message) -> int:

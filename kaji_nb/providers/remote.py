@@ -10,6 +10,7 @@ import anyio
 
 from kaji_nb.events.secrets import redact
 from kaji_nb.providers import prices, transport
+from kaji_nb.providers.advice import explain
 from kaji_nb.providers.exchange import Exchange, Json, Model
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.framing import Framing
@@ -50,7 +51,7 @@ class RemoteProvider:
     async def respond(self, request: Request, reply: Reply) -> Finish:
         attempt = 1
         while isinstance(outcome := await self._negotiate(request, reply), Failure):
-            error, delay = outcome.explain(self._model), outcome.delay(attempt)
+            error, delay = explain(outcome, self._model), outcome.delay(attempt)
             if delay is None or attempt > self._model.settings.retries:
                 raise error
             reply.retry(attempt, delay, error)

@@ -44,13 +44,15 @@ class ResponsesExchange(Exchange):
 
     def fields(self) -> Json:
         settings, schema = self.model.settings, self.output_schema
+        # Strict, the default, makes every optional argument required.
+        lax = {} if Quirk.NO_STRICT in self.quirks else {"strict": False}
         tools = [
             {
                 "type": "function",
                 "name": tool.name,
                 "description": tool.description,
                 "parameters": schema_of(tool),
-                "strict": False,  # Strict, the default, makes every optional argument required.
+                **lax,
             }
             for tool in self.request.tools
         ]

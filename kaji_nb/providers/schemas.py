@@ -1,4 +1,4 @@
-"""An answer's JSON Schema, cut down to what a vendor enforces.
+"""A JSON Schema, cut down to what a vendor takes.
 
 Constraints may be dropped, since the prompt states them and the answer is validated. Shapes may not.
 """
@@ -38,6 +38,31 @@ def for_anthropic(schema: Schema) -> Schema | None:
         return {"type": "json_schema", "schema": _closed(schema, _anthropic_node)}
     except (_Inexpressible, CycleError):
         return None
+
+
+def plain(schema: Schema) -> Schema:
+    """A tool's parameters in the keywords that every server knows. Its arguments are validated in full."""
+
+    def simplified(node: Any, within: tuple[str, ...]) -> Schema:
+        if not isinstance(node, dict):
+            return {}
+        if name := str(node.get("$ref", "")).rpartition("/")[2]:
+            target = {"type": "object"} if name in within else schema.get("$defs", {}).get(name)
+            return simplified(target, (*within, name)) | _only(node, "description")
+        choices = [choice for choice in node.get("anyOf", ()) if choice != {"type": "null"}]
+        kept = simplified(choices[0], within) if len(choices) == 1 else {}
+        kept |= _only(node, "type", "description", "enum", "required")
+        if len(choices) > 1:
+            kept["anyOf"] = [simplified(choice, within) for choice in choices]
+        if "const" in node:
+            kept["enum"] = [node["const"]]
+        if "items" in node:
+            kept["items"] = simplified(node["items"], within)
+        if "properties" in node:
+            kept["properties"] = {key: simplified(part, within) for key, part in node["properties"].items()}
+        return kept
+
+    return simplified(schema, ())
 
 
 def _openai_node(node: Schema, original: Schema) -> Schema:

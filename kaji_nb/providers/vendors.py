@@ -108,6 +108,15 @@ class Endpoint:
         """Plain HTTP to this machine must bypass a company's proxy, and has no certificates to load."""
         return self.url.startswith("http:") and self.is_loopback
 
+    @property
+    def proxy_source(self) -> str:
+        """The variable that sends requests for this address through a proxy, if any does."""
+        from urllib.request import proxy_bypass
+
+        names = (f"{urlsplit(self.url).scheme}_proxy", "all_proxy")
+        name = next((n for lower in names for n in (lower, lower.upper()) if from_environment(n)), "")
+        return name if name and not (self.is_direct or proxy_bypass(self.host)) else ""
+
 
 def locate(vendor: Vendor, settings: ModelSettings, needs_key: bool = True) -> Endpoint:
     if settings.client is not None:

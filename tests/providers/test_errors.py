@@ -1,5 +1,6 @@
 """Failures take one shape and one line, and only those that may pass are retried."""
 
+import json
 import logging
 import os
 import socket
@@ -10,6 +11,7 @@ from email.utils import formatdate
 import pytest
 
 import kaji_nb
+from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.settings import ModelSettings
 from tests.support.vendor import Call, Gate
 from tests.support.vendor_agents import CHAT, MESSAGES, Adder, each_format, events
@@ -66,6 +68,52 @@ def test_error_bodies(vendor, status, body, said):
     assert said in str(Adder(CHAT, retries=0).fails())
 
 
+@pytest.mark.parametrize(
+    ("status", "error", "said", "attempts"),
+    [
+        (429, "Too many tokens, please wait", "limiting requests", 2),
+        (400, {"message": "Bad", "metadata": {"raw": '{"error": "prompt is too long"}'}}, "too long for", 1),
+        (400, "Please reduce the length of the messages or completion", "too long for", 1),
+        (400, "max_tokens: 900 > 512, which is the maximum allowed", "Lower the setting `max_tokens`", 1),
+        (400, {"code": "content_filter", "message": "Filtered"}, "Ask in other words", 1),
+        (400, {"code": "tool_use_failed", "message": "Failed"}, "wrote a call that", 2),
+        (400, "Budget has been exceeded!", "out of credit", 1),
+        (404, {"code": "DeploymentNotFound", "message": "None such"}, "has no model", 1),
+        (500, "The model produced invalid content", "Try again later", 2),
+        (400, "upstream stream error", "refused the request", 1),
+        (400, "You must be verified to stream this model", "`stream` off", 1),
+        (400, "Use /v1/responses for tools with reasoning_effort", "Use openai:", 1),
+        (403, "<html><title>Q&amp;A</title>", "firewall blocked", 1),
+        (407, "<html><h1>Q&amp;A</h1>", "(407: a web page: Q&A). Check your proxy", 1),
+        (422, {"detail": [{"loc": ["body", "top_k"], "msg": "Too low"}]}, "(422: top_k: Too low)", 1),
+        (400, {"fault": {"faultstring": "Nope", "detail": {"code": 7}}}, "(400: Nope)", 1),
+        (200, "Unexpected endpoint or method", "does not serve", 1),
+    ],
+)
+def test_refusals_as_servers_word_them(vendor, status, error, said, attempts):
+    for _ in range(3):
+        vendor.raw(json.dumps({"error": error}).encode(), status=status)
+    assert said in str(Adder(CHAT, retries=1, max_tokens=900, effort="low").fails())
+    assert len(vendor.requests) == attempts
+
+
+def test_an_address_without_its_version(vendor, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", vendor.url)
+    vendor.fail(404, "Not Found")
+    assert "ends in /v1" in str(Adder(CHAT).fails())
+
+
+def test_https_to_a_plain_server_and_through_a_dead_proxy(vendor, monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("OPENAI_BASE_URL", vendor.url.replace("http", "https"))
+    assert "begin OPENAI_BASE_URL with http://" in str(Adder(CHAT, retries=0).fails())
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{reserved.getsockname()[1]}")
+        assert "the proxy in HTTPS_PROXY" in str(Adder(CHAT, retries=0).fails())
+
+
 @each_format
 def test_a_dead_server_fails_soon(vendor, monkeypatch, spec):
     with socket.socket() as reserved:
@@ -100,6 +148,22 @@ def test_retry_after_is_waited_for(vendor, spec, header):
     (retrying,), (answer,) = events(turn, "agent.request.retrying"), events(turn, "agent.message.completed")
     assert retrying.delay == pytest.approx(0.1) and "Slow down" in retrying.reason
     assert answer.timestamp - retrying.timestamp >= 0.09
+
+
+@pytest.mark.parametrize(
+    ("header", "text", "seconds"),
+    [
+        ("7, 7", "", 7),
+        ("3", "Please retry in 9s", 3),
+        ("soon", "Please retry in 34.5s.", 34.5),
+        ("", "Try again in 250ms", 0.25),
+        ("", "Please retry after 20 seconds", 20),
+        ("Thu, 01 Jan 1970 00:00:00 GMT", "", 0),
+        ("-1", "", None),
+    ],
+)
+def test_waits_as_servers_ask_for_them(header, text, seconds):
+    assert Failure(text, status=429, headers={"retry-after": header}).wait == seconds
 
 
 def test_a_very_long_wait_is_reported_instead(vendor):

@@ -1,7 +1,9 @@
 """Images in all formats, and servers that refuse part of a request."""
 
 import base64
+from typing import Literal
 
+import pydantic
 import pytest
 
 import kaji_nb
@@ -87,6 +89,13 @@ def test_a_model_without_tools_says_so_and_works_without_them(vendor, spec):
             {"max_tokens": 9},
         ),
         (CHAT, "'system'", "System role not supported", {}),
+        (CHAT, "'system'", "'messages[0].role' does not support 'system' with this model.", {}),
+        (CHAT, "'content': None", "messages.2.content: Input should be a valid string", {}),
+        (CHAT, "stream_options", "Extra inputs are not permitted", {}),
+        (CHAT, "additionalProperties", 'Unknown name "additionalProperties" at tools[0]', {}),
+        (RESPONSES, "strict", "Unknown parameter: tools[0].strict", {}),
+        (MESSAGES, "20000", "max_tokens: 20000 > 8192, which is the maximum allowed", {}),
+        (MESSAGES, "20000", "'max_tokens' is too large. The maximum context length is 8192", {}),
         (CHAT, "call_1", "Tool call id was call_1 but must be a-z, A-Z, 0-9, with a length of 9.", {}),
         (RESPONSES, "'auto'", "Your organization must be verified to generate reasoning summaries.", {}),
         (RESPONSES, "include", "Encrypted content is not supported with this model.", {}),
@@ -104,6 +113,31 @@ def test_what_a_server_refuses_is_learnt_once(vendor, spec, marker, complaint, s
     assert vendor.refusals == [complaint] and "Be brief." in sent(vendor)
 
 
+def test_plain_tool_schemas_keep_their_shape(vendor):
+    class Node(pydantic.BaseModel):
+        kind: Literal["leaf"]
+        children: "list[Node] | None" = None
+
+    @kaji_nb.tool(risk="read")
+    def walk(root: Node) -> None:
+        """Walk."""
+
+    refuse(vendor, "$ref", 'Unknown name "$ref"')
+    vendor.answer("ok")
+    Adder(CHAT, tools=[walk]).run("hi")
+    assert vendor.requests[-1]["tools"][1]["function"]["parameters"]["properties"]["root"]["properties"] == {
+        "kind": {"type": "string", "enum": ["leaf"]},
+        "children": {"type": "array", "items": {"type": "object"}},
+    }
+
+
+def test_a_passing_failure_teaches_nothing(vendor, quick_retries):
+    vendor.fail(500, "An unexpected system error occurred while processing your message")
+    vendor.answer("ok")
+    Adder(CHAT).run("hi")
+    assert vendor.requests[0] == vendor.requests[1]
+
+
 def test_a_template_that_needs_roles_to_alternate(vendor):
     def alternating(body):
         roles = [message["role"] for message in history(body)]
@@ -118,7 +152,7 @@ def test_a_template_that_needs_roles_to_alternate(vendor):
 
 @each_format
 def test_a_refused_temperature_is_left_out_with_a_notice(vendor, spec):
-    refuse(vendor, "temperature", "Unsupported parameter: 'temperature'")
+    refuse(vendor, "temperature", "invalid temperature: only 1 is allowed for this model")
     vendor.answer("ok")
     assert "temperature" in notices(Adder(spec, temperature=0.2).run("hi"))
 
