@@ -2,18 +2,20 @@
 
 import os
 import sys
+import warnings
 from typing import Any
 
 from kaji_nb.agent import check_settings
-from kaji_nb.batch import console
+from kaji_nb.batch.host import Host, Script, read_tape
 from kaji_nb.batch.items import is_a, items_of
 from kaji_nb.batch.job import Job
-from kaji_nb.batch.lazy import map_lazily
+from kaji_nb.batch.lazy import map_lazily, unshared
 from kaji_nb.batch.result import Mapped
 from kaji_nb.batch.task import Task
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.limits import Limits
 from kaji_nb.runtime.provider import Provider
+from kaji_nb.transcript.plain import plain
 
 
 def map(
@@ -27,7 +29,7 @@ def map(
     tape: str | os.PathLike[str] | None = None,
     live: bool = False,
     client: Any = None,
-    progress: bool = True,
+    progress: bool | None = None,
     limits: Limits | None = None,
     **settings: Any,
 ) -> Mapped:
@@ -46,32 +48,34 @@ def map(
         tape: A `.jsonl` file that gets each answer as it arrives, and serves later calls.
         live: Ask about every item again.
         client: A `distributed.Client`, whose workers then do the asking, or a client of a vendor's SDK.
-        progress: Show a tqdm bar where there is no card.
+        progress: False hides the tqdm bar that shows where there is no card.
         settings: For the model, as for `Agent`: `effort`, `max_tokens`, `temperature`, `price` and so on.
     """
     check_settings(map, settings)
     cluster = client if is_a(client, "distributed", "Client") else None
     given = {"model": model, "budget": budget, "limits": limits, "client": None if cluster else client}
-    notebook = None
-    if "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
-        from kaji_nb.notebook.mapping.call import NotebookMap
-
-        notebook = NotebookMap()
-    options = notebook.defaults() if notebook else {}
-    options |= settings | {name: value for name, value in given.items() if value is not None}
+    host = _host()
+    options = host.defaults() | settings | {name: value for name, value in given.items() if value is not None}
     own: dict[str, Any] = {
         name: options.pop(name) for name in ("model", "budget", "limits") if name in options
     }
     own |= {"type": type, "concurrency": concurrency, "live": live, "names_model": bool(model)}
     task = Task(prompt=prompt, settings=ModelSettings(**options), **own)
     if is_a(values, "dask.dataframe", "Series", "DataFrame"):
-        if notebook:
-            notebook.check_may_ask()
-        return map_lazily(values, task, has_tape=tape is not None)
+        wishes = {"budget": budget is not None, "tape": tape is not None, "progress card or bar": progress}
+        for what in filter(wishes.get, wishes):
+            raise unshared(what, "Leave it out")
+        host.check_lazy(task)
+        return map_lazily(values, task)
     job = Job(task, items_of(values), cluster)
-    if notebook:
-        notebook.run(job, tape, progress)
-    else:
-        console.resume(job, None if tape is None else console.read_tape(tape, console.warn))
-        console.run(job, progress)
+    for notice in host.run(job, None if tape is None else read_tape(tape, job), progress is not False):
+        warnings.warn(plain(notice), stacklevel=2)
     return job.result()
+
+
+def _host() -> Host:
+    if "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
+        from kaji_nb.notebook.mapping.call import NotebookMap
+
+        return NotebookMap()
+    return Script()

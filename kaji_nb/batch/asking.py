@@ -17,7 +17,9 @@ from kaji_nb.runtime.provider import Finish, Provider, ProviderError, Reply, Req
 from kaji_nb.runtime.typed import latest_text
 
 ROUNDS = 6
-"""How often an item is taken up while it meets only rate limits. With the pauses, that outlasts a minute."""
+"""How often an item is taken up while it meets only rate limits. The pause doubles each time."""
+FIRST_PAUSE = 0.5
+"""Seconds, at least. A server may ask for no wait at all, and still refuse for a while."""
 BUSY = (429, 503, 529)
 """The statuses of a server that has too much to do."""
 
@@ -76,7 +78,7 @@ class Asker:
             if not (isinstance(error, ProviderError) and error.type == "rate_limit"):
                 break
             if round < ROUNDS - 1:
-                lane.back_off(max(error.wait, min(lane.delay * 2**round, 60)))
+                lane.back_off(max(error.wait, min(max(lane.delay, FIRST_PAUSE) * 2**round, 60)))
             elif self._answers == answers_before and self._pace.is_awaited:
                 raise error
         self._answers += error is None

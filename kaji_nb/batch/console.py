@@ -1,48 +1,21 @@
-"""A job without a card: a tqdm bar, and warnings."""
+"""A job without a card: a tqdm bar."""
 
 import asyncio
-import warnings
 from contextlib import closing
 from functools import partial
-from os import PathLike
-from pathlib import Path
 
-from kaji_nb.batch.entries import Known
 from kaji_nb.batch.job import Job
-from kaji_nb.batch.journal import Journal
-from kaji_nb.batch.task import refusal
-from kaji_nb.interop.source import Warn
 from kaji_nb.providers.console import ConsoleSetup
-from kaji_nb.replay.tape import Tape
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation
 
 REDRAW = 0.1
 
 
-def warn(text: str) -> None:
-    warnings.warn(text, stacklevel=2)
-
-
-def read_tape(name: str | PathLike[str], warn: Warn) -> Tape:
-    if not isinstance(name, str | PathLike):
-        raise refusal(f"`tape` cannot be a {type(name).__name__}", 'Give a path, such as "labels.jsonl".')
-    return Tape.read(Path(name).expanduser().resolve(), warn)
-
-
-def resume(job: Job, tape: Tape | None) -> None:
-    recorded = Known.read(tape.maps if tape is not None else (), job.task, warn)
-    job.recall(recorded)
-    if tape is not None and tape.path and tape.grows:
-        job.record_to(Journal(tape.path), recorded)
-
-
 def run(job: Job, progress: bool) -> None:
     """Block until the job ends. An interrupt is raised once all finished items are kept."""
     cancellation = Cancellation()
     portal.run(partial(_run, job, cancellation, progress), cancellation)
-    for notice in job.notices:
-        warn(notice)
 
 
 async def _run(job: Job, cancellation: Cancellation, progress: bool) -> None:

@@ -21,6 +21,12 @@ class Answer(NamedTuple):
     model: str
     text: str
     """As the model wrote it, so that it passes the type's validators again, and only once."""
+    named: str
+    """The `model=` of the call that got it."""
+
+    def fit(self, task: Task) -> tuple[bool, bool]:
+        """Of several answers to an item, a call takes the one that fits it best."""
+        return self.named == task.named, task.names(self.model)
 
 
 @dataclass
@@ -45,31 +51,26 @@ class Known:
             warn("A record of this map is damaged, and is left out.")
         return known
 
-    def entry(self, id: str) -> Entry:
+    def entry(self, id: str, named: str) -> Entry:
         """Items with the same outcome share a row, which is most of them when the answers are labels."""
         same_answer, same_error = defaultdict(list), defaultdict(list)
         for key, answer in self.answers.items():
-            same_answer[answer].append(key)
+            same_answer[answer.model, answer.text].append(key)
         for key, error in self.errors.items():
             same_error[error.code, error.message, error.hint].append(key)
         answers = defaultdict(list)
         for (model, text), keys in same_answer.items():
             answers[model].append([" ".join(keys), text])
         errors = [[" ".join(keys), *error] for error, keys in same_error.items()]
-        parts = {"answers": dict(answers), "errors": errors, "budgets": self.budgets}
+        parts = {"named": named, "answers": dict(answers), "errors": errors, "budgets": self.budgets}
         return {"format": MAP, "version": VERSIONS[MAP], "id": id, **{n: p for n, p in parts.items() if p}}
 
     def _take(self, entry: Entry, task: Task) -> None:
         for model, rows in entry.get("answers", {}).items():
             for keys, text in rows:
-                answer = Answer(sys.intern(model), text + "")
+                answer = Answer(sys.intern(model), text + "", sys.intern(entry.get("named", "")))
                 for key in keys.split():
-                    # A notebook may hold the answers of two models, to compare them.
-                    if (
-                        key not in self.answers
-                        or task.names(model)
-                        or not task.names(self.answers[key].model)
-                    ):
+                    if key not in self.answers or answer.fit(task) >= self.answers[key].fit(task):
                         self.answers[key] = answer
         for keys, code, message, hint in entry.get("errors", ()):
             self.errors |= dict.fromkeys(keys.split(), KajiError(code + "", message + "", hint=hint + ""))
@@ -77,9 +78,18 @@ class Known:
 
 
 @dataclass
-class Memory(Known):
-    calls: set[str] = field(default_factory=set)
-    """The digests of the lists of items that this process has mapped."""
+class Memory:
+    """What this process has seen of a task."""
+
+    answers: dict[str, dict[str, Answer]] = field(default_factory=dict)
+    """By the model that a call named, and then by item."""
+    failed: set[str] = field(default_factory=set)
+    calls: set[tuple[str, str]] = field(default_factory=set)
+    """Each one's named model, and the digest of its items."""
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, list(self.answers.values())))
 
 
 _memories: dict[str, Memory] = {}
@@ -89,8 +99,8 @@ _lock = threading.Lock()
 def memory_of(task: Task) -> Memory:
     with _lock:
         memory = _memories.pop(task.id, None) or Memory()
-        size = sum(len(other.answers) for other in _memories.values())
+        size = sum(other.size for other in _memories.values())
         while size > MAX_REMEMBERED:
-            size -= len(_memories.pop(next(iter(_memories))).answers)
+            size -= _memories.pop(next(iter(_memories))).size
         _memories[task.id] = memory
         return memory

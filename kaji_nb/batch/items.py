@@ -4,14 +4,16 @@ import json
 import math
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
+from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 
 from pydantic import BaseModel
 
-from kaji_nb.batch.task import refusal
+from kaji_nb.batch.task import digest, refusal
 
 
 @dataclass(frozen=True)
@@ -21,14 +23,16 @@ class Items:
     shape: Callable[[list[Any]], Any] = lambda results: results
     label: Callable[[int], Hashable] = lambda position: position
 
-    def texts(self) -> Iterator[str | None]:
+    def keys(self) -> Iterator[str | None]:
+        """Equal items have one key, whatever the order of their fields. A missing one has none."""
         for position, item in enumerate(self.each()):
             try:
-                yield text_of(item)
+                text = text_of(item, sort_keys=True)
             except (TypeError, ValueError, RecursionError) as error:
                 cause = "it holds itself or nests too deeply" if isinstance(error, RecursionError) else error
                 hint = "Give text, numbers, dates, or lists and dicts of these."
                 raise refusal(f"Item {self.label(position)!r} cannot be sent: {cause}", hint) from None
+            yield None if text is None else digest(text)
 
 
 def is_a(value: object, module: str, *names: str) -> bool:
@@ -47,13 +51,16 @@ def items_of(values: Any) -> Items:
         return Items(values.values, lambda results: dict(zip(keys, results, strict=True)), keys.__getitem__)
     if is_a(values, "polars", "LazyFrame"):
         raise refusal("A LazyFrame has no rows yet", "Call .collect() on it.")
+    if hasattr(values, "to_pylist"):  # Arrow.
+        values = values.to_pylist()
+    if hasattr(values, "columns"):  # It would give the names of its columns.
+        kind = f"{type(values).__module__.partition('.')[0]} {type(values).__name__}"
+        raise refusal(f"The rows of a {kind} cannot be read", "Convert it to pandas, polars or Arrow.")
     if isinstance(values, set | frozenset):
         raise refusal("A set has no order for the results to follow", "Pass sorted(values).")
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0:
         hint = "Give a list, a dict, a Series or a DataFrame first, and then the prompt."
         raise refusal(f"The values cannot be one {type(values).__name__}", hint)
-    if hasattr(values, "to_pylist"):  # An Arrow table would give its columns.
-        values = values.to_pylist()
     listed = values if isinstance(values, Sequence) else list(values)
     return Items(lambda: listed)
 
@@ -76,7 +83,7 @@ def _of_pandas(values: Any) -> Items:
 
     if values.ndim == 1:
         return Items(lambda: values, shape, label)
-    if values.columns.empty or not values.columns.is_unique:
+    if (values.columns.empty and len(values)) or len(set(map(str, values.columns))) < values.shape[1]:
         raise refusal("The frame needs columns, each with a name of its own", "Select or rename them.")
     return Items(rows, shape, label)
 
@@ -86,23 +93,30 @@ def _of_polars(values: Any) -> Items:
     is_frame = isinstance(values, polars.DataFrame)
 
     def shape(results: list[Any]) -> Any:
-        kinds = {type(result) for result in results if result is not None}
-        is_native = len(kinds) <= 1 and kinds <= {str, float, bool}
-        is_native |= kinds == {int} and all(abs(result or 0) < 2**63 for result in results)
-        dtype = None if is_native else polars.Object
-        return polars.Series("" if is_frame else values.name, results, dtype=dtype)
+        name = "" if is_frame else values.name
+        if all(map(_is_builtin, results)):
+            with suppress(TypeError, OverflowError, polars.exceptions.PolarsError):
+                if (native := polars.Series(name, results)).to_list() == results:
+                    return native
+        return polars.Series(name, results, dtype=polars.Object)
 
     return Items(lambda: values.iter_rows(named=True) if is_frame else values, shape)
 
 
-def text_of(item: Any) -> str | None:
+def _is_builtin(value: Any) -> bool:
+    if type(value) in (list, dict):
+        return all(map(_is_builtin, value.values() if isinstance(value, dict) else value))
+    return value is None or type(value) in (str, int, float, bool, date, datetime)
+
+
+def text_of(item: Any, sort_keys: bool = False) -> str | None:
     """Text as it is, and all else as JSON. None for a missing value, or a row of nothing else."""
     plain = _plain(item)
     if plain is None or isinstance(plain, str):
         return plain
     if isinstance(plain, dict) and plain and all(value is None for value in plain.values()):
         return None
-    return json.dumps(plain, ensure_ascii=False)
+    return json.dumps(plain, ensure_ascii=False, sort_keys=sort_keys)
 
 
 def _plain(value: Any) -> Any:
@@ -136,11 +150,18 @@ def _plain_foreign(value: Any) -> Any:
         return None if str(value) == "NaT" else str(value)
     if is_a(value, "pandas", "Series"):
         return _plain(value.to_dict())
+    if is_a(value, "numpy", "void") and value.dtype.names:
+        return {name: _plain(value[name]) for name in value.dtype.names}
     if is_a(value, "numpy", "generic", "ndarray"):
-        return _plain(value.tolist())
+        # `tolist` would make numbers of dates, and drop the names of fields.
+        return _plain(list(value) if value.ndim and value.dtype.kind in "mMV" else value.tolist())
+    if is_a(value, "pyarrow", "Scalar"):
+        return _plain(value.as_py())
     if is_a(value, "polars", "Series"):
         return _plain(value.to_list())
-    # The text of a table is cut short, and that of a picture says nothing.
+    # The text of an array or a table is cut short, and that of a picture says nothing.
+    if hasattr(value, "__array__") and not hasattr(value, "columns"):
+        return _plain(value.__array__())
     if hasattr(value, "columns") or " at 0x" in (text := str(value)):
         raise TypeError(f"a {kind.__name__} has no text of its own")
     return text

@@ -27,7 +27,7 @@ class Job:
 
     def __init__(self, task: Task, items: Items, cluster: Any = None) -> None:
         self.task, self.items, self._cluster = task, items, cluster
-        self.keys = [None if text is None else digest(text) for text in items.texts()]
+        self.keys = list(items.keys())
         self._copies = Counter(filter(None, self.keys))
         self._inputs = digest(" ".join(self._copies))
         self.total, self.missing = len(self.keys), self.keys.count(None)
@@ -44,19 +44,29 @@ class Job:
         self.journal: Journal | None = None
         self._values: dict[str, Any] = {}
         self._memory = memory_of(task)
-        self.is_repeat = self._inputs in self._memory.calls
-        self._memory.calls.add(self._inputs)
-        self._failed_before = set(self._memory.errors)
+        self.is_repeat = (task.named, self._inputs) in self._memory.calls
+        self._memory.calls.add((task.named, self._inputs))
+        self._remembered = self._memory.answers.setdefault(task.named, {})
+        self._failed_before = set(self._memory.failed)
         self._streak = Streak(task.concurrency)
         self._unasked: KajiError | None = None
+
+    @property
+    def would_ask(self) -> bool:
+        return self.to_ask > 0 and self.task.budget != 0
 
     def recall(self, recorded: Known) -> None:
         """Settle the items that `recorded`, or else this process, has an answer to."""
         self._failed_before.update(recorded.errors)
-        for key in () if self.task.live else self._copies:
-            if answer := recorded.answers.get(key) or self._memory.answers.get(key):
+        task, remembered = self.task, list(self._memory.answers.values())
+        # Whoever names a second model in one process wants its own answers, not the first one's again.
+        compares = task.names_model and any(other and other is not self._remembered for other in remembered)
+        for key in () if task.live else self._copies:
+            found = [answers[key] for answers in (recorded.answers, *remembered) if key in answers]
+            answer = max(found, key=lambda answer: answer.fit(task), default=None)
+            if answer and (any(answer.fit(task)) or not compares):
                 with suppress(Exception):  # The type's validators have changed, so it is asked again.
-                    self._accept(key, answer)
+                    self._accept(key, answer.model, answer.text)
                     self.to_ask -= 1
         self.reused = self.done
         others = [model for model in self.models if not self.task.names(model)]
@@ -77,7 +87,9 @@ class Job:
         """From now on, and with the answers that it lacks so far."""
         self.journal = journal
         lacking = {
-            key: answer for key, answer in self.known.answers.items() if on_it.answers.get(key) != answer
+            key: answer
+            for key, answer in self.known.answers.items()
+            if key not in on_it.answers or on_it.answers[key]._replace(named=answer.named) != answer
         }
         if lacking:
             self._write(Known(lacking))
@@ -111,11 +123,11 @@ class Job:
         if not self.is_open(key):  # A batch ran again, as its worker had died. The first outcome stands.
             return
         self.asked += 1
-        for notice in outcome.notices:
+        for notice in outcome.notices[: max(MAX_NOTICES - len(self.notices), 0)]:
             self.note(notice)
         if error is None:
             try:
-                self._accept(key, Answer(outcome.model, outcome.text))
+                self._accept(key, outcome.model, outcome.text)
             except Exception as misfit:  # A validator may judge otherwise here than on a worker.
                 error = KajiError("INVALID_ANSWER", f"The answer does not fit its type: {misfit}")
         if error is None:
@@ -128,15 +140,15 @@ class Job:
             self._streak.extend(error)
 
     def note(self, text: str) -> None:
-        if text not in self.notices and len(self.notices) < MAX_NOTICES:
+        if text not in self.notices:
             self.notices += (text,)
 
     def entry(self) -> Entry:
         """All that is settled. The same call with the same outcomes gives the same entry."""
         answers = {key: self.known.answers[key] for key in self._copies if key in self.known.answers}
         errors = {key: self.known.errors[key] for key in self._copies if key in self.known.errors}
-        call = digest(" ".join([self._inputs, *self.models]))
-        return Known(answers, errors, self.known.budgets).entry(f"{self.task.id}.{call}")
+        call = digest(" ".join([self._inputs, self.task.named, *self.models]))
+        return Known(answers, errors, self.known.budgets).entry(f"{self.task.id}.{call}", self.task.named)
 
     def result(self) -> Mapped:
         values, errors, given = [], {}, set()
@@ -164,16 +176,17 @@ class Job:
 
             await Foreman(self._cluster, self.task, self.settle).run(self.pending(), self.to_ask)
 
-    def _accept(self, key: str, answer: Answer) -> None:
-        self._values[key] = self.task.parse(answer.text)
-        self.known.answers[key] = self._memory.answers[key] = answer
-        self._memory.errors.pop(key, None)
+    def _accept(self, key: str, model: str, text: str) -> None:
+        self._values[key] = self.task.parse(text)
+        self.known.answers[key] = self._remembered[key] = Answer(model, text, self.task.named)
+        self._memory.failed.discard(key)
         self.done += self._copies[key]
-        if answer.model not in self.models:
-            self.models = tuple(sorted({*self.models, answer.model}))
+        if model not in self.models:
+            self.models = tuple(sorted({*self.models, model}))
 
     def _reject(self, key: str, error: KajiError) -> None:
-        self.known.errors[key] = self._memory.errors[key] = self.latest_error = error
+        self.known.errors[key] = self.latest_error = error
+        self._memory.failed.add(key)
         self.failed += self._copies[key]
 
     def _give_up_on_the_rest(self) -> bool:
@@ -187,4 +200,4 @@ class Job:
 
     def _write(self, known: Known) -> None:
         if self.journal:
-            self.journal.write(known.entry(self.task.id))
+            self.journal.write(known.entry(self.task.id, self.task.named))

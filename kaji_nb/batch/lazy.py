@@ -11,12 +11,15 @@ from kaji_nb.batch.job import Job
 from kaji_nb.batch.result import Mapped
 from kaji_nb.batch.shipping import pack, unpack
 from kaji_nb.batch.task import Task, refusal
+from kaji_nb.events.errors import KajiError
 
 
-def map_lazily(collection: Any, task: Task, has_tape: bool) -> Mapped:
-    if has_tape or task.budget is not None:
-        hint = "Leave it out, or pass the computed values with client= to run on the cluster."
-        raise refusal(f"Partitions that run apart cannot share a {'tape' if has_tape else 'budget'}", hint)
+def unshared(what: str, cure: str) -> KajiError:
+    hint = f"{cure}, or pass the computed values with client= to run on the cluster."
+    return refusal(f"A Dask collection maps lazily, and its partitions cannot share a {what}", hint)
+
+
+def map_lazily(collection: Any, task: Task) -> Mapped:
     mapper = _Mapper(task)
     table = collection.map_partitions(mapper, meta=mapper(collection._meta))
     values = table["value"].rename(collection.name if collection.ndim == 1 else None)

@@ -48,7 +48,7 @@ class Pace:
 
     def leave(self, cost: float | None, answered: bool) -> None:
         self._active -= 1
-        self._spent += cost or 0
+        self._spent = round(self._spent + (cost or 0), 12)  # Ten cents must reach $0.10.
         self._paid += bool(answered or cost)
         if answered:
             self.limit = min(self._most, self.limit + 1 / self.limit)
@@ -66,4 +66,4 @@ class Pace:
         """Going by the cost so far. The first item goes alone, to find that out."""
         if self._budget is None or (self._paid and not self._spent):
             return math.inf
-        return (self._budget - self._spent) * self._paid / self._spent if self._paid else 1
+        return (self._budget - self._spent) * self._paid / self._spent * (1 - 1e-9) if self._paid else 1

@@ -85,6 +85,11 @@ class Task:
         named = self.model if isinstance(self.model, str) else getattr(self.model, "info", None)
         return str(getattr(named, "spec", named) or "").strip()
 
+    @cached_property
+    def named(self) -> str:
+        """What tells apart the calls that compare models."""
+        return self.spec if self.names_model else ""
+
     def names(self, model: str) -> bool:
         return model == self.spec or model.startswith(f"{self.spec}:")  # `local` is short for a longer spec.
 

@@ -17,6 +17,7 @@ def forget():
 @pytest.fixture
 def oracle(monkeypatch, forget):
     monkeypatch.setattr("IPython.get_ipython", lambda: None)  # Another test may have left a shell.
+    monkeypatch.setattr("kaji_nb.batch.asking.FIRST_PAUSE", 0.001)
     with Oracle() as oracle:
         for name, value in oracle.env.items():
             monkeypatch.setenv(name, value)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import kaji_nb
+from kaji_nb.batch.asking import FIRST_PAUSE
 from kaji_nb.batch.pace import Pace
 from kaji_nb.runtime.provider import Finish, ModelInfo, ProviderError
 from tests.batch.oracle import PRICE, Held, Status, typed
@@ -87,6 +88,14 @@ def test_the_limit_halves_once_a_burst_and_grows_back():
 def test_an_item_outlasts_more_429s_than_the_provider_retries(oracle, shout):
     oracle.reply = lambda item: Status(429, headers=AT_ONCE) if oracle.asked.count(item) < 10 else item
     assert shout(["a", "b"]).values == ["a", "b"]
+
+
+def test_a_storm_that_asks_for_no_wait_is_still_waited_out(oracle, shout, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(Pace, "back_off", lambda self, sent, delay: pauses.append(delay))
+    monkeypatch.setattr("kaji_nb.batch.asking.FIRST_PAUSE", FIRST_PAUSE)
+    oracle.reply = lambda item: Status(429, headers=AT_ONCE)
+    assert shout(["a"]).values == [None] and sum(pauses) >= 15
 
 
 def test_endless_429s_stop_the_run(oracle, shout):
@@ -184,6 +193,13 @@ def test_the_budget_ends_the_run_and_the_next_call_goes_on(oracle, shout):
         assert shout(range(50), budget=0).values == result.values
     assert shout(range(50), price=PRICE).cost == 0.4
     assert len(oracle.asked) == 50
+
+
+@pytest.mark.parametrize("cents", [3, 7, 10])
+def test_a_budget_that_items_meet_exactly_is_not_overshot(shout, cents):
+    with pytest.warns(UserWarning, match="budget") as caught:
+        assert shout(range(20), budget=cents / 100, price=PRICE).cost == cents / 100
+    assert caught[0].filename == __file__
 
 
 def test_a_budget_without_a_price_stops_after_one_item(oracle, shout):

@@ -140,8 +140,16 @@ def test_a_dask_frame_takes_its_results_as_a_column(oracle, spread, client):
     frame = dd.from_pandas(pd.DataFrame({"n": range(6)}), npartitions=2)
     frame["row"] = spread(frame, type=Row).values
     assert [row.n for row in frame.compute(scheduler=client)["row"]] == list(range(6))
-    with pytest.raises(kaji_nb.KajiError, match="cannot share a budget"):
-        spread(frame, budget=1)
+
+
+def test_a_lazy_map_refuses_what_it_cannot_do(spread, monkeypatch):
+    words = dd.from_pandas(pd.Series(["a"]))
+    for name, value in {"budget": 0, "tape": "tape.jsonl", "progress": True}.items():
+        with pytest.raises(kaji_nb.KajiError, match=f"cannot share a {name}"):
+            spread(words, **{name: value})
+    monkeypatch.setenv("KAJI_REPLAY", "only")
+    with pytest.raises(kaji_nb.KajiError, match="A lazy map has no record"):
+        spread(words)
 
 
 def test_the_examples_of_the_docs(oracle, client, monkeypatch, tmp_path):

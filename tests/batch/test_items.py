@@ -2,6 +2,7 @@ import datetime as dt
 import json
 from dataclasses import dataclass
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Literal
 
 import numpy as np
@@ -75,7 +76,30 @@ def test_a_polars_series_holds_labels_natively_and_models_as_objects(oracle, sho
     assert shout(words, type=Size).values.to_list() == [Size(letters=["a"]), None]
 
 
+@pytest.mark.parametrize(
+    ("kind", "answers", "dtype"),
+    [
+        (list[str], [["a"], []], pl.List(pl.String)),
+        (dict[str, int], [{"a": 1}, {"a": 2}], pl.Struct({"a": pl.Int64})),
+        (dict[str, int], [{"a": 1}, {"b": 2}], pl.Object),
+        (int | str, [1, "a"], pl.Object),
+        (int, [1, 2**200], pl.Object),
+    ],
+)
+def test_a_polars_series_is_native_where_that_loses_nothing(oracle, shout, kind, answers, dtype):
+    oracle.reply = lambda item: typed(answers[int(item)])
+    values = shout(pl.Series([0, 1]), type=kind).values
+    assert (values.to_list(), values.dtype) == (answers, dtype)
+
+
+def test_items_are_equal_whatever_the_order_of_their_fields(oracle, shout):
+    shout([{"b": 1, "a": 2}, {"a": 2, "b": 1}, 1, 1.0, True, np.int8(1)], concurrency=1)
+    assert oracle.asked == ['{"b": 1, "a": 2}', "1", "1.0", "true"]
+
+
 def test_other_containers(shout):
+    assert shout(pa.table({"a": ["b"]})).values == ['{"A": "B"}']
+    assert shout(pd.DataFrame()).values.empty
     for values in (("a", "b"), iter("ab"), np.array(["a", "b"]), pd.Index(["a", "b"]), pa.array(["a", "b"])):
         assert shout(values).values == ["A", "B"]
     assert shout({"x": "a", "y": None}).values == {"x": "A", "y": None}
@@ -107,6 +131,10 @@ def test_equal_items_get_values_of_their_own(oracle, shout):
         (dt.date(2024, 2, 29), "2024-02-29"),
         (np.datetime64("2024-02-29T00:00:00.000000000"), "2024-02-29T00:00:00.000000000"),
         ({"tags": {"b", "a"}, 1: Point(float("nan"))}, '{"tags": ["a", "b"], "1": {"x": null}}'),
+        (np.array([(1, "a")], [("n", "i4"), ("s", "U1")])[0], '{"n": 1, "s": "a"}'),
+        (np.array(["2024-02-29", "NaT"], "M8[ns]"), '["2024-02-29T00:00:00.000000000", null]'),
+        (pa.scalar(None), None),
+        (pd.Index(range(2000)), json.dumps(list(range(2000)))),
         (np.arange(2000), json.dumps(list(range(2000)))),
     ],
     ids=lambda value: type(value).__name__,
@@ -122,6 +150,9 @@ def test_text_of_an_item(item, text):
         ({"a"}, {}, "no order"),
         (pl.LazyFrame({"a": [1]}), {}, "collect"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), {}, "name of its own"),
+        (pd.DataFrame([[1, 2]], columns=[1, "1"]), {}, "name of its own"),
+        (np.array(1), {}, "cannot be one ndarray"),
+        (SimpleNamespace(columns=["a"]), {}, "Convert it to pandas"),
         (["a", object()], {}, "Item 1 cannot be sent"),
         ([b"\xff"], {}, "Item 0 cannot be sent"),
         (["a"], {"prompt": " "}, "prompt"),

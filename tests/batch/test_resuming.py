@@ -44,15 +44,56 @@ def test_a_second_call_asks_only_for_new_and_failed_items(oracle, shout):
     assert shout(["a"], live=True).values == shout(["a"]).values == ["A"]
 
 
-def test_another_prompt_or_type_asks_again_and_another_model_warns(oracle, shout):
+def test_another_prompt_or_type_asks_again(oracle, shout):
     assert [shout([1]).values, shout([1], type=int).values, shout([1], prompt="Other").values] == [
         ["1"],
         [1],
         ["1"],
     ]
-    with pytest.warns(UserWarning, match=f"Answers of {MODEL} are reused. To ask anthropic:x, pass live"):
-        shout([1], model="anthropic:x")
     assert len(oracle.asked) == 3
+
+
+def test_calls_that_compare_models_each_keep_their_own_answers(oracle, shout, tape, forget, monkeypatch):
+    def compare(**options):
+        return [
+            shout(["a"], model=model, **options).values for model in (None, "openai-chat:x", "openai-chat:y")
+        ]
+
+    monkeypatch.setenv("KAJI_MODEL", MODEL)
+    oracle.reply = lambda item: str(len(oracle.asked))
+    assert compare(tape=tape) == compare() == [["1"], ["2"], ["3"]]
+    forget()
+    monkeypatch.setenv("KAJI_MODEL", "openai-chat:y")
+    assert compare(tape=tape) == [["1"], ["2"], ["3"]]
+
+
+def test_a_tape_replays_for_another_model_and_says_so(oracle, shout, tape, forget):
+    shout(["a"], tape=tape)
+    written = tape.read_text()
+    forget()
+    with pytest.warns(UserWarning, match=f"Answers of {MODEL} are reused. To ask anthropic:x, pass live"):
+        assert shout(["a"], model="anthropic:x", tape=tape).values == ["A"]
+    assert tape.read_text() == written
+
+
+def test_replay_only_binds_a_script(oracle, shout, tape, forget, monkeypatch):
+    oracle.reply = lambda item: Status(400, "Not that") if item == "bad" else item.upper()
+    shout(["a", "bad"], tape=tape)
+    forget()
+    monkeypatch.setenv("KAJI_REPLAY", "only")
+    replayed = shout(["a", "bad"], tape=tape)
+    assert replayed.values == ["A", None] and "Not that" in str(replayed.errors[1])
+    for options, said in [
+        ({}, "no record of 1 of"),
+        ({"tape": tape}, "no record"),
+        ({"live": True}, "Remove"),
+    ]:
+        with pytest.raises(kaji_nb.KajiError, match=said):
+            shout(["a", "new"], **options)
+    monkeypatch.setenv("KAJI_REPLAY", "olny")
+    with pytest.raises(kaji_nb.KajiError, match="auto, only or off"):
+        shout(["new"])
+    assert len(oracle.asked) == 2
 
 
 def test_an_interrupt_loses_no_finished_item(oracle):

@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, fields
 from functools import partial
-from os import PathLike
 from typing import Any
 
 from kaji_nb.batch import console
 from kaji_nb.batch.entries import Entry, Known
+from kaji_nb.batch.host import lazy_miss
 from kaji_nb.batch.job import Job
 from kaji_nb.batch.journal import Journal
-from kaji_nb.batch.task import LIMITS
+from kaji_nb.batch.lazy import unshared
+from kaji_nb.batch.task import LIMITS, Task
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.desk import Desk, Grants
 from kaji_nb.notebook.extension import current
 from kaji_nb.notebook.mapping.card import MAX_STORED, ProgressCard
 from kaji_nb.notebook.stage import Stage
-from kaji_nb.notebook.tapes import warn
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.replay.tape import Tape
 
@@ -34,31 +34,38 @@ class NotebookMap:
         limits = self._notebook.limits(**(asdict(LIMITS) | settings["limits"]))
         return {name: settings[name] for name in names if name in settings} | {"limits": limits}
 
-    def check_may_ask(self) -> None:
+    def check_lazy(self, task: Task) -> None:
         if self._tapes.mode == "only":
-            raise self._tapes.miss("This map")
+            raise lazy_miss()
+        if task.budget is not None:
+            raise unshared("budget", "Set Kaji.budget to None")
+        if self._tapes.tape.grows and not task.live:
+            raise unshared("tape", "Pass live=True to do without the one of %kaji_tape")
 
-    def run(self, job: Job, tape: str | PathLike[str] | None, progress: bool) -> None:
-        self._recall(job, None if tape is None else console.read_tape(tape, warn))
+    def run(self, job: Job, tape: Tape | None, progress: bool) -> tuple[str, ...]:
+        self._recall(job, tape)
         is_free = Stage.is_free()
         if is_free and hasattr(self._notebook.shell, "kernel"):
-            return self._run_on_stage(job)
+            self._run_on_stage(job)
+            return ()
         try:
             # Inside a turn, a bar would end up in what the model reads.
-            return console.run(job, progress and is_free)
+            console.run(job, progress and is_free)
         finally:
             self._keep(job)
+        return job.notices
 
     def _recall(self, job: Job, named: Tape | None) -> None:
         tapes, task, own = self._tapes, job.task, self._tapes.tape
         tapes.wants_replay(task.live)  # For its checks alone: a cell that runs twice does not ask twice here.
         entries = [*(own.maps if tapes.mode != "off" else ()), *(named.maps if named is not None else ())]
-        recorded = Known.read(entries, task, warn)
+        recorded = Known.read(entries, task, job.note)
         job.recall(recorded)
         if tapes.mode == "only" or (tapes.mode == "auto" and not (task.live or job.is_repeat)):
             job.recall_failures(recorded)
-        if job.to_ask and task.budget != 0:
-            self.check_may_ask()
+        if job.would_ask:
+            if tapes.mode == "only":
+                raise tapes.miss("This map")
             tapes.warn_if_headless(task.live or named is not None)
         for tape in (named, own):
             if tape is not None and tape.path and tape.grows:

@@ -133,3 +133,16 @@ def test_a_terminal_gets_a_bar_and_the_settings():
             [sys.executable, "-m", "IPython", "-c", code], env=env, capture_output=True, text=True
         )
     assert "['A', 'B']" in run.stdout and "2/2" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("setting", "cure"),
+    [
+        ("%config Kaji.budget = 1.0", "Set Kaji.budget to None"),
+        ("%config Kaji.replay = 'only'", "Pass the computed values"),
+        ("%kaji_tape {folder}/tape.jsonl", "Pass live=True"),
+    ],
+)
+def test_a_lazy_map_does_not_ignore_the_notebooks_settings(kernel, oracle, tmp_path, setting, cure):
+    kernel.run(f"import dask.dataframe as dd\n{setting.format(folder=tmp_path)}")
+    assert cure in kernel.run("kaji_nb.map(dd.from_dict({'a': [1]}, 1), 'Go.')").error
