@@ -78,6 +78,11 @@ def _classify_type(cls: type) -> tuple[Kind, str]:
     return "iterator" if hasattr(cls, "__next__") or hasattr(cls, "__anext__") else "object", ""
 
 
+def is_estimator(cls: type) -> bool:
+    """By scikit-learn's convention, which other libraries follow."""
+    return hasattr(cls, "fit") and hasattr(cls, "get_params")
+
+
 def base_of(container: object) -> Any:
     """Its built-in class, whose methods a subclass cannot have made lazy."""
     cls = type(container)

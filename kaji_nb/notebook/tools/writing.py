@@ -14,8 +14,9 @@ from kaji_nb.notebook.tools.diff import unified_diff
 from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, locate, relative
 from kaji_nb.notebook.tools.text import NEWLINE, Encoding, decode, usual_newline
 from kaji_nb.notebook.undo.effects import counted
-from kaji_nb.notebook.undo.files import FileChange, digest, write_atomically
+from kaji_nb.notebook.undo.files import FileChange, digest
 from kaji_nb.notebook.undo.trail import Trail
+from kaji_nb.replay.storage import write_whole
 from kaji_nb.runtime.results import Verbatim, cut_middle
 from kaji_nb.runtime.tools import Tool, ToolContext, ToolError, tool
 from kaji_nb.transcript.outputs import DIFF
@@ -109,7 +110,8 @@ class Writer:
             diff = original.diff(text)
             with explained(name):
                 new_folders = list(takewhile(lambda folder: not folder.exists(), path.parents))
-                write_atomically(path, data)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write_whole(path, data)
             self._trail.wrote(context, FileChange(name, path, original.data, after, new_folders))
             context.display({DIFF: diff})
             shown = self._shown.get(path, {})  # Calls that were approved along with this one still hold.

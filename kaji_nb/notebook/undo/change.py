@@ -27,6 +27,15 @@ class Change(ABC):
     def weights(self) -> Weights:
         """The memory that it keeps in use."""
 
+    def most(self) -> Weights:
+        """The memory that it may come to keep in use."""
+        return self.weights()
+
+    @property
+    def moment(self) -> int:
+        """When its last copy was taken."""
+        return 0
+
     @abstractmethod
     def release(self) -> None: ...
 

@@ -18,7 +18,7 @@ from kaji_nb.transcript.plain import plain
 MAX_LISTED = 30
 
 _FULLY_KNOWN = ("inspect_variable", "read_file", "list_files", "write_file", "edit_file")
-_OUTSIDE = "What code did to files, databases and services stays."
+_OUTSIDE = "Called functions may have changed more. What code did to files, databases and services stays."
 _AGAIN = "The undone cell runs again with the notebook, unless you delete it."
 
 
@@ -66,15 +66,15 @@ def _ask(disturbed: list[Change]) -> bool | None:
 
 
 def _revert(changes: list[Change]) -> list[str]:
-    done, failed = [], []
-    for change in changes:
+    # The newest first, since a view and its array hold the same memory.
+    for change in sorted(changes, key=lambda change: -change.moment):
         try:
-            if change.lost:
-                raise NotRestored(change.lost)
-            change.revert()
-            done.append(change)
+            if not change.lost:
+                change.revert()
         except NotRestored as reason:
-            failed.append((change.label, str(reason)))
+            change.lose(str(reason))
+    done = [change for change in changes if not change.lost]
+    failed = [(change.label, change.lost) for change in changes if change.lost]
     groups = {"Restored": [c for c in done if not c.created], "Removed": [c for c in done if c.created]}
     return [f"{verb} {_labels(group)}." for verb, group in groups.items() if group] + _by_reason(
         "Not restored", failed
@@ -84,12 +84,16 @@ def _revert(changes: list[Change]) -> list[str]:
 def _caveats(turn: Turn, made: TurnChanges | None) -> list[str]:
     lines = []
     if made:
-        used = [
-            (quoted(n), why)
-            for n, why in made.uncopied.items()
-            if not (n in made.changes and made.changes[n].lost)
-        ]
-        lines += _by_reason("Not restored, if the code changed it in place", used)
+        used = {
+            n: why for n, why in made.uncopied.items() if not (n in made.changes and made.changes[n].lost)
+        }
+        for heading, seen in (
+            ("Not restored", True),
+            ("Not restored, if the code changed it in place", False),
+        ):
+            lines += _by_reason(
+                heading, [(quoted(n), why) for n, why in used.items() if (n in made.altered) == seen]
+            )
     elif any(isinstance(event, EffectsObserved | FileChanged) for event in turn.events):
         lines.append("No variable or file was restored: that turn did not run in this session of the kernel.")
     if any(isinstance(event, CallStarted) and event.tool_name not in _FULLY_KNOWN for event in turn.events):

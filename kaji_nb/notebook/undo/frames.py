@@ -2,6 +2,7 @@
 
 import sys
 import zlib
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from kaji_nb.notebook.undo.kinds import SCALARS, Kind, Outline, Weights, checksum
 
 SAMPLE = 1_000
+
+_PLACES = "_kaji_places"
 
 
 class Pandas(Kind):
@@ -24,11 +27,11 @@ class Pandas(Kind):
 
     def copy(self, value: Any) -> Any:
         """Under copy-on-write this copies no data."""
-        pandas = sys.modules["pandas"]
-        lazy = int(pandas.__version__.partition(".")[0]) >= 3 or (
-            getattr(pandas.options.mode, "copy_on_write", False) is True
-        )
-        return value.copy(deep=not lazy)
+        if _copies_on_write():
+            return value.copy(deep=False)
+        copy = value.copy()
+        vars(copy)[_PLACES] = [(_place(column), column.dtype) for column in _columns(value)]
+        return copy
 
     def same(self, value: Any, copy: Any) -> bool:
         return (
@@ -40,8 +43,8 @@ class Pandas(Kind):
     def changed_columns(self, value: Any, copy: Any) -> list[str]:
         if value.ndim == 1 or not value.index.equals(copy.index):
             return []
-        old = dict(zip(map(str, copy.columns), _columns(copy), strict=True))
-        new = dict(zip(map(str, value.columns), _columns(value), strict=True))
+        old = dict(zip(_names(copy.columns), _columns(copy), strict=True))
+        new = dict(zip(_names(value.columns), _columns(value), strict=True))
         return [name for name in new if name in old and not _equal(new[name], old[name])]
 
     def digest(self, value: Any) -> Hashable:
@@ -49,6 +52,13 @@ class Pandas(Kind):
         return hash((*axes, _labels(value), *map(_digest, _columns(value))))
 
     def restore(self, value: Any, copy: Any) -> None:
+        if places := vars(copy).get(_PLACES):  # Without copy-on-write, its views were changed along with it.
+            old = dict(zip(places, _columns(copy), strict=True))
+            for column in _columns(value):
+                if (before := old.get((_place(column), column.dtype))) is not None and not _equal(
+                    column, before
+                ):
+                    column[:] = before
         value._update_inplace(self.copy(copy))
         value.attrs = copy.attrs
         if value.ndim == 1:
@@ -92,8 +102,22 @@ def _table(shape: tuple[int, ...], names: Any, types: Any) -> Outline:
     words = {id(kind): kind for kind in types}  # A wide frame has few types, and naming one is slow.
     words = {key: str(kind).partition("(")[0] for key, kind in words.items()}
     return Outline(
-        shape, "row", {str(name): words[id(kind)] for name, kind in zip(names, types, strict=True)}
+        shape, "row", {name: words[id(kind)] for name, kind in zip(_names(names), types, strict=True)}
     )
+
+
+def _names(columns: Any) -> Iterator[str]:
+    """The second column that is called `a` is `a (2)`."""
+    seen = Counter[str]()
+    for name in map(str, columns):
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name} ({seen[name]})"
+
+
+def _copies_on_write() -> bool:
+    pandas = sys.modules["pandas"]
+    major = int(pandas.__version__.partition(".")[0])
+    return major >= 3 or getattr(pandas.options.mode, "copy_on_write", False) is True
 
 
 def _frame(value: Any) -> Any:

@@ -82,7 +82,7 @@ class Pairs(Kind):
 
 
 class Fields(Pairs):
-    """A dataclass or a `SimpleNamespace`."""
+    """An object whose attributes are all of its state: a dataclass, a `SimpleNamespace` or an estimator."""
 
     def parts(self, value: Any) -> Collection[Any]:
         return super().parts(vars(value))
@@ -92,6 +92,21 @@ class Fields(Pairs):
 
     def restore(self, value: Any, copy: Any) -> None:
         super().restore(vars(value), copy)
+
+
+class Compiled(Kind):
+    """A compiled part of an estimator, such as a tree. Fitting makes a new one, and never changes it."""
+
+    def outline(self, value: Any) -> Outline:
+        return Outline()
+
+    def weigh(self, value: Any) -> Weights:
+        state = value.__getstate__()
+        parts = state.values() if type(state) is dict else ()
+        return {id(value): sys.getsizeof(value) + sum(getattr(part, "nbytes", 0) for part in parts)}
+
+    def restore(self, value: Any, copy: Any) -> None:
+        pass
 
 
 class Bytes(Kind):
@@ -153,7 +168,7 @@ def checksum(array: Any) -> int:
     return total
 
 
-ARRAY, FIELDS, ITEMS = Array(), Fields(), Items()
+ARRAY, COMPILED, FIELDS, ITEMS = Array(), Compiled(), Fields(), Items()
 BUILT_IN: dict[type, Kind] = {
     **dict.fromkeys((list, deque, tuple, frozenset), ITEMS),
     **dict.fromkeys((dict, defaultdict, OrderedDict, Counter), Pairs()),

@@ -6,13 +6,16 @@ from array import array
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+from kaji_nb.notebook.context.kinds import is_estimator
 from kaji_nb.notebook.undo.frames import PANDAS, POLARS
 from kaji_nb.notebook.undo.kinds import (
     ARRAY,
     BUILT_IN,
+    COMPILED,
     FIELDS,
     ITEMS,
     SCALARS,
@@ -61,9 +64,12 @@ def kind_of(value: Any) -> Kind | None:
     if cls in (_loaded("polars", "DataFrame"), _loaded("polars", "Series")):
         types = [value.dtype] if len(value.shape) == 1 else value.dtypes
         return None if sys.modules["polars"].Object in types else POLARS
-    if cls is SimpleNamespace or (hasattr(cls, "__dataclass_fields__") and cls.__dictoffset__):
-        return None if is_handle(value) or issubclass(cls, _CODE) else FIELDS
-    return None
+    if issubclass(cls, _CODE) or is_handle(value):
+        return None
+    if str(cls.__module__).startswith("sklearn."):
+        return BUILT_IN[dict] if issubclass(cls, dict) else FIELDS if cls.__dictoffset__ else COMPILED
+    is_plain = cls is SimpleNamespace or hasattr(cls, "__dataclass_fields__") or is_estimator(cls)
+    return FIELDS if is_plain and cls.__dictoffset__ else None
 
 
 def is_handle(value: Any) -> bool:
@@ -149,6 +155,7 @@ class Copy:
     kind: Kind
     original: Any
     contents: Any
+    moment: int = field(default_factory=count().__next__)
 
     def restore(self) -> None:
         self.kind.restore(self.original, self.contents)

@@ -1,6 +1,6 @@
 """What each turn changed, kept within a budget so that it can be taken back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +26,8 @@ class Trail:
         self._shell = shell
         self._budget = budget
         self._turns: dict[tuple[str, str], TurnChanges] = {}
+        self._ceiling = 0
+        """No more bytes than these are kept."""
         self.spared: dict[str, Spared] = {}
 
     @contextmanager
@@ -35,8 +37,8 @@ class Trail:
         try:
             yield
         finally:
-            effects = watch.finish(self._turn(context.session_id, context.turn_id))
-            self._trim()
+            effects = watch.finish(turn := self._turn(context.session_id, context.turn_id))
+            self._grew(turn)
             if words := effects.words():
                 context._output.log(EffectsObserved, changes=words)
 
@@ -44,8 +46,8 @@ class Trail:
         """Set a variable as part of a turn."""
         watch = Watch(self._shell, Mentions(), self._budget())
         self._shell.user_ns[name] = value
-        watch.finish(self._turn(session_id, turn_id))
-        self._trim()
+        watch.finish(turn := self._turn(session_id, turn_id))
+        self._grew(turn)
 
     def settle(self, session_id: str, turn_id: str) -> None:
         """The turn is over, so whatever changes from now on is the user's doing."""
@@ -55,12 +57,12 @@ class Trail:
                 change.settle()
 
     def wrote(self, context: ToolContext, change: FileChange) -> None:
-        changes = self._turn(context.session_id, context.turn_id).changes
-        earlier = changes.setdefault(change.path, change)
+        turn = self._turn(context.session_id, context.turn_id)
+        earlier = turn.changes.setdefault(change.path, change)
         if earlier is not change and isinstance(earlier, FileChange):
             # If somebody else wrote to it in between, no digest matches, and undo asks.
             earlier.after = change.after if earlier.after == digest(change.before) else None
-        self._trim()
+        self._grew(turn)
 
     def peek(self, session_id: str, turn_id: str) -> TurnChanges | None:
         return self._turns.get((session_id, turn_id))
@@ -76,6 +78,13 @@ class Trail:
         self.spared.pop(session_id, None)
         return self._turns.setdefault((session_id, turn_id), TurnChanges())
 
+    def _grew(self, turn: TurnChanges) -> None:
+        """Only near the budget are all turns weighed."""
+        self._ceiling += _most([turn])
+        if self._ceiling > self._budget():
+            self._trim()
+            self._ceiling = _most(self._turns.values())
+
     def _trim(self) -> None:
         """The newest turns have the first claim on the budget."""
         room, counted = self._budget(), set[int]()
@@ -90,3 +99,8 @@ class Trail:
                     change.release()
                 else:
                     change.lose(OVER_BUDGET)
+
+
+def _most(turns: Iterable[TurnChanges]) -> int:
+    changes = (change for turn in turns for change in turn.changes.values())
+    return sum({key: weight for change in changes for key, weight in change.most().items()}.values())

@@ -48,7 +48,14 @@ class VariableChange(Change):
 
     def weights(self) -> Weights:
         """The old value costs nothing while the variable still holds it."""
-        return self.copy_weights if self.current is self.before else self.copy_weights | self.before_weights
+        return self.copy_weights if self.current is self.before else self.most()
+
+    def most(self) -> Weights:
+        return self.copy_weights | self.before_weights
+
+    @property
+    def moment(self) -> int:
+        return max((copy.moment for copy in self.copies), default=0)
 
     def release(self) -> None:
         self.before = UNBOUND if self.created else None

@@ -18,6 +18,8 @@ class TurnChanges:
     """By a variable's name or a file's path."""
     uncopied: dict[str, str] = field(default_factory=dict)
     """Variables that the code used, and why what it did to them cannot be taken back."""
+    altered: set[str] = field(default_factory=set)
+    """Those of them that were seen to change."""
 
     @property
     def variables(self) -> list[VariableChange]:
@@ -66,6 +68,8 @@ class Watch:
             copies, foreign = self._changed_in_place(name)
             touched.update(map(id, foreign), (id(copy.original) for copy in copies))
             self._describe(effects, name, new, in_place=bool(copies or foreign))
+            if foreign or (old is new and not copies and name in effects.changed):
+                turn.altered.add(name)
             if copies or old is not new:
                 self._record(turn, name, [earliest.setdefault(id(copy.original), copy) for copy in copies])
                 recorded.add(name)

@@ -145,3 +145,11 @@ def test_a_replayed_turn_has_the_same_effects_and_can_be_undone(kernel, model, t
     assert "Replayed" in cell.text
     undo(kernel)
     assert kernel.value("items") == [1]
+
+
+def test_it_tells_a_change_that_it_saw_from_one_that_it_cannot_rule_out(kernel, model):
+    run(kernel, "class Box: pass\nopened, untouched = Box(), Box()")
+    turn(kernel, model, "opened.lid = untouched")
+    said = undo(kernel)
+    assert "Not restored: `opened` (" in said and "changed it in place: `untouched` (" in said
+    assert "Called functions may have changed more" in said

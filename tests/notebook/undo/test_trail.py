@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
-from kaji_nb.notebook.undo import snapshot
+from kaji_nb.notebook.undo import frames, snapshot
 from kaji_nb.notebook.undo.names import named_in_code
 from kaji_nb.notebook.undo.trail import Trail
 
@@ -22,6 +22,11 @@ class Config:
     sizes: list
 class Model:
     def fit(self): self.coef_ = [1]
+class Estimator(Model):
+    get_params = None
+    def __init__(self, *steps): self.steps, self._weights = steps, np.zeros(1)
+    def partial_fit(self): self._weights += 1; [step.fit() for step in self.steps]
+    def __repr__(self): return repr(vars(self))
 """
 FRAME = """pd.DataFrame({
     'a': [1.0, None, 3.0], 'b': ['x', 'y', 'z'], 'c': pd.Categorical(list('pqp')), 'o': [1, 'two', (3,)],
@@ -81,7 +86,8 @@ IN_PLACE = [
     (FRAME, "v.sort_values('b', ascending=False, inplace=True)", "changed"),
     (FRAME, "v.index.name = 'row'", "changed"),
     (FRAME, "v.attrs['unit'] = 'kg'", "changed"),
-    ("pd.DataFrame([[1, 2]], columns=['a', 'a'])", "v.iloc[0, 0] = 5", "changed"),
+    ("pd.DataFrame([[1, 2]], columns=['a', 'a'])", "v.iloc[0, 0] = 5", "changed column `a`"),
+    ("pd.DataFrame([[1, 2]], columns=['a', 'a'])", "v.insert(2, 'a', 3, True)", "+ column `a (3)`"),
     ("pd.Series([1, 2], name='s')", "v[5] = 3", "2 → 3 rows"),
     ("pd.Series([1, 2], name='s')", "v *= 2", "changed"),
     ("pd.Series([1, 2], name='s')", "v.name = 'other'", "changed"),
@@ -108,6 +114,8 @@ IN_PLACE = [
     ("collections.deque([1, 2], 2)", "v.append(3)", "changed"),
     ("bytearray(b'ab')", "v[0] = 0", "changed"),
     ("Config([1])", "v.sizes.append(2); v.extra = 1", "changed"),
+    ("Estimator()", "v.fit()", "changed"),
+    ("Estimator(Estimator())", "v.partial_fit()", "changed"),
 ]
 
 
@@ -167,10 +175,10 @@ def test_a_replaced_handle_is_not_kept_open():
     assert file() is None and "handles" in bench.changes()["file"].lost
 
 
-def test_a_fitted_model_is_reported_though_it_cannot_be_restored():
+def test_any_other_object_is_reported_though_it_cannot_be_restored():
     bench = Bench("model = Model()")
     assert bench.call("model.fit()") == "`model` changed"
-    assert "model" in bench.trail.peek("s", "t").uncopied
+    assert bench.trail.peek("s", "t").altered == {"model"}
     bench.call("fresh = Model()")
     bench.user("fresh.fit()")
     assert bench.changes()["fresh"].disturbed()
@@ -260,3 +268,37 @@ def test_any_turns_undo_to_where_they_began(seed):
     for turn in reversed(range(3)):
         bench.undo(turn)
         assert state() == states[turn]
+
+
+def test_without_copy_on_write_the_views_of_a_frame_are_restored_too(monkeypatch):
+    monkeypatch.setattr(frames, "_copies_on_write", lambda: False)
+    bench = Bench("grid = np.zeros((2, 2)); df = pd.DataFrame(grid, copy=False)")
+    bench.call("df.iloc[0, 1] = 9")
+    assert bench.names["grid"].any()
+    bench.undo()
+    assert not bench.names["grid"].any() and not bench.names["df"].any(axis=None)
+
+
+def test_old_turns_are_not_weighed_while_all_fits(monkeypatch):
+    bench = Bench("a = np.zeros(10)")
+    bench.call("a += 1", "first")
+    monkeypatch.setattr(bench.changes("first")["a"], "weights", None)
+    bench.call("a += 1", "second")
+    bench.undo("second")
+
+
+def test_an_old_value_counts_once_the_user_lets_go_of_it():
+    bench = Bench("a, b = np.zeros(1000), np.zeros(1000)", budget=20_000)
+    bench.call("a += 1", "first")
+    bench.user("a = None")
+    bench.call("b += 1", "second")
+    assert bench.changes("first")["a"].lost
+
+
+def test_the_compiled_parts_of_an_estimator_count_towards_the_budget():
+    tree = "class Tree:\n    __module__, __slots__ = 'sklearn.tree', ()\n"
+    tree += "    def __getstate__(self): return {'nodes': np.zeros(9000)}\n"
+    for budget, fits in ((10**6, True), (10_000, False)):
+        bench = Bench(tree + "model = Estimator(); model.tree_ = Tree()", budget)
+        bench.call("model.fit()")
+        assert bool(bench.trail.peek("s", "t").uncopied) != fits
