@@ -131,10 +131,13 @@ class Activity:
             return ""
         if not isinstance(error, Exception):
             return f"{type(error).__name__}: the cell was stopped."
+        from kaji_nb.notebook.context.namespace import find_secrets
+        from kaji_nb.notebook.context.text import excerpt
         from kaji_nb.notebook.context.tracebacks import short_traceback
 
-        self._failure = Failure(result.info.raw_cell, short_traceback(self.shell, error))
-        return self._failure.traceback
+        text = excerpt(short_traceback(self.shell, error), KEPT, find_secrets(self.shell))
+        self._failure = Failure(result.info.raw_cell, text)
+        return text
 
     def _tap_stream(self, stream: Any, cell: Cell) -> None:
         original: Any = getattr(stream, "write", None)

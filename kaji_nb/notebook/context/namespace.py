@@ -8,7 +8,7 @@ from typing import Any
 
 from kaji_nb.events.secrets import MASK, protect_environment
 from kaji_nb.notebook.context.kinds import attempt, attributes, entries, kind_of
-from kaji_nb.notebook.context.secrets import Secrets, secret_name, secret_pair
+from kaji_nb.notebook.context.secrets import Secrets, is_category, secret_name, secret_pair
 from kaji_nb.notebook.magics.options import usage
 
 MAX_VISITS = 2_000
@@ -52,10 +52,10 @@ def look_up(shell: Any, name: str, secrets: Secrets) -> Any:
     return value
 
 
-def find_secrets(shell: Any) -> Secrets:
+def find_secrets(shell: Any, known: Secrets | None = None) -> Secrets:
     """Learn the secrets in the kernel, so that they are masked even where a cell printed them bare."""
     protect_environment()
-    secrets = Secrets()
+    secrets = known or Secrets()
     for name, text in list(os.environ.items()):
         if len(text) >= 8 and secret_pair(name, text):
             secrets.learn(name, text)
@@ -73,6 +73,8 @@ def find_secrets(shell: Any) -> Secrets:
             # Not all that `credentials` holds is secret: a plain word is more likely a database's name.
             if secret_pair(name, text) or (within and len(text) >= 8 and not text.isalpha()):
                 secrets.learn(name, text)
+            elif len(text) >= 12:
+                secrets.learn_by_form(text, is_variable=shell.user_ns.get(name) is value)
         elif room > 0 or within or secret_name(name):
             parts = attempt(_parts, value, default=list[tuple[str, Any]]()) if room > -MAX_VISITS else []
             room -= 10 if kind_of(value) == "table" else len(parts)
@@ -95,6 +97,7 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
                 for column in columns
                 if type(column) is str and secret_name(column)
                 for item in (*value[column].head(PRINTED_ROWS), *value[column].tail(PRINTED_ROWS))
+                if type(item) is str and not is_category(column, item)
             ]
     return []
 

@@ -1,5 +1,6 @@
 """What looks like a secret, by its name or by its form. Every pattern here takes linear time."""
 
+import html
 import re
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -59,6 +60,11 @@ def secret_pair(name: str, value: str) -> bool:
     return name[-3:].lower() == "key" and bool(re.fullmatch(r"(?=.*\d)[A-Za-z0-9+/=-]{16,500}", value))
 
 
+def is_category(column: str, value: str) -> bool:
+    """A column of such a name more often holds words of a text, kinds of biscuit or `Logged In`."""
+    return column.lower() in ("token", "cookie", "auth", "bearer") and all(len(w) < 16 for w in value.split())
+
+
 class Secrets:
     """Masks what looks like a secret, and each secret that it has learnt wherever that turns up again."""
 
@@ -70,20 +76,32 @@ class Secrets:
         ordinary = name == "token" and value.isalpha() and len(value) < 12
         folder = name.lower() == "pwd" and value.startswith("/")
         if 4 <= len(value) <= 5_000 and not (ordinary or folder or _NO_VALUE.fullmatch(value)):
-            for form in {value, repr(value)[1:-1]}:
+            for form in {value, repr(value)[1:-1], html.escape(value, quote=False)}:
                 if len(self._known) < MAX_KNOWN and form not in self._known:
                     self._known.append(form)
             self._known.sort(key=len, reverse=True)
+
+    def learn_by_form(self, text: str, *, is_variable: bool) -> None:
+        """Random strings in a container are more likely ids."""
+        for key in _KEY.findall(text):
+            self.learn("", key)
+        for url in _URL_PASSWORD.finditer(text):
+            self.learn("", url[0].removeprefix(url[1]))
+        if is_variable and _LONG_WORD.fullmatch(text) and _is_random(text):
+            self.learn("", text)
 
     def mask(self, text: str, *, code: bool = False) -> str:
         """In `code`, the right side of `password = pw` is a name, and stays."""
         text = _KEY.sub(MASK, redact(text))
         text = _URL_PASSWORD.sub(rf"\1{MASK}", text)
         text = _LONG_WORD.sub(lambda word: MASK if _is_random(word[0]) else word[0], text)
-        text = self._mask_named(text, code)
+        return self.mask_known(self._mask_named(text, code))
+
+    def mask_known(self, text: str) -> str:
+        """For results, where a guess from the text alone would hide data that was asked for."""
         for secret in self._known:
             if secret in text:
-                edge = r"\b" if len(secret) < 8 and secret.isalnum() else ""
+                edge = r"\b" if secret.isalpha() or (len(secret) < 8 and secret.isalnum()) else ""
                 text = re.sub(edge + re.escape(secret) + edge, MASK, text)
         return text
 

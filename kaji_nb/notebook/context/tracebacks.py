@@ -1,17 +1,17 @@
-"""A cell's exception as a model needs it: the cells' own frames, and the last few of a library's."""
+"""An exception as a model needs it: the frames of the user's own code, and the last few of a library's."""
 
 import re
+from pathlib import Path
 from traceback import FrameSummary, TracebackException
 from typing import Any
 
-from kaji_nb.notebook.context.namespace import find_secrets
-from kaji_nb.notebook.context.text import excerpt
-
 LIBRARY_FRAMES = 2
-MAX_CHARACTERS = 4_000
+MODEL_CODE = "<run_python "
+"""How the file name of a model's code begins."""
 
 _CARETS = re.compile(r"^ +[~^]+\n", re.MULTILINE)
-_INSTALLED = re.compile(r".*[/\\](?:site-packages|python3\.\d+)[/\\]")
+_INSTALLED = re.compile(r".*[/\\](?:(?:site|dist)-packages|python3\.\d+)[/\\]")
+_OURS = Path(__file__).parents[2]
 
 
 def short_traceback(shell: Any, error: BaseException) -> str:
@@ -26,25 +26,36 @@ def short_traceback(shell: Any, error: BaseException) -> str:
             if cause and str(cause) == str(part) and not _frames(shell, cause.stack):
                 setattr(part, link, None)  # A library's own rethrow adds nothing.
         parts += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
-    text = "".join(report.format())
-    text = text if isinstance(error, SyntaxError) else _CARETS.sub("", text)
-    return excerpt(text, MAX_CHARACTERS, find_secrets(shell))
+    text = "".join(report.format()).rstrip()
+    return text if isinstance(error, SyntaxError) else _CARETS.sub("", text)
 
 
 def _frames(shell: Any, stack: list[FrameSummary]) -> list[FrameSummary]:
-    own = [n for n, frame in enumerate(stack) if _cell(shell, frame.filename)]
-    tail = range(max(own[-1] + 1, len(stack) - LIBRARY_FRAMES), len(stack)) if own else ()
+    start = next((n for n, frame in enumerate(stack) if _cell(shell, frame.filename)), len(stack))
+    stack = stack[start:]
+    names = [_cell(shell, frame.filename) or _module(frame.filename) for frame in stack]
     return [
-        FrameSummary(
-            _cell(shell, frame.filename) or _INSTALLED.sub("", frame.filename),
-            frame.lineno,
-            frame.name,
-            line=frame.line,
-        )
-        for frame in (stack[n] for n in (*own, *tail))
+        FrameSummary(name or _INSTALLED.sub("", frame.filename), frame.lineno, frame.name, line=frame.line)
+        for n, (name, frame) in enumerate(zip(names, stack, strict=True))
+        if name or (n >= len(stack) - LIBRARY_FRAMES and not any(names[n:]))
     ]
 
 
 def _cell(shell: Any, filename: str) -> str:
     """`Cell In[3]`, if the file is a cell."""
+    if filename.startswith(MODEL_CODE):
+        return filename
     return " ".join(shell.compile.format_code_name(filename) or ())
+
+
+def _module(filename: str) -> str:
+    """Its path from the working directory, if the file is one of the user's there."""
+    path = Path(filename)
+    try:
+        return (
+            ""
+            if _INSTALLED.match(filename) or _OURS in path.parents
+            else path.relative_to(Path.cwd()).as_posix()
+        )
+    except (ValueError, OSError):
+        return ""

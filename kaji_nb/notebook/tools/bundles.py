@@ -3,9 +3,11 @@
 import base64
 import html
 import re
+from itertools import islice
 from typing import Any
 
 from kaji_nb.events.canonical import well_formed
+from kaji_nb.notebook.context.kinds import entries, kind_of, library_of
 
 _STATIC = (
     "image/png",
@@ -17,6 +19,12 @@ _STATIC = (
     "text/latex",
 )
 _INTERACTIVE = re.compile(r"application/(javascript|vnd\..*(widget-view|plotly|vega|bokeh|holoviews).*)")
+_DRAWN = (
+    "matplotlib.artist.Artist",
+    "matplotlib.container.Container",
+    "matplotlib.colorbar.Colorbar",
+    "seaborn.axisgrid._BaseGrid",
+)
 _PLACEHOLDER = re.compile(r"<[\w.]+( object| at 0x\w+| object at 0x\w+)>")
 
 
@@ -27,6 +35,25 @@ def is_interactive(data: dict[str, Any]) -> bool:
     return any(map(_INTERACTIVE.fullmatch, data)) or bool(
         re.search("<(script|iframe)", str(data.get("text/html")))
     )
+
+
+def is_by_product(value: object, depth: int = 2) -> bool:
+    """What a call that draws happens to return, such as axes or a list of lines. It says nothing."""
+    kind = kind_of(value)
+    if kind == "figure":
+        return False
+    if any(f"{cls.__module__}.{cls.__name__}" in _DRAWN for cls in type(value).__mro__):
+        return True
+    parts: Any = value
+    if kind in ("dict", "items"):
+        parts = dict.values(parts) if kind == "dict" else entries(parts)
+    elif kind in ("array", "series") and library_of(value) != "polars" and parts.dtype == object:
+        parts = parts.flat if kind == "array" else parts
+    else:
+        return False
+    parts = list(islice(parts, 10 if depth else 0))
+    has_findings = any(kind_of(part) in ("scalar", "text", "table") for part in parts)
+    return not has_findings and any(is_by_product(part, depth - 1) for part in parts)
 
 
 def readable(data: dict[str, Any]) -> str:
@@ -43,6 +70,11 @@ def readable(data: dict[str, Any]) -> str:
         lines = html.unescape(nh3.clean(re.sub(r"</(tr|p|div|li|h\d)>|<br>", "\n", spaced), tags=set()))
         return "\n".join(filter(None, (" ".join(line.split()).rstrip(" |") for line in lines.split("\n"))))
     return text
+
+
+def gist(data: dict[str, Any]) -> str:
+    """The text of an interactive output, such as a sortable table. A widget's is only its settings."""
+    return "" if any(map(_INTERACTIVE.fullmatch, data)) else f"{data.get('text/plain', '')}\n"
 
 
 def richest(data: dict[str, Any]) -> dict[str, str]:

@@ -8,8 +8,9 @@ from typing import Any
 
 from kaji_nb.events.canonical import well_formed
 from kaji_nb.events.secrets import redact
+from kaji_nb.notebook.context.kinds import attempt, is_estimator
 from kaji_nb.notebook.main_thread import MainThread
-from kaji_nb.notebook.tools.bundles import is_interactive, readable, richest
+from kaji_nb.notebook.tools.bundles import gist, is_by_product, is_interactive, readable, richest
 from kaji_nb.runtime.images import rendered
 from kaji_nb.runtime.output import Clip
 from kaji_nb.runtime.tools import ToolContext
@@ -96,8 +97,15 @@ class Capture:
         self._context.display({ERROR: well_formed(text)})
 
     def show(self, value: object) -> None:
+        """The value of a last expression."""
+        if attempt(is_by_product, value, default=False):
+            self.flush_figures()
+            if self._images:
+                return
         if value is not None:
-            data, metadata = self._shell.display_formatter.format(value)
+            # Code often ends in `fit`, whose diagram is a page of its own.
+            kinds = ["text/plain"] if attempt(is_estimator, type(value), default=False) else None
+            data, metadata = self._shell.display_formatter.format(value, include=kinds)
             if data:  # Else it has displayed itself.
                 self.publish(data, metadata)
 
@@ -117,7 +125,8 @@ class Capture:
         if is_interactive(data):
             self._publish_in_cell(redact(data), metadata, transient=transient, update=update)
             if not update:
-                self.write("[An interactive output is shown below the card.]\n")
+                self._context.write("[An interactive output is shown below the card.]\n")
+                self._text.add(f"[The user sees an interactive output, and you cannot.]\n{gist(data)}")
             return
         display_id = (transient or {}).get("display_id")
         rich = richest(data)

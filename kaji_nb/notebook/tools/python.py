@@ -3,20 +3,18 @@
 import ast
 import inspect
 import linecache
-import re
-import traceback
 import zlib
 from collections.abc import Coroutine
 from types import CodeType
 from typing import Any
 
-from kaji_nb.events.secrets import redact
+from kaji_nb.notebook.context.tracebacks import MODEL_CODE, short_traceback
 from kaji_nb.notebook.tools.awaiting import Awaiter
 from kaji_nb.notebook.tools.capture import Capture, replaced
 from kaji_nb.runtime.results import Verbatim, cut_middle
 from kaji_nb.transcript.plain import as_printed
 
-LIBRARY_FRAMES = 2
+MAX_TRACEBACK = 10_000
 
 
 def run_code(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> Verbatim:
@@ -31,7 +29,7 @@ def run_code(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> Verba
         except SystemExit:
             problem = "SystemExit: the code stopped here. The kernel is still running."
         except BaseException as error:
-            problem = _traceback(error)
+            problem = cut_middle(short_traceback(shell, error), MAX_TRACEBACK)
     capture.flush_figures()
     if problem:
         capture.error(problem)
@@ -40,7 +38,7 @@ def run_code(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> Verba
 
 def _execute(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> None:
     source = shell.transform_cell(code)
-    name = f"<run_python {zlib.crc32(source.encode()):08x}>"  # The same on every run, as a replay needs.
+    name = f"{MODEL_CODE}{zlib.crc32(source.encode()):08x}>"  # The same on every run, as a replay needs.
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
     module = ast.parse(source, name)
     last = module.body.pop() if module.body and isinstance(module.body[-1], ast.Expr) else None
@@ -58,16 +56,3 @@ def _execute(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> None:
 def _evaluate(shell: Any, code: CodeType, awaiter: Awaiter) -> object:
     value: Coroutine[Any, Any, object] = eval(code, shell.user_global_ns, shell.user_ns)
     return awaiter.run(value) if code.co_flags & inspect.CO_COROUTINE else value
-
-
-def _traceback(error: BaseException) -> str:
-    """The code's own frames and the last few of a library's: enough to mend it, at little cost in tokens."""
-    report = traceback.TracebackException.from_exception(error)
-    part: traceback.TracebackException | None = report
-    while part:
-        own = [n for n, frame in enumerate(part.stack) if frame.filename.startswith("<run_python")]
-        tail = range(max(own[-1] + 1, len(part.stack) - LIBRARY_FRAMES), len(part.stack)) if own else ()
-        part.stack[:] = [part.stack[n] for n in (*own, *tail)]
-        part = part.__cause__ or part.__context__
-    text = re.sub(r'File "[^"]*[/\\](?:site-packages|python3\.\d+)[/\\]', 'File "', "".join(report.format()))
-    return cut_middle(redact(text.rstrip()), 10_000)

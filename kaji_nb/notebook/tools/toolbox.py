@@ -9,10 +9,12 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from kaji_nb.notebook.context.inspect import inspect_tool
+from kaji_nb.notebook.context.namespace import find_secrets
 from kaji_nb.notebook.main_thread import MainThread
 from kaji_nb.notebook.prompts import SMALL, Profile
 from kaji_nb.notebook.tools.awaiting import Awaiter
 from kaji_nb.notebook.tools.capture import Capture
+from kaji_nb.notebook.tools.masking import masked, masking
 from kaji_nb.notebook.tools.python import run_code
 from kaji_nb.notebook.tools.reading import list_files, read_file
 from kaji_nb.notebook.tools.shell import shell as shell_tool
@@ -47,6 +49,8 @@ class Toolbox:
 
         An async one stays on the private loop.
         """
+        if tool is shell_tool:
+            return _Rerouted(tool, partial(self._in_terminal, main))
         if inspect.iscoroutinefunction(tool.function):
             return tool
         if tool in self._writers:  # An interrupt must not come between a write and its record.
@@ -57,13 +61,25 @@ class Toolbox:
             self.capture = Capture(self.shell, main, context, output_limit)
             # A small model would answer a warning, and not the question.
             quiet = self.capture.warnings_unread() if tool is self._run_python.get(SMALL) else nullcontext()
-            with self._watching(tool, function, context), quiet, self.capture.active():
-                return function()
+            secrets = find_secrets(self.shell)
+            with (
+                masking(context, secrets),
+                self._watching(tool, function, context),
+                quiet,
+                self.capture.active(),
+            ):
+                result = function()
+            return masked(result, find_secrets(self.shell, secrets))  # The code may have loaded more.
 
         return _Rerouted(tool, lambda function, context: main.run(partial(captured, function, context)))
 
     def run_python(self, code: str) -> Verbatim:
         return run_code(self.shell, code, self.capture, self.awaiter)
+
+    async def _in_terminal(self, main: MainThread, command: partial[Any], context: ToolContext) -> Any:
+        secrets = await main.run(partial(find_secrets, self.shell))
+        with masking(context, secrets):
+            return masked(await command(), secrets)
 
     @cached_property
     def _readers(self) -> list[Tool]:

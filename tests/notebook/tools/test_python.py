@@ -1,7 +1,10 @@
+import re
+
 import pytest
 
 from tests.notebook.tools.kit import interrupt, result, run, start, tell, turn
 from tests.support.kernel import WIDGET_VIEW
+from tests.support.vendor import Call
 
 PLOT = "import matplotlib.pyplot as plt\nfig, ax = plt.subplots(figsize=(1, 1))\nax.plot([1, 2])\n"
 
@@ -224,3 +227,52 @@ kaji_nb.ask("go", model=scripted, allow="write");""",
     )
     told = kernel.value("scripted.requests[-1].messages[-1].content")
     assert "going away" in cell.text and told.endswith("42") and (told == "42") == small
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["ax", "ax.plot([2])", "ax.hist([1])", "ax.set_title('t')", "ax.boxplot([1])", "plt.subplots(2)[1]"],
+)
+def test_what_a_drawing_call_returns_is_not_shown(kernel, model, ending):
+    cell = turn(kernel, model, PLOT + ending)
+    assert all(line.startswith("<Figure size") for line in result(model).splitlines())
+    assert "<img" in cell.html and "k-out" not in cell.html.rpartition("</style>")[2]
+
+
+def test_a_finding_beside_the_axes_or_axes_without_a_plot_are_shown(kernel, model):
+    assert "(42, <Axes" in tell(kernel, model, PLOT + "6 * 7, ax")
+    assert "<Axes" in tell(kernel, model, "ax")
+
+
+def test_the_model_reads_an_estimator_and_the_text_of_an_interactive_output(kernel, model):
+    code = "class Grid:\n    __repr__ = lambda self: 'six by seven'\n"
+    run(kernel, code + "    _repr_html_ = lambda self: '<script></script>'")
+    assert tell(kernel, model, "Grid()").endswith("you cannot.]\nsix by seven")
+    cell = turn(kernel, model, "class Ridge(Grid):\n    fit = get_params = None\nRidge()")
+    assert result(model) == "six by seven" and "<script" not in cell.html
+
+
+def test_a_traceback_has_the_frames_of_the_users_cells_and_modules(kernel, model):
+    (kernel.folder / "loaders.py").write_text("import json\ndef parse(text):\n    return json.loads(text)\n")
+    run(kernel, "import loaders\ndef load():\n    return loaders.parse('{')")
+    told = tell(kernel, model, "load()")
+    assert "return loaders.parse('{')" in told and 'File "loaders.py", line 3' in told
+    assert told.count('File "json/') == 2 and "^^" not in told
+
+
+def test_secret_variables_are_masked_in_what_tools_show_and_return(kernel, model):
+    run(kernel, "db_password = 'tiger<' + '77'\nconfig = {'url': 'mysql://bob:lion' + '88@db'}")
+    run(kernel, "_ = open('notes.txt', 'w').write(db_password)")
+    code = "import pandas\nprint(db_password, config)\ndisplay(pandas.DataFrame([db_password]))"
+    code += "\nint(db_password)"
+    calls = code, Call("shell", {"command": "cat notes.txt"}), Call("read_file", {"path": "notes.txt"})
+    cell = turn(kernel, model, *calls)
+    told = [m["content"] for m in model.requests[-1]["messages"] if m["role"] == "tool"]
+    assert [text.count("[redacted]") for text in told] == [4, 1, 1]
+    assert not re.search("tiger|lion", str(told) + str(cell.outputs))
+    assert tell(kernel, model, "api_key = 'bear' + '99'\napi_key") == "'[redacted]'"
+
+
+def test_data_that_only_resembles_secrets_reaches_the_model(kernel, model):
+    run(kernel, "import pandas\nsales = pandas.DataFrame({'cookie': ['Thin Mints'], 'token': ['2020']})")
+    assert "[redacted]" not in tell(kernel, model, "print(sales, 'password: required')")
