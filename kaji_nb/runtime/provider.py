@@ -86,6 +86,8 @@ class Finish:
     usage: Usage | None = None
     cost_usd: float | None = None
     provider_data: dict[str, Any] | None = None
+    thinking_mark: str = ""
+    """If the text holds this, all before it turned out to be thinking."""
 
 
 @dataclass(frozen=True, slots=True)

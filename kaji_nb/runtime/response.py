@@ -89,6 +89,9 @@ class Response:
         """Log the end of the response, and return its calls, each with an id of its own."""
         self._open = False
         thinking, text, arguments = self._flush()
+        if finish.thinking_mark and finish.thinking_mark in text:
+            thought, _, text = text.partition(finish.thinking_mark)
+            thinking, text = thinking + thought.strip(), text.lstrip()
         usage = finish.usage
         if text:
             tokens = Tokens(input=usage.input, output=usage.output) if usage else None
