@@ -11,6 +11,7 @@ from kaji_nb.events.pricing import Listing, at_rates, listed_cost, quote, rounde
 from kaji_nb.providers.exchange import Model
 
 _SNAPSHOT = re.compile(r"-(\d{4}-\d\d-\d\d|\d{8}|\d{3})$")
+_MAKERS = {"claude": "anthropic", "gemini": "google", "gpt": "openai"}
 
 
 def cost(model: Model, usage: Usage, served_by: str = "") -> float | None:
@@ -31,19 +32,31 @@ def context_tokens(model: Model) -> int | None:
 
 def _listing_of(model: Model, served_by: str = "") -> Listing | None:
     price_list = model.vendor.price_list or model.vendor.service
-    names = (model.name, served_by)
-    return _listing(names[::-1] if price_list == "azure" else names, price_list, model.endpoint.url)
+    names = (served_by, model.name) if price_list == "azure" else (model.name, served_by)
+    return _listing(names, price_list, model.endpoint.url)
 
 
 @lru_cache(maxsize=256)
 def _listing(names: tuple[str, ...], price_list: str, url: str) -> Listing | None:
-    """The list of whoever runs the server comes first. Behind a proxy, it is the vendor's."""
+    """The list of whoever runs the server comes first. Behind a gateway, it is the model's maker's."""
     import genai_prices
 
     nothing = genai_prices.Usage()
-    for name in filter(None, (variant for full in names for variant in (full, _SNAPSHOT.sub("", full)))):
-        with suppress(LookupError):
-            return name, genai_prices.calc_price(nothing, name, provider_api_url=url).provider.id
-        with suppress(LookupError):
-            return name, genai_prices.calc_price(nothing, name, provider_id=price_list).provider.id
+    for full in filter(None, names):
+        bare = full.rpartition("/")[2]
+        for name in dict.fromkeys((full, _SNAPSHOT.sub("", full), bare, _SNAPSHOT.sub("", bare))):
+            with suppress(LookupError):
+                return name, genai_prices.calc_price(nothing, name, provider_api_url=url).provider.id
+            if seller := _seller(name, price_list):
+                with suppress(LookupError):
+                    return name, genai_prices.calc_price(nothing, name, provider_id=seller).provider.id
     return None
+
+
+def _seller(name: str, price_list: str) -> str:
+    """These two lists go with a wire format that anyone may speak, so they say nothing of the model."""
+    if price_list not in ("openai", "anthropic"):
+        return price_list
+    if name.startswith("gpt-oss"):  # Its weights are open, so whoever hosts it sets the price.
+        return ""
+    return next((maker for start, maker in _MAKERS.items() if name.startswith(start)), price_list)

@@ -88,8 +88,8 @@ class ResponsesExchange(Exchange):
             yield from reasoning
             reasoning = []
             if isinstance(said, str):
-                content = [{"type": "output_text", "text": said.removeprefix(_BREAK), "annotations": []}]
-                phase = entry.get("phase")
+                # As a list, the content would need an id and a status, which vLLM insists on.
+                content, phase = said.removeprefix(_BREAK), entry.get("phase")
                 yield present({"type": "message", "role": "assistant", "content": content, "phase": phase})
             else:
                 id, arguments = call_id(said.id), said.arguments_text

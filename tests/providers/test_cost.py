@@ -44,6 +44,21 @@ def test_a_snapshot_costs_what_its_model_does(vendor, suffix):
     assert Adder(CHAT + suffix).run("hi").cost == 1.725e-05
 
 
+@pytest.mark.parametrize(
+    ("spec", "cost"),
+    [
+        ("openai-chat:claude-sonnet-4-6", 6e-05),
+        ("openai-chat:anthropic/claude-sonnet-4-6", 6e-05),
+        ("openai:models/gemini-2.5-flash", 9e-06),
+        ("anthropic:gpt-5.4-mini", 1.725e-05),
+        ("openai-chat:openai/gpt-oss-20b", None),
+    ],
+)
+def test_behind_a_gateway_a_model_costs_what_its_maker_asks(vendor, spec, cost):
+    vendor.answer("ok", usage={"input": 5, "output": 3})
+    assert Adder(spec).run("hi").cost == cost
+
+
 def test_an_alias_costs_what_the_model_behind_it_does(vendor):
     vendor.raw(
         chunk("stop") | {"model": "gpt-5.4-mini", "usage": {"prompt_tokens": 5, "completion_tokens": 3}}

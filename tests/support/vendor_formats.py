@@ -191,9 +191,10 @@ class Responses:
                 case _:
                     check_fields(item, "type role content phase")
                     require(item["content"], "Messages must not be empty")
-                    side = "input" if item["role"] == "user" else "output"
+                    is_input = item["role"] == "user" or isinstance(item["content"], str)
+                    require(is_input, "An output message needs an id and a status")
                     for block in item["content"] if isinstance(item["content"], list) else ():
-                        require(block["type"].startswith(side), f"Invalid value: {block['type']}")
+                        require(block["type"].startswith("input"), f"Invalid value: {block['type']}")
                     if item["role"] == "user":
                         pairing.settled()
         pairing.settled()

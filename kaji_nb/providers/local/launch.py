@@ -41,7 +41,7 @@ async def _obtain(source: Path | Repository, setup: Setup) -> Path:
         raise ProviderError(
             "config",
             f"The local model needs the `local` extra ({missing[0]} is not installed)",
-            hint=f'Run `pip install ".[local]"` in a clone of kaji-nb. {OTHER_WAYS}',
+            hint=f'Run pip install "kaji-nb[local]". {OTHER_WAYS}',
         )
     if isinstance(source, Path):
         if not source.is_file():
