@@ -31,7 +31,8 @@ unchanged unless they ask for a change, and give new ones clear names.
     run_python=(
         "Run Python in the user's live IPython kernel, where their variables already exist. Returns what the "
         "code prints, the value of its last expression, its plots and any traceback. Variables persist. "
-        "Magics, `!commands` and top-level `await` work."
+        "Magics, `!commands` and top-level `await` work. The user sees a frame as a table if it is the last "
+        "expression or given to display(), and as raw text if it is printed."
     ),
     result_characters=20_000,
     history_characters=400_000,

@@ -61,7 +61,9 @@ class Context:
         """`without` are the turns that are about to be withdrawn."""
         told, event = next(reversed(self._before(session, without).values()), _Told()), None
         if share != "none":
-            report = _Report(self._shell, prompt, limit, values=share == "all" and not brief)
+            report = _Report(
+                self._shell, prompt, limit, values=share == "all" and not brief, private=share != "all"
+            )
             if brief:
                 report.list_briefly()
                 told = replace(told, marks={})
@@ -93,12 +95,13 @@ class Context:
 class _Report:
     """Each section takes at most a share of the room that is left, and the variables take the rest."""
 
-    def __init__(self, shell: Any, prompt: str, limit: int, *, values: bool) -> None:
+    def __init__(self, shell: Any, prompt: str, limit: int, *, values: bool, private: bool) -> None:
         self.namespace = shell.user_ns
         self.prompt = prompt
         self.limit = limit
         self.room = limit - len(_BLOCK)
         self.values = values
+        self.private = private
         self.secrets = find_secrets(shell)
         everything = user_variables(shell)
         self.variables = {n: v for n, v in everything.items() if not is_secret(n, v, self.secrets)}
@@ -189,7 +192,9 @@ class _Report:
     def _list(self, title: str, names: list[str], reserve: int) -> list[str]:
         """Returns the names that got no line."""
         room = self.room - len(title) - reserve - 2
-        lines = variables.lines(self.variables, names, room, self.secrets, values=self.values)
+        lines = variables.lines(
+            self.variables, names, room, self.secrets, values=self.values, private=self.private
+        )
         if lines:
             self._add("list", "\n".join([title, *lines.values()]))
         self.names += names

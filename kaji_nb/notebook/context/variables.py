@@ -1,5 +1,7 @@
 """The list of variables: which have changed, and which of those get a line when not all can."""
 
+import re
+import sys
 from collections.abc import Collection
 from math import prod
 from typing import Any
@@ -58,21 +60,32 @@ def is_import(value: Any) -> bool:
 def imports(variables: dict[str, Any], room: int) -> str:
     def spelled(name: str, value: Any) -> str:
         origin = vars(value).get("__name__", name) if kind_of(value) == "module" else name
-        return name if origin == name else f"{origin} as {name}"
+        return (name if origin == name else f"{origin} as {name}") + _version(value)
 
     modules_first = sorted(variables.items(), key=lambda pair: kind_of(pair[1]) != "module")
     return "Imported: " + listed((spelled(*pair) for pair in modules_first), len(variables), room - 10)
 
 
+def _version(value: Any) -> str:
+    """A model writes other code for pandas 3 than for pandas 1."""
+    library = str(vars(value).get("__name__")).partition(".")[0] if kind_of(value) == "module" else ""
+    if library in sys.stdlib_module_names or library not in sys.modules:
+        return ""
+    found = re.match(r"\d+\.\d+", attempt(lambda: str(vars(sys.modules[library])["__version__"]), default=""))
+    return f" ({found[0]})" if found else ""
+
+
 def lines(
-    variables: dict[str, Any], names: list[str], room: int, secrets: Secrets, *, values: bool
+    variables: dict[str, Any], names: list[str], room: int, secrets: Secrets, *, values: bool, private: bool
 ) -> dict[str, str]:
     """A line for as many of the first `names` as fit, in the order in which the variables were made."""
     most = min(MAX_LINE, room if len(names) == 1 else room // 2)
 
     def line(name: str) -> str:
         start = f"- {clip(name, 80)}: "
-        return start + in_a_line(name, variables[name], most - len(start), secrets, values=values)
+        return start + in_a_line(
+            name, variables[name], most - len(start), secrets, values=values, private=private
+        )
 
     kept = dict(zip(names, fitting(map(line, names), room), strict=False))
     return {name: kept[name] for name in variables if name in kept}

@@ -80,9 +80,11 @@ class Preamble:
             self._gathered.commit(self._session.turns[-1].id)
 
     def _earlier_run(self) -> ContextAttached | None:
+        # A new column may be named after a value.
+        changes = f": {inert('; '.join(self._changes))}" if self._plan.shares_values else "."
         text = (
             "<notebook>\nThis cell has run before. That turn is no longer in this conversation, "
-            f"but what it did still stands: {inert('; '.join(self._changes))}\n</notebook>"
+            f"but what it did still stands{changes}\n</notebook>"
         )
         return ContextAttached(text=text, summary="what this cell did before") if self._changes else None
 

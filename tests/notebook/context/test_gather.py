@@ -163,3 +163,23 @@ def test_only_what_a_withdrawn_turn_told_is_told_again(bench):
     assert bench.tell(turn="fourth") == last
     bench.context.withdraw("default", ["second"])
     assert "second = 1" in bench.tell()
+
+
+def test_a_line_has_what_code_needs_to_reach_the_data(bench):
+    frame = pd.DataFrame([["a", 1, 2]], columns=["land", "1960", 1961]).set_index("land")
+    bench.put(pd=pd, re=re, frame=frame, column=frame[1961], sheets=dict.fromkeys("abcdef", frame))
+    assert bench.tell().splitlines()[1:-1] == [
+        f"Imported: pandas as pd ({'.'.join(pd.__version__.split('.')[:2])}), re",
+        "Variables:",
+        "- frame: DataFrame, 1 rows × 2 columns: '1960' (int64), 1961 (int64); index: land (str)",
+        "- column: Series, shape (1,), int64; index: land (str); name: 1961",
+        "- sheets: dict, length 6, keys: 'a', 'b', 'c', 'd', 'e', 'f'",
+    ]
+
+
+def test_schema_holds_no_column_name_that_a_pivot_made_of_a_value(bench):
+    bench.put(counts=pd.crosstab(pd.Series(["A"], name="ward"), pd.Series(["canary"], name="surname")))
+    for prompt in ("", "`counts`"):
+        text = bench.gather(prompt, share="schema").event.text
+        assert "canary" not in text and "one for each value of surname; index: ward" in text
+    assert "canary" in bench.tell(brief=True)

@@ -110,3 +110,13 @@ def test_a_release_does_not_carry_over_to_a_new_warning_or_a_new_plot(book):
     book.run_all()
     book.add("%%kaji\nand?", "Nothing.")
     assert CANARY not in book.sent and "base64" not in book.sent
+
+
+def test_a_cell_that_runs_again_does_not_pass_on_the_columns_that_it_made(book):
+    book.add("%config Kaji.share = 'schema'")
+    book.add(DATA)
+    call = python("patients[patients.surname[0]] = 1")
+    page = book.add("%%kaji --live --allow write\nflag them", call, "Done.", clicks=["reject"])
+    book.add("patients = patients[['age']]")
+    book.run(page, "Again.")
+    assert "has run before" in book.sent and CANARY not in book.sent

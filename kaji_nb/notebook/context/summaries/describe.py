@@ -1,25 +1,30 @@
 """Which summary a value gets."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
-from kaji_nb.notebook.context.kinds import attempt, attributes, kind_of, length
+from kaji_nb.notebook.context.kinds import attempt, attributes, entries, kind_of, length
 from kaji_nb.notebook.context.secrets import Secrets, secret_name
 from kaji_nb.notebook.context.summaries import objects, tables
 from kaji_nb.notebook.context.summaries.custom import custom_summary
 from kaji_nb.notebook.context.summaries.previews import preview
-from kaji_nb.notebook.context.summaries.schema import schema
-from kaji_nb.notebook.context.text import MARGIN, clip, excerpt
+from kaji_nb.notebook.context.summaries.schema import pivoted, schema
+from kaji_nb.notebook.context.text import MARGIN, clip, excerpt, listed
 
 PREVIEW = 160
 MAX_NAMED_COLUMNS = 500
 
 _PLOTS = {"figure": objects.figure, "axes": objects.axes, "chart": objects.chart}
+_DATA = ("table", "series", "array")
 _CUT = "[… the rest is left out]"
 
 
-def in_a_line(name: str, value: Any, room: int, secrets: Secrets, *, values: bool) -> str:
-    line = _schema(value, room, secrets)
+def in_a_line(
+    name: str, value: Any, room: int, secrets: Secrets, *, values: bool, private: bool = False
+) -> str:
+    """What is `private` has not even those column names that are known to be values."""
+    line = (_pivoted(value, secrets) if private else "") or _schema(value, room, secrets)
     if values and not secret_name(name):
         line = attempt(_line, value, line, secrets, default=line)
     return clip(line, room)
@@ -40,12 +45,18 @@ def in_full(name: str, value: Any, room: int, secrets: Secrets, *, values: bool)
 
     if values and not secret_name(name):
         attempt(collect, default=None)
+    elif line := _pivoted(value, secrets):
+        lines.append(line)
     return clip("\n".join(lines) or _schema(value, room, secrets, MAX_NAMED_COLUMNS), room)
 
 
 def _schema(value: Any, room: int, secrets: Secrets, *columns: int) -> str:
     start, colon, names = attempt(schema, value, room, *columns, default=type(value).__name__).partition(":")
     return start + colon + (secrets.mask(names) if names else "")
+
+
+def _pivoted(value: Any, secrets: Secrets) -> str:
+    return secrets.mask(attempt(pivoted, value, default=""))
 
 
 def _line(value: Any, start: str, secrets: Secrets) -> str:
@@ -56,6 +67,11 @@ def _line(value: Any, start: str, secrets: Secrets) -> str:
             return "None" if value is None else f"{start} = {preview(value, PREVIEW, secrets)}"
         case "text" if length(value) < PREVIEW // 2:
             return f"{type(value).__name__} = {preview(value, PREVIEW, secrets)}"
+        case "dict" if length(value) > 2 and any(kind_of(v) in _DATA for _, v in islice(entries(value), 5)):
+            keys = (preview(key, 60, secrets) for key, _ in entries(value))
+            return f"{start}, keys: {listed(keys, length(value), 3 * PREVIEW)}"
+        case "series" if value.name not in (None, ""):
+            return f"{start}; name: {preview(value.name, 60, secrets)}"
         case "text" | "dict" | "items" if length(value):
             return f"{start} = {preview(value, PREVIEW, secrets, 2)}"
         case "function" | "class":

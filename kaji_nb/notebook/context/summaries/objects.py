@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterator
-from types import FunctionType
 from typing import Any
 
 from kaji_nb.notebook.context.kinds import attempt, attributes
@@ -11,6 +10,8 @@ from kaji_nb.notebook.context.summaries.previews import named_preview
 from kaji_nb.notebook.context.text import clip, count, excerpt, listed
 
 MAX_AXES = 12
+
+_METHODS = ("function", "method_descriptor", "cython_function_or_method", "_AvailableIfDescriptor")
 
 
 class _Shown(str):
@@ -60,9 +61,7 @@ def instance(value: Any, room: int, secrets: Secrets) -> Iterator[str]:
 def _members(cls: type) -> Iterator[str]:
     members = {name: member for base in cls.__mro__[::-1] for name, member in vars(base).items()}
     public = {name: member for name, member in members.items() if not name.startswith("_")}
-    methods = [
-        n for n, m in public.items() if type(m) is FunctionType or type(m).__name__ == "method_descriptor"
-    ]
+    methods = [name for name, member in public.items() if type(member).__name__ in _METHODS]
     properties = [name for name, member in public.items() if type(member) is property]
     for title, names in (("Methods", methods), ("Properties", properties)):
         if names:

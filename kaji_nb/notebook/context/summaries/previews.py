@@ -39,7 +39,7 @@ def _preview(value: Any, room: int, secrets: Secrets, depth: int) -> str:
             return _text(value, room, secrets)
         case "dict" | "items" if depth:
             return _container(value, room, secrets, depth - 1)
-        case "array" if depth and value.size <= MAX_ITEMS and value.dtype.kind in "biuf":
+        case "array" if depth and value.size <= MAX_ITEMS and value.dtype.kind in "biufOU":
             return f"array({preview(value.tolist(), room - 7, secrets, depth)})"
         case "object" if depth and (stored := attributes(value)):
             return _fields(name, stored, room, secrets, depth - 1)

@@ -1,5 +1,6 @@
 """A value's type, shape and column names, and nothing of what it holds."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,8 @@ from kaji_nb.notebook.context.kinds import kind_of, length, library_of
 from kaji_nb.notebook.context.text import clip, listed
 
 MAX_COLUMNS = 40
+
+_MISREAD = re.compile(r"^ | $|,|^([-\d.: ]*|True|False|None)$")
 
 
 def schema(value: Any, room: int, columns: int = MAX_COLUMNS) -> str:
@@ -19,15 +22,16 @@ def schema(value: Any, room: int, columns: int = MAX_COLUMNS) -> str:
         case "text" | "dict" | "items":
             return f"{name}, length {length(value):,}"
         case "array" | "series":
-            return f"{name}, shape {value.shape}, {dtype_name(value.dtype)}"
+            return f"{name}, shape {value.shape}, {dtype_name(value.dtype)}{_index(value)}"
         case "shaped" if library == "pyarrow":
             pairs = [(field.name, field.type) for field in value.schema]
             return _with_columns(f"{flavoured}, {len(value):,} rows ×", pairs[:columns], len(pairs), room)
         case "shaped":
             return f"{flavoured}, shape {tuple(value.shape)}, {value.dtype}"
         case "table":
-            rows, width = value.shape
-            return _with_columns(f"{flavoured}, {rows:,} rows ×", column_types(value, columns), width, room)
+            (rows, width), index = value.shape, _index(value)
+            pairs = column_types(value, columns)
+            return _with_columns(f"{flavoured}, {rows:,} rows ×", pairs, width, room - len(index)) + index
         case "lazy":
             return _lazy(value, f"{flavoured}, not computed", room, columns)
         case "image":
@@ -35,6 +39,15 @@ def schema(value: Any, room: int, columns: int = MAX_COLUMNS) -> str:
         case "iterator":
             return f"{name}, an iterator that was not read"
     return name
+
+
+def pivoted(value: Any) -> str:
+    """The schema of a frame whose column names are values, as `pivot` and `crosstab` make them."""
+    is_pandas = kind_of(value) == "table" and library_of(value) == "pandas"
+    if not (names := _named(value.columns) if is_pandas else ""):
+        return ""
+    size = f"{len(value):,} rows × {value.shape[1]:,} columns"
+    return f"{type(value).__name__}, {size}: one for each value of {names}{_index(value)}"
 
 
 def column_types(table: Any, most: int) -> list[tuple[Any, Any]]:
@@ -45,8 +58,8 @@ def column_types(table: Any, most: int) -> list[tuple[Any, Any]]:
 
 
 def column_name(name: object) -> str:
-    """Quoted where it could be misread, as with a space at its end."""
-    if type(name) is str and name and name.isprintable() and name == name.strip() and "," not in name:
+    """Quoted where it could be misread, as with a space at its end, or as a number."""
+    if type(name) is str and name.isprintable() and not _MISREAD.search(name):
         return clip(name, 60)
     return clip(repr(name) if kind_of(name) in ("text", "scalar", "items") else type(name).__name__, 60)
 
@@ -60,8 +73,23 @@ def _with_columns(start: str, pairs: list[tuple[Any, Any]], width: int, room: in
     def each() -> Iterator[str]:
         return (f"{column_name(name)} ({dtype_name(dtype)})" for name, dtype in pairs)
 
-    start = f"{start} {width:,} columns: "
-    return start + listed(each(), width, room - len(start))
+    start = f"{start} {width:,} columns"
+    names = listed(each(), width, room - len(start) - 2)
+    return f"{start}: {names}" if "(" in names else start
+
+
+def _index(value: Any) -> str:
+    """Nothing for plain row numbers."""
+    if library_of(value) != "pandas" or not hasattr(type(value), "iloc"):
+        return ""
+    index = value.index
+    if not (names := _named(index)) and index.dtype.kind == "i":
+        return ""
+    return f"; index: {names or 'unnamed'} ({'MultiIndex' if index.nlevels > 1 else dtype_name(index.dtype)})"
+
+
+def _named(axis: Any) -> str:
+    return clip(", ".join(column_name(name) for name in axis.names if name is not None), 100)
 
 
 def _lazy(value: Any, start: str, room: int, columns: int) -> str:
