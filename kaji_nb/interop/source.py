@@ -107,7 +107,7 @@ def _decompressed(chunks: Iterator[bytes], warn: Warn) -> Iterator[bytes]:
     else:
         from backports import zstd
 
-    frame = None
+    frame, lines = None, 0
     for data in chunks:
         while data or (frame and not frame.needs_input):
             frame = frame or zstd.ZstdDecompressor()
@@ -119,9 +119,10 @@ def _decompressed(chunks: Iterator[bytes], warn: Warn) -> Iterator[bytes]:
                 break
             data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
             if text:
+                lines += text.count(b"\n")
                 yield text
     if frame:
-        warn("The last compressed frame is torn. What is whole was loaded.")
+        warn(f"The last compressed frame is torn at line {lines + 1:,}. What is whole was loaded.")
 
 
 def _holds_frame(chunks: Iterable[bytes]) -> bool:

@@ -47,9 +47,10 @@ def test_a_missing_line_is_noticed(tmp_path):
         loaded(tmp_path, "".join(LINES[:4] + LINES[5:]).encode())
 
 
-def test_a_damaged_header_is_reported(tmp_path):
+@pytest.mark.parametrize("header", [LINES[0][:12] + "\n", LINES[0][5:]])
+def test_a_damaged_header_is_reported(tmp_path, header):
     with pytest.raises(KajiError, match="damaged at line 1"):
-        loaded(tmp_path, "".join([LINES[0][:12], "\n", *LINES[1:]]).encode())
+        loaded(tmp_path, "".join([header, *LINES[1:]]).encode())
 
 
 def test_two_logs_in_one_file(tmp_path):
@@ -76,7 +77,7 @@ def test_a_torn_frame(tmp_path, tail):
 def test_whole_lines_of_a_torn_frame_are_salvaged(tmp_path):
     frame = zstd.ZstdCompressor()
     whole = frame.compress("".join(LINES[1:-2]).encode(), frame.FLUSH_BLOCK)
-    with pytest.warns(LogWarning, match="frame is torn"):
+    with pytest.warns(LogWarning, match=f"frame is torn at line {len(LINES) - 1}"):
         assert loaded(tmp_path, sample().frames[0] + whole).turns[1].text == "You are welcome."
 
 

@@ -12,6 +12,7 @@ from kaji_nb.interop.harness.results import diff_of, shell_failure
 from kaji_nb.interop.harness.rows import Row
 from kaji_nb.interop.harness.shapes import as_object, as_text
 
+_SHELLS = ("bash", "pwsh", "run_bash", "shell")
 _LANGUAGES = {"run_code": "typescript", "pwsh": "powershell"}
 _TITLES = ("description", "file_path", "path", "pattern", "query", "url")
 _REFUSALS = {
@@ -47,6 +48,9 @@ class Calls:
         self._family = family
         self._asked: dict[str, _Call] = {}
         self._latest: dict[str, _Call] = {}
+        self._recent: dict[str, None] = {}
+        self._overdue: dict[str, None] = {}
+        """The open calls of this step, and those of earlier steps."""
         self._unannounced: set[str] = set()
         self._starting: _Call | None = None
 
@@ -118,24 +122,33 @@ class Calls:
         elif code in _ERRORS:
             self._fail(call, text, *_ERRORS[code])
         else:
-            is_shell = "command" in call.arguments or meta.get("card") == "terminal"
+            is_shell = call.name in _SHELLS or "command" in call.arguments or meta.get("card") == "terminal"
             verdict = shell_failure(text, meta) if is_shell else ""
             outcome = {"verbatim": True, "is_error": failed or bool(verdict), "verdict": verdict or code}
             self._add(models.CallCompleted, call, result=text, metadata=outcome)
 
+    def begin_step(self) -> None:
+        """A trace may do so between a call and its result, so open calls have until the model answers."""
+        self._overdue |= self._recent
+        self._recent.clear()
+        self._unannounced.clear()
+
+    def abandon_overdue(self) -> None:
+        for logged in sorted(self._overdue, key=lambda logged: not self.open[logged].parent):
+            self._abandon(logged)
+
     def abandon_all(self) -> None:
         self.start()
-        for logged in sorted(self.open, key=lambda logged: not self.open[logged].parent):
-            self._abandon(logged)
+        self.begin_step()
+        self.abandon_overdue()
         self._asked.clear()
-        self._unannounced.clear()
 
     def _request(self, logged: str, data: Row, parent: str | None = None) -> _Call:
         name, arguments = as_text(data.get("name")) or "tool", shapes.arguments_of(data.get("arguments"))
         call = _Call(self._family.unique(logged or "call"), name, arguments, parent)
         if logged in self.open:
             self._abandon(logged)
-        self.open[logged] = call
+        self.open[logged], self._recent[logged] = call, None
         title = next((key for key in _TITLES if as_text(arguments.get(key))), None)
         look = {"title": title, "language": _LANGUAGES.get(name)}
         self._add(models.CallRequested, call, tool_args=arguments, metadata=look)
@@ -154,6 +167,7 @@ class Calls:
 
     def _close(self, logged: str) -> _Call:
         call = self.open.pop(logged)
+        del (self._recent if logged in self._recent else self._overdue)[logged]
         if self._latest.get(call.name) is call:
             del self._latest[call.name]
         if call.started:

@@ -11,9 +11,10 @@ from kaji_nb.interop.harness import shapes
 from kaji_nb.interop.harness.calls import Calls
 from kaji_nb.interop.harness.family import Family, Shared
 from kaji_nb.interop.harness.outbox import Outbox
+from kaji_nb.interop.harness.remarks import Remarks
 from kaji_nb.interop.harness.response import Responses
 from kaji_nb.interop.harness.rows import Row, read_rows
-from kaji_nb.interop.harness.shapes import as_count, as_list, as_object, as_text
+from kaji_nb.interop.harness.shapes import as_count, as_object, as_text
 from kaji_nb.interop.harness.turns import Turns
 from kaji_nb.interop.source import Warn
 
@@ -28,10 +29,6 @@ _WORK = {
     *("assistant/chunk", "assistant/message", "assistant/attempt", "llm/retry"),
     *("tool/call", "tool/ptc-dispatch-start", "tool/ptc-dispatch"),
 }
-_BOOKKEEPING = {
-    *("agent/inbox/spliced", "session/end-seed", "subagent/descriptor", "compaction/start", "compaction/end"),
-    *("permission/preset", "sandbox/mode", "approval/policy"),
-}
 _SHOWN_RAW = (
     "hook/",
     "goal/",
@@ -42,7 +39,6 @@ _SHOWN_RAW = (
     "tool/result",
     "tool/ptc-",
 )
-_TICKS = {"completed": "☑", "in_progress": "▸"}
 
 
 def read(shared: Shared, warn: Warn, advance: Callable[[int], object]) -> Iterator[models.Event]:
@@ -70,6 +66,7 @@ class _Reader:
         self._responses = Responses(out, framed=not out.parent)
         self._calls = Calls(out, family)
         self._turns = Turns(out, family, self._responses, self._calls)
+        self._remarks = Remarks(self._turns, self._responses, is_subagent=bool(out.parent))
         self._unknown: Counter[str] = Counter()
         self._position = self._offset = 0
         self._is_in_order = True
@@ -121,13 +118,14 @@ class _Reader:
         data, message = shapes.data_of(row), shapes.message_of(row)
         if kind != "approval/asked" and not kind.startswith("hook/"):
             self._calls.start()
-        if shapes.replaces(row) and kind in ("tool/result", "assistant/message"):
-            return
-        if "surfaceOp" in row and self._turns.is_open and not shapes.replaces(row):
-            self._turns.note_message(sequence)
+        if "surfaceOp" in row:
+            if not shapes.replaces(row):
+                self._turns.note_message(sequence)
+            elif kind in ("tool/result", "assistant/message"):
+                return
         if kind in _WORK and (self._turns.is_open or not kind.startswith("tool/ptc")):
             self._work(kind, data, message)
-        elif not self._converse(kind, row, data, message) and not self._annotate(kind, row, data):
+        elif not self._converse(kind, row, data, message) and not self._remarks.take(kind, data, message):
             if not (kind.startswith(_SHOWN_RAW) or row.get("ignorable")):
                 self._unknown[kind] += 1
             self._turns.remark(
@@ -139,6 +137,8 @@ class _Reader:
         responses, calls = self._responses, self._calls
         if kind == "assistant/message":
             responses.name_model(as_object(data.get("provenance")) or as_object(message.get("source")))
+        if not kind.startswith("tool/"):
+            calls.abandon_overdue()
         self._turns.activate()
         match kind:
             case "assistant/chunk":
@@ -169,11 +169,9 @@ class _Reader:
             case "turn/end":
                 turns.end(data.get("reason"))
             case "step/start":
-                responses.break_off()
-                self._calls.abandon_all()
+                responses.conclude(is_whole=not self._family.log.header)
+                self._calls.begin_step()
                 responses.requested = self._out.now
-            case "step/end":
-                responses.break_off()
             case "request/header" | "request/context":
                 header = as_object(data.get("header")) or data
                 responses.name_model(as_object(header.get("config")) or header)
@@ -195,42 +193,6 @@ class _Reader:
                 turns.inject(_source(message), shapes.words(message.get("content")), not shapes.replaces(row))
             case _:
                 return False
-        return True
-
-    def _annotate(self, kind: str, row: Row, data: Row) -> bool:
-        remark = self._turns.remark
-        match kind:
-            case "system/message" | "developer/message":
-                label = "System prompt" if kind == "system/message" else "Developer message"
-                remark(ext.Annotated, label=label, text=shapes.words(shapes.message_of(row).get("content")))
-            case "compaction/summary":
-                self._turns.defer(lambda: self._responses.summarised(data), self._turns.is_active)
-                shadowed, tokens = as_list(data.get("shadowedSeqs")), as_count(data.get("shadowedTokenCount"))
-                self._turns.compact(shapes.words(data.get("summary")), shadowed, tokens)
-            case "compaction/end" if data.get("error"):
-                remark(ext.Notice, text=f"Compaction failed: {data['error']}", warning=True)
-            case "compaction/prune":
-                remark(ext.Notice, text="Older tool output was shortened for the model.")
-            case "session/title":
-                if not self._out.parent:
-                    remark(ext.SessionTitled, title=as_text(data.get("title")))
-            case "todo/write":
-                todos = [as_object(todo) for todo in as_list(data.get("todos"))]
-                lines = [
-                    f"{_TICKS.get(as_text(t.get('status')), '☐')} {as_text(t.get('content'))}" for t in todos
-                ]
-                done = f"{sum(line.startswith('☑') for line in lines)} of {len(lines)} done"
-                remark(ext.Annotated, label="To do", detail=done, text="\n".join(lines), replaces=True)
-            case "command/run":
-                remark(
-                    ext.Notice,
-                    text=f"/{as_text(data.get('name'))} {as_text(data.get('args')).strip()}".strip(),
-                )
-            case "command/done":
-                if text := as_text(data.get("text")):
-                    remark(ext.Notice, text=text, warning=data.get("kind") == "error")
-            case _:
-                return kind in _BOOKKEEPING
         return True
 
 

@@ -40,6 +40,7 @@ class Responses:
         self._out = out
         self._framed = framed
         self._try: _Try | None = None
+        self._settled: tuple[str, str] | None = None
         self._frames = float(FREE_FRAMES)
         self._held: list[str] = []
         self._held_block, self._held_at = ("", 0), 0.0
@@ -71,9 +72,13 @@ class Responses:
     def packed(self, kind: str, data: Row, at: float) -> None:
         delta, pieces = shapes.PACKED[kind]
         self.chunk({"type": delta, "index": data.get("index"), "name": data.get("name")}, at)
+        texts = list(map(as_text, as_list(data.get(pieces))))
         gaps, index = iter(as_list(data.get("dt"))), as_count(data.get("index"))
-        for piece in as_list(data.get(pieces)):
-            self._piece(_DELTAS[delta], index, "", as_text(piece), at)
+        for number, piece in enumerate(texts):
+            if self._frames < 1:
+                self._piece(_DELTAS[delta], index, "", "".join(texts[number:]), at)
+                break
+            self._piece(_DELTAS[delta], index, "", piece, at)
             at += shapes.seconds(next(gaps, 0)) if at else 0
 
     def stream(self, rows: object) -> None:
@@ -93,23 +98,29 @@ class Responses:
         current, content = self._begin(), message.get("content")
         thoughts = (as_text(block.get("text")) for block in shapes.blocks(content, "reasoning"))
         finish = current.finish or ("tool-calls" if shapes.blocks(content, "tool-call") else "stop")
-        self._end(
-            "interrupted" if data.get("interrupted") else finish,
-            shapes.usage_of(data.get("usage")) or current.usage,
-            text=shapes.words(content, "\n\n"),
-            thinking="\n\n".join(filter(None, thoughts)),
-        )
+        text, thinking = shapes.words(content, "\n\n"), "\n\n".join(filter(None, thoughts))
+        if not current.texts and (text, thinking) == self._settled:  # In a trace it may follow its call.
+            text = thinking = ""
+        self._settled = None
+        usage = shapes.usage_of(data.get("usage")) or current.usage
+        self._end("interrupted" if data.get("interrupted") else finish, usage, text, thinking)
 
     def settle(self) -> None:
         """A call is made, though no message has announced it."""
         if current := self._try:
-            self._end("tool-calls", current.usage, current.text("text"), current.text("reasoning"), False)
+            self._settled = current.text("text"), current.text("reasoning")
+            self._end("tool-calls", current.usage, *self._settled, counts=False)
 
-    def break_off(self) -> None:
-        if current := self._try:
-            self._end(
-                "interrupted", current.usage, "", current.text("reasoning"), partial=current.text("text")
-            )
+    def conclude(self, is_whole: bool) -> None:
+        """The step is over. Chunks that no message has superseded are its answer, if it went well."""
+        self._settled = None
+        if not (current := self._try):
+            return
+        text, thinking = current.text("text"), current.text("reasoning")
+        if is_whole and current.finish not in ("error", "aborted"):
+            self._end(current.finish or "stop", current.usage, text, thinking)
+        else:
+            self._end("interrupted", current.usage, thinking=thinking, partial=text)
 
     def retry(self, reason: str, attempt: int = 1, delay: float = 0) -> None:
         if self._try:

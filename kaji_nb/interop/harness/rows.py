@@ -13,7 +13,8 @@ from kaji_nb.interop.source import Warn
 
 Row = dict[str, Any]
 
-_START = re.compile(r'\s*(?:(?P<line>\{\s*")|\{\s*$|\[\s*(?:\{|$))')
+# A line with the remains of a header is no title.
+_START = re.compile(r'\s*(?:\{\s*$|\[\s*(?:\{|$)|(?P<line>\{\s*"|\S.{0,200}"createdAt":))')
 _FIRST_TYPE = re.compile(r'[\s\[]*\{\s*"type"\s*:\s*"([^"]*)"')
 _EVENT_TYPE = re.compile(
     r"session|[a-z-]+-chunks|(agent|approval|assistant|command|compact|compaction|context|developer|goal|hook"
@@ -40,7 +41,8 @@ def looks_like(head: str) -> bool:
     if rows and rows[0].get("type") == "session":
         # Other agents' logs open with such a header too, but date it by `timestamp`.
         return "timestamp" not in rows[0] or "createdAt" in rows[0]
-    return any(_EVENT_TYPE.fullmatch(str(row.get("type"))) for row in rows) or bool(_EVENT_LINE.search(text))
+    is_known = any("_mock" in row or _EVENT_TYPE.fullmatch(str(row.get("type"))) for row in rows)
+    return is_known or bool(_EVENT_LINE.search(text))
 
 
 def read_rows(lines: Iterable[str], warn: Warn) -> Iterator[tuple[int, Row]]:

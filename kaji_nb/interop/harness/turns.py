@@ -73,7 +73,8 @@ class Turns:
             self._held.append(action)
 
     def note_message(self, sequence: int) -> None:
-        self._last_message = sequence
+        if self.is_open:
+            self._last_message = sequence
 
     def compact(self, summary: str, shadowed: list[Any], tokens: int) -> None:
         """A resumed session drops the turns that the summary covers to their end, and keeps the others."""
@@ -98,12 +99,12 @@ class Turns:
     def end(self, reason: object) -> None:
         if not self.is_open:
             return
-        self.activate()
-        self._responses.break_off()
-        self._calls.abandon_all()
-        self._release()
         kind = shapes.kind_of(reason) or "completed"
         status, remark = _ENDINGS.get(kind, ("interrupted", f"The turn ended as {kind!r}."))
+        self.activate()
+        self._responses.conclude(is_whole=status == "completed")
+        self._calls.abandon_all()
+        self._release()
         if status == "failed":
             self._fail(remark, as_object(reason))
         elif remark or (self._out.parent and status != "completed"):

@@ -21,6 +21,7 @@ def calls_of(session):
         ("bash", "[stderr]\nNo such file\n[exit code: 2]", {}, "failed"),
         ("bash", "[exit code: -1]\r\n[full output: /tmp/a]\n", {}, "failed"),
         ("bash", "[killed by signal: SIGKILL]", {}, "failed"),
+        ("pwsh", "[exit code: 1]", {}, "failed"),
         ("bash", "no marker", {"exitCode": 3}, "failed"),
         ("bash", "fine\n[exit code: 0]", {}, "completed"),
         ("bash", "[exit code: 1]\nwas what the old log said", {}, "completed"),

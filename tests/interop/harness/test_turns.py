@@ -258,3 +258,54 @@ def test_steering_stays_in_its_turn_though_a_trace_has_no_start(tmp_path):
     (turn,) = turns_of(loaded(tmp_path, json.dumps(rows).encode()))
 
     assert (turn["prompt"], turn["status"], turn["text"]) == ("0", "completed", "3")
+
+
+CALL = {"id": "a", "name": "ls", "arguments": "{}"}
+TRACE_ROWS = {
+    "step": ("step/start", {}),
+    "/step": ("step/end", {}),
+    "chunk": ("assistant/chunk", {"chunk": {"type": "text-delta", "index": 0, "text": "Look."}}),
+    "message": ("assistant/message", {"content": said("Look.")}),
+    "request": ("assistant/message", {"content": [*said("Look."), {"type": "tool-call", **CALL}]}),
+    "call": ("tool/call", {"callId": "a", **CALL}),
+    "result": ("tool/result", {"callId": "a", "content": "a.txt"}),
+}
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        "step request call /step step result",
+        "step request /step step call result",
+        "step call request result",
+        "step chunk call result request",
+        "step chunk call /step step result",
+        "step chunk /step",
+        "step chunk /step step call result",
+        "step chunk /step message",
+    ],
+)
+def test_a_trace_may_be_loose_about_steps_and_messages(tmp_path, order):
+    steps = [("user/message", {"content": "Go"}), *map(TRACE_ROWS.get, order.split()), ("turn/end", {})]
+    session = loaded(tmp_path, json.dumps([{"type": kind, "data": data} for kind, data in steps]).encode())
+
+    (turn,) = turns_of(session)
+    assert (turn["text"], export(session, "text").count("Look.")) == ("Look.", 1)
+    assert [call["result"] for call in turn["tool_calls"]] == ["a.txt"] * ("call" in order)
+
+
+def test_a_call_without_a_result_is_closed_before_the_next_answer(tmp_path):
+    log = Log()
+    with log.turn("Go"):
+        log.call("c1", "read", {})
+        log.add("step/start")
+        log.answer("Never mind.")
+
+    roles = [message.role for message in History(loaded(tmp_path, log).events).messages]
+
+    assert roles == ["user", "assistant", "tool", "assistant"]
+
+
+def test_a_trace_of_unknown_events_is_known_by_its_mark(tmp_path):
+    with pytest.warns(LogWarning, match="shown raw: weather/report"):
+        loaded(tmp_path, json.dumps([{"_mock": True}, {"type": "weather/report"}]).encode())
