@@ -28,6 +28,8 @@ TERMINAL: tuple[State, ...] = ("completed", "failed", "canceled", "rejected")
 
 INTERIM = "interim"
 """In a message's metadata: it is a task's last status message, but the task has moved on since."""
+DROPPED = "dropped"
+"""In an artifact's metadata: a snapshot of the task no longer has it."""
 
 
 class Part(Record):
@@ -166,7 +168,11 @@ class Artifact:
 def artifacts(events: Iterable[Event]) -> list[Artifact]:
     found: dict[str, Artifact] = {}
     for event in events:
-        if isinstance(event, ArtifactEvent):
+        if not isinstance(event, ArtifactEvent):
+            continue
+        if DROPPED in event.metadata:
+            found.pop(event.artifact_id, None)
+        else:
             found.setdefault(event.artifact_id, Artifact(event.artifact_id)).apply(event)
     return list(found.values())
 

@@ -18,6 +18,7 @@ from kaji_nb.transcript.plain import plain, revealed
 MAX_STATUS_LINES = 50
 MAX_EMBEDDED_BYTES = 1_000_000
 """A larger file gets no link, since a link holds the bytes once more."""
+_DROPPED = "dropped by the agent"
 _STATES = {
     "input-required": "waits for input",
     "auth-required": "waits for authorisation",
@@ -76,6 +77,7 @@ class Answered(RemoteBlock):
 @dataclass(eq=False)
 class Made(RemoteBlock):
     artifact: remote.Artifact
+    is_dropped: bool = False
     _markdown: StreamedMarkdown = field(default_factory=StreamedMarkdown)
     _rendered: str = ""
 
@@ -84,11 +86,13 @@ class Made(RemoteBlock):
         body = self._text_html(artifact.text)
         body += "" if data is None else code_html(printed(_json(data)), "json")
         body += "".join(map(_file_html, artifact.files))
-        head = f'<b>{escape(self.title)}</b> <span class="k-meta">artifact</span>'
+        kind = _DROPPED if self.is_dropped else "artifact"
+        head = f'<b>{escape(self.title)}</b> <span class="k-meta">{kind}</span>'
         return _details("k-call k-artifact", head, body, opened is not False)
 
     def plain(self) -> str:
-        return f"▸ {self.title}\n{printed(parts_text(self.artifact.parts))}".rstrip("\n")
+        body = f"[{_DROPPED}]" if self.is_dropped else printed(parts_text(self.artifact.parts))
+        return f"▸ {self.title}\n{body}".rstrip("\n")
 
     @property
     def title(self) -> str:
@@ -136,6 +140,7 @@ class RemoteBlocks:
                     self._made[id] = Made(remote.Artifact(id))
                     self._add(self._made[id])
                 self._made[id].artifact.apply(event)
+                self._made[id].is_dropped = remote.DROPPED in event.metadata
                 return [self._made[id]]
         return []
 

@@ -1,5 +1,6 @@
 """A capture of A2A traffic as events. One task is one turn, however many exchanges it took."""
 
+import hashlib
 import json
 import re
 from collections import deque
@@ -22,12 +23,14 @@ _SIGNS = re.compile(
     r'"(statusUpdate|artifactUpdate|artifactId|artifact_id|supportedInterfaces)"\s*:'
     r'|:\s*"(TASK_STATE_[A-Z_]+|ROLE_USER|ROLE_AGENT|status-update|artifact-update)"'
     r'|"kind"\s*:\s*"task"|(?im:^(> )?A2A-Version:)|GET \S*/\.well-known/agent'
+    r'|"domain"\s*:\s*"a2a-protocol\.org"'
     r'|"method"\s*:\s*"(Send(Streaming)?Message|(Get|Cancel|SubscribeTo)Task|message/s|tasks/resubscribe)'
 )
 _MESSAGE_SIGNS = (re.compile(r'"role"\s*:\s*"agent"'), re.compile(r'"parts"\s*:'))
 _OTHER_LOG = re.compile(
     r'"type"\s*:\s*"(session|session\.created|user[./]message|turn/start)"|"cell_type"\s*:'
 )
+_BODIES = (dict, list, str)
 _STATUSES: dict[remote.State | None, ext.Status] = {
     "completed": "completed",
     "failed": "failed",
@@ -57,15 +60,18 @@ def read(lines: Iterable[str], warn: Callable[[str], None]) -> Iterator[models.E
     if not capture.turns:
         warn("The capture holds no message or task, so it has no turns.")
     yield from capture.strays
-    for number, turn in enumerate(capture.turns, 1):
-        yield from turn.events(f"a2a-{number}")
+    turns = deque(capture.turns)
+    del capture  # Each turn's memory is free for its events once it has given them.
+    for number in range(len(turns)):
+        yield from turns.popleft().events(number)
 
 
 class _Turn:
     def __init__(self, fragments: Iterator[int]) -> None:
         self.fold = TaskFold(self.add)
         self.error = ""
-        self._body: deque[tuple[float, models.Event]] = deque()
+        self._body: list[tuple[float, type[models.Event], dict[str, Any]]] = []
+        """Every turn is held to the end of the capture, and an event's fields take a third of its room."""
         self._started = self._now = 0.0
         self._fragments = fragments
 
@@ -77,23 +83,32 @@ class _Turn:
 
     def add(self, event: models.Event) -> None:
         if not event.fragment or next(self._fragments) < MAX_FRAGMENTS:
-            self._body.append((self._now, event))
+            given = {name: getattr(event, name) for name in event.model_fields_set}
+            self._body.append((self._now, type(event), given))
 
-    def events(self, turn_id: str) -> Iterator[models.Event]:
-        self.fold.close()
-        state = self.fold.state
+    @property
+    def is_unanswered(self) -> bool:
+        return self.fold.state is None and not (self.fold.task_id or self.error)
+
+    def events(self, number: int) -> Iterator[models.Event]:
+        fold = self.fold
+        identity = (number, fold.task_id, fold.context_id, fold.prompt and fold.prompt.message_id, fold.text)
+        turn_id = hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
+        fold.close()
+        state = fold.state
         status = _STATUSES.get(state, "failed" if self.error else "interrupted")
         if status == "failed":
             cause = "The agent rejected the task" if state == "rejected" else "The agent's task failed"
-            cause = cause if self.fold.rests else self.error
+            cause = cause if fold.rests else self.error
             self.add(models.TurnFailed(error=models.brief(cause), error_code="PROVIDER_API_ERROR"))
         elif status == "cancelled":
             self.add(models.CancellationCompleted())
         self.add(ext.TurnEnded(status=status))
-        self._body.extendleft((0, event) for event in reversed(self._opening()))
-        while self._body:
-            moment, event = self._body.popleft()
-            yield event.model_copy(update={"turn_id": turn_id, "timestamp": moment or self._started})
+        for event in self._opening():
+            yield event.model_copy(update={"turn_id": turn_id, "timestamp": self._started})
+        for moment, kind, given in self._body:
+            yield kind(**given, turn_id=turn_id, timestamp=moment or self._started)
+        del self.fold  # It refers back to this turn, so both would wait for the garbage collector.
 
     def _opening(self) -> list[models.Event]:
         parts = self.fold.prompt.parts if self.fold.prompt else ()
@@ -109,7 +124,7 @@ class _Turn:
 
 class _Capture:
     def __init__(self) -> None:
-        self.turns: list[_Turn] = []
+        self.turns: dict[_Turn, None] = {}
         self.strays: list[models.Event] = []
         """What came before the first turn."""
         self._tasks: dict[str, _Turn] = {}
@@ -117,6 +132,8 @@ class _Capture:
         """By JSON-RPC id. REST has none, so there a response belongs to the latest request."""
         self._last_call: str | None = None
         self._unsure: dict[str, frames.Message] = {}
+        self._queries: set[str] = set()
+        """Calls that sent no message."""
         self._latest: _Turn | None = None
         self._fragments = count()
 
@@ -132,14 +149,14 @@ class _Capture:
             return
         call = str(document.get("id")) if "jsonrpc" in document else ""
         result = document.get("result", document)
-        if wrapped := [document[key] for key in WRAPPERS if isinstance(document.get(key), dict | list | str)]:
+        if wrapped := _wrapped(document):
             for item in wrapped:
                 self.take(item, depth + 1)
         elif "method" in document:
             self._last_call = call
             self._request(call, document.get("params"))
         elif document.get("error"):
-            self._refused(call, frames.refusal(document["error"])[1])
+            self._refused(self._answered(call), frames.refusal(document["error"])[1])
         elif isinstance(result, dict) and isinstance(result.get("tasks"), list):
             self.take(result["tasks"], depth + 1)
         elif (frame := frames.frame(result)) is None:
@@ -168,9 +185,11 @@ class _Capture:
         else:
             self._calls[call] = self._tasks.get(str(params.get("id")))
             self._unsure.pop(call, None)
+            self._queries.add(call)
 
     def _sent(self, call: str, message: frames.Message) -> None:
         self._unsure.pop(call, None)
+        self._queries.discard(call)
         if turn := self._tasks.get(message.task_id):
             self._unsure[call] = message  # It is an answer only if the agent takes it.
         else:
@@ -182,11 +201,15 @@ class _Capture:
         asked = self._calls.get(call)
         turn = self._tasks.get(frame.task_id)
         if turn is None:
-            is_reply = asked and asked.fold.state is None and not (asked.fold.task_id or asked.error)
+            is_reply = asked and asked.is_unanswered
             is_update = asked and not (frame.task_id or isinstance(frame, frames.Message))
             turn = asked if asked and (is_reply or is_update) else self._open()
             if frame.task_id:
                 self._tasks[frame.task_id] = turn
+        elif asked and asked.is_unanswered and asked.fold.prompt and isinstance(frame, frames.Task):
+            # The message named no task, and the agent gave it to one that it had.
+            self.turns.pop(asked, None)
+            turn.fold.sent(asked.fold.prompt)
         if turn is asked and (answer := self._unsure.pop(call, None)):
             turn.fold.sent(answer)
         turn.error = ""
@@ -196,7 +219,8 @@ class _Capture:
     def _refused(self, call: str, reason: str) -> None:
         text = f"The agent answered with an error: {reason}"
         turn = self._calls.pop(call, None) if call or call in self._calls else self._latest
-        if turn and not turn.fold.rests and not turn.error:
+        is_aside = call in self._queries or call in self._unsure  # The task goes on all the same.
+        if turn and not (is_aside or turn.fold.rests or turn.error):
             turn.error = text
         else:
             (turn.add if turn else self._note)(ext.Notice(text=text[:2000], warning=True))
@@ -205,11 +229,16 @@ class _Capture:
         (self._latest.add if self._latest else self.strays.append)(event)
 
     def _open(self) -> _Turn:
-        self.turns.append(turn := _Turn(self._fragments))
+        turn = _Turn(self._fragments)
+        self.turns[turn] = None
         for event in self.strays:
             turn.add(event)
         self.strays.clear()
         return turn
+
+
+def _wrapped(document: dict[str, Any]) -> list[Any]:
+    return [document[key] for key in WRAPPERS if key in document and isinstance(document[key], _BODIES)]
 
 
 def _shown(file: remote.File) -> str:

@@ -25,7 +25,8 @@ _BARE_DATA = re.compile(r"data:(?= ?\{\n\s*\")")
 _REMARK = re.compile(r"#|//|:|(event|id|retry):")
 _REQUEST = re.compile(r"(> )?(GET|POST|PUT|PATCH|DELETE) \S+( HTTP/[\d.]+)?\s*$")
 _RESPONSE = re.compile(r"(?:< )?HTTP/[\d.]+ (\d{3}.{0,80})")
-_HEADER = re.compile(r"[<>*] |[\w-]+: ")
+_HEADER = re.compile(r'[<>*] |[\w-]+: (?!.*"(jsonrpc|taskId)")')
+_NEXT_EXCHANGE = re.compile(rf"###|{_REQUEST.pattern}", re.MULTILINE)
 _MEMBER = re.compile(r'"\s*:')
 _PARSE_ERROR = re.compile(r'(?s).{0,4000}?\nHTTP/[^{]*\{[^{]*\{[^{}]*"code":\s*-32700')
 
@@ -39,7 +40,7 @@ def damaged(line: int, reason: str) -> KajiError:
 
 
 def documents(lines: Iterable[str], warn: Callable[[str], None]) -> Iterator[Found]:
-    scanner = _Scanner(iter(lines))
+    scanner = _Scanner(iter(lines), warn)
     try:
         yield from scanner.scan()
     except _Torn as torn:
@@ -53,8 +54,8 @@ class _Torn(Exception):
 class _Scanner:
     """A window of whole lines slides over the text, so a large array is never in memory at once."""
 
-    def __init__(self, lines: Iterator[str]) -> None:
-        self._lines = lines
+    def __init__(self, lines: Iterator[str], warn: Callable[[str], None]) -> None:
+        self._lines, self._warn = lines, warn
         self._text = ""
         self._at = self._counted = 0
         self._line = 1
@@ -77,6 +78,8 @@ class _Scanner:
                     yield from failure
                     failed = response and response[1] >= "400"
                     is_http, failure = True, [(number, {"error": line.lstrip("< ")[:100]})] if failed else []
+                    if not response:  # In REST, this line may be all that there is of a request.
+                        yield number, {"method": line}
                 elif _REMARK.match(line) or (is_http and _HEADER.match(line)):
                     continue
                 elif _MEMBER.search(line) or (has_begun and not is_http):
@@ -97,6 +100,9 @@ class _Scanner:
             yield number, json.loads("\n".join(data))
         except (ValueError, RecursionError) as error:
             is_one_event = len(data) == 1 or data[0].strip() == "{"
+            if is_one_event and self._peek() and _NEXT_EXCHANGE.match(self._text, self._at):
+                self._warn(f"A stream breaks off at line {number}. What is whole was loaded.")
+                return
             raise self._fault(number, _reason(error), is_one_event and not self._peek()) from None
 
     def _walk(self, depth: int) -> Iterator[Found]:

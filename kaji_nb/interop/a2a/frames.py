@@ -33,10 +33,10 @@ def storable(value: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise Malformed(f"it nests more than {MAX_DEPTH} deep")
     match value:
-        case str():
-            return well_formed(value)
         case dict():
             return {well_formed(k): storable(v, depth + 1) for k, v in value.items()}
+        case str():
+            return well_formed(value)
         case list():
             return [storable(item, depth + 1) for item in value]
         case float() if not math.isfinite(value):
@@ -49,7 +49,7 @@ def storable(value: Any, depth: int = 0) -> Any:
 
 
 def _part(value: Any) -> Any:
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or value.keys() == {"text"}:
         return value
     file = value["file"] if isinstance(value.get("file"), dict) else value
 
@@ -106,7 +106,9 @@ class _Object(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, value: Any) -> Any:
-        return {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+        if isinstance(value, dict) and None in value.values():
+            return {k: v for k, v in value.items() if v is not None}
+        return value
 
 
 class _OfTask(_Object):

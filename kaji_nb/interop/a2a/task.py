@@ -1,15 +1,12 @@
 """One task's frames as the events of one turn. Snapshots repeat much, so only what is new comes out."""
 
-from collections.abc import Callable, Iterable
-from itertools import groupby
+from collections.abc import Callable
 
 from kaji_nb.events import remote
 from kaji_nb.events.models import Event, MessageCompleted
 from kaji_nb.events.remote import Part, message_text
 from kaji_nb.interop.a2a import frames
-
-_SHORT = 4096
-"""Shorter pieces of text are joined as they come, since a part takes far more memory than a token."""
+from kaji_nb.interop.a2a.shelf import Shelf
 
 
 class TaskFold:
@@ -24,8 +21,7 @@ class TaskFold:
         self._emit = emit
         self._agent = agent
         self._seen: set[object] = set()
-        self._artifacts: dict[str, remote.Artifact] = {}
-        self._unsettled: dict[str, None] = {}
+        self._shelf = Shelf(emit)
 
     @property
     def rests(self) -> bool:
@@ -49,7 +45,7 @@ class TaskFold:
             case frames.StatusUpdate():
                 self._status(frame.status)
             case frames.ArtifactUpdate():
-                self._artifact(frame.artifact, frame.append)
+                self._shelf.update(frame.artifact, frame.append)
             case frames.Task():
                 self._snapshot(frame)
 
@@ -63,6 +59,7 @@ class TaskFold:
         asked = "" if self.state in remote.TERMINAL else self.remark
         self._emit(remote.TaskAnswered(question=asked, answer=message_text(message.parts)))
         self.is_interim = self.is_interim or bool(asked)
+        self._shelf.unseal()
         if self.state in remote.WAITING:
             self.state = None
 
@@ -70,15 +67,18 @@ class TaskFold:
         """Go on with a task whose messages an earlier turn has shown."""
         self.task_id, self.context_id = task.task_id, task.context_id
         self._seen.update(_identity(m) for m in (*task.history, task.status.message) if m)
-        for artifact in task.artifacts:
-            self._artifact(artifact, append=False)
+        self.take_artifacts(task)
+
+    def take_artifacts(self, task: frames.Task) -> None:
+        """A snapshot with none says nothing of them: a list of tasks, for one, leaves them out."""
+        if task.artifacts:
+            self._shelf.replace_all(task.artifacts, is_final=task.status.state in remote.TERMINAL)
 
     def close(self) -> None:
         """Log what fragments have changed once more, whole, and then the turn's text."""
-        for id in self._unsettled:
-            self._emit(_whole(self._artifacts[id]))
+        self._shelf.settle()
         # A task that completes with nothing else to show has given its answer on the way.
-        is_all = self.state == "completed" and not self._artifacts
+        is_all = self.state == "completed" and self._shelf.is_empty
         is_interim = (self.is_interim or not self.rests) and not is_all
         if self.text:
             metadata = {remote.INTERIM: True} if is_interim else {}
@@ -94,8 +94,7 @@ class TaskFold:
                 self.text, self.is_interim = message_text(message.parts) or self.text, False
                 self._emit(remote.TaskProgressed(state=self.state or "unknown", parts=message.parts))
         self._status(task.status)
-        for artifact in task.artifacts:
-            self._artifact(artifact, append=False)
+        self.take_artifacts(task)
 
     def _status(self, status: frames.Status) -> None:
         if self.state in remote.TERMINAL and status.state not in remote.TERMINAL:
@@ -105,10 +104,7 @@ class TaskFold:
         parts = message.parts if message else ()
         if message and status.state in remote.TERMINAL and (is_new or status.state != self.state):
             if made := tuple(part for part in parts if part.text is None):
-                name = message.message_id or "message"
-                self._artifact(
-                    frames.Artifact.model_construct(artifact_id=name, name="message", parts=made), False
-                )
+                self._shelf.add_closing(message.message_id or "message", made)
             self._report(status.state, tuple(part for part in parts if part.text is not None))
         elif is_new or status.state != self.state or (message_text(parts) or self.text) != self.text:
             self._report(status.state, parts)
@@ -122,6 +118,8 @@ class TaskFold:
             self._emit(remote.TaskProgressed(state=state, parts=parts))
             return
         self.state = state
+        if state in remote.TERMINAL:
+            self._shelf.seal()
         self._emit(
             remote.TaskUpdated(
                 state=state,
@@ -131,24 +129,6 @@ class TaskFold:
                 context_id=self.context_id or None,
             )
         )
-
-    def _artifact(self, update: frames.Artifact, append: bool) -> None:
-        id, parts = update.artifact_id or update.name or "artifact", update.parts
-        known = self._artifacts.get(id)
-        if known is None:
-            self._artifacts[id] = remote.Artifact(id, update.name, list(parts))
-            self._emit(_whole(self._artifacts[id]))
-            return
-        name = update.name if update.name != known.name and not (append and known.name) else ""
-        if not append and (rest := _beyond(known.parts, parts)) is not None:
-            append, parts = True, rest
-        if parts or name or not append:
-            delta = remote.ArtifactDelta(artifact_id=id, name=name or None, parts=parts, append=append)
-            known.apply(delta)
-            if len(known.parts) > 1 and all(len(part.text or "") < _SHORT for part in known.parts[-2:]):
-                known.parts[-2:] = _joined(known.parts[-2:])
-            self._unsettled[id] = None
-            self._emit(delta)
 
     def _is_new(self, message: frames.Message) -> bool:
         before = len(self._seen)
@@ -161,36 +141,3 @@ def _identity(message: frames.Message) -> object:
     if message.is_users and message.message_id:
         return message.message_id
     return hash((message.message_id, message.is_users, message_text(message.parts) or repr(message.parts)))
-
-
-def _whole(artifact: remote.Artifact) -> remote.ArtifactUpdated:
-    return remote.ArtifactUpdated(
-        artifact_id=artifact.id, name=artifact.name or None, parts=_joined(artifact.parts)
-    )
-
-
-def _joined(parts: Iterable[Part]) -> tuple[Part, ...]:
-    joined: list[Part] = []
-    for is_text, run in groupby(parts, lambda part: part.text is not None):
-        first, *rest = run
-        if is_text and rest:
-            joined.append(first.model_copy(update={"text": "".join(p.text or "" for p in (first, *rest))}))
-        else:
-            joined += [first, *rest]
-    return tuple(joined)
-
-
-def _beyond(old: Iterable[Part], new: Iterable[Part]) -> tuple[Part, ...] | None:
-    """What `new` adds to `old`, however their text is cut. None if it does not start with it."""
-    old, new = _joined(old), _joined(new)
-    if new[: len(old)] == old:
-        return new[len(old) :]
-    last = len(old) - 1
-    if len(new) <= last or new[:last] != old[:last]:
-        return None
-    start, text = old[last].text, new[last].text
-    return (
-        (Part(text=text[len(start) :]), *new[last + 1 :])
-        if start and text and text.startswith(start)
-        else None
-    )

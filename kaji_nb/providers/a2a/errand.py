@@ -2,11 +2,10 @@
 
 import asyncio
 import math
-import re
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import anyio
 
@@ -18,7 +17,8 @@ from kaji_nb.interop.a2a import frames
 from kaji_nb.interop.a2a.task import TaskFold
 from kaji_nb.providers.a2a import wire
 from kaji_nb.providers.a2a.card import Interface
-from kaji_nb.providers.a2a.site import Json, Site, failed, refused
+from kaji_nb.providers.a2a.link import Link, says
+from kaji_nb.providers.a2a.site import Site, failed
 from kaji_nb.providers.failures import Failure, ended_early
 
 FIRST_POLL, LONGEST_POLL = 0.05, 2
@@ -33,8 +33,6 @@ _ENDINGS = {
     "canceled": "The task was cancelled at the agent",
 }
 _NO_TASK = r"-32001|TASK_NOT_FOUND"
-_NO_VERSION = r"-32009|-32601"
-_NOT_OFFERED = r"-32004|-32601|UNSUPPORTED_OPERATION"
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class Errand:
     def __init__(self, site: Site, interface: Interface, emit: Callable[[Event], object]) -> None:
         self.task = TaskFold(emit, site.url)
         self._site = site
-        self._interface = replace(interface, streams=interface.streams and site.settings.stream)
+        self._link = Link(site, interface)
         self._emit = emit
         self._status: frames.Status | None = None
         self._answered: frames.Status | None = None
@@ -86,7 +84,7 @@ class Errand:
         except Failure as failure:
             if self.task.task_id and self._frames and not self.task.rests:
                 await self._cancel()  # Nobody would see what it goes on to do.
-            raise self._site.explain(failure, self._interface.url, self._interface.sign_in) from None
+            raise self._link.explain(failure) from None
         except (asyncio.CancelledError, KajiError):
             with anyio.CancelScope(shield=True):
                 with anyio.move_on_after(STOP_WAIT if self._is_sent and not work.done() else 0):
@@ -120,11 +118,11 @@ class Errand:
         """The task may have ended since the last turn, or the agent may have been restarted."""
         found: list[frames.Frame] = []
         try:
-            await self._call("GetTask", task_id, found.append)
+            await self._link.call("GetTask", task_id, found.append)
         except Failure as failure:
             if failure.problem != "refused" or failure.status in (401, 403):
                 raise
-            if not _says(failure, _NO_TASK):
+            if not says(failure, _NO_TASK):
                 self.task.task_id = task_id
                 return
         task = found[0] if found and isinstance(found[0], frames.Task) else None
@@ -140,7 +138,7 @@ class Errand:
         self.task.sent(message)
         self._is_sent = True
         try:
-            await self._send(message)
+            await self._listen(self._link.send(message, self._take))
         except Failure as failure:
             # The message is never sent twice, since the agent may have acted on it.
             if failure.problem not in ("dropped", "silent") or not self.task.task_id:
@@ -150,19 +148,9 @@ class Errand:
         if not self.task.rests:
             await self._follow()
 
-    async def _send(self, message: frames.Message) -> None:
-        while True:
-            streams, before = self._interface.streams, self._frames
-            try:
-                return await self._call("SendStreamingMessage" if streams else "SendMessage", message)
-            except Failure as failure:
-                if not streams or self._frames > before or not _says(failure, _NOT_OFFERED):
-                    raise
-                self._interface = replace(self._interface, streams=False)
-
     async def _follow(self) -> None:
         """Subscribe again, or poll. Each snapshot sets right what was missed or came twice."""
-        subscribes = self._interface.streams
+        subscribes = self._link.interface.streams
         pause, attempt, since = FIRST_POLL, 0, anyio.current_time()
         while not self.task.rests:
             before = self._frames
@@ -175,7 +163,7 @@ class Errand:
                     raise Failure("the task is in no state that A2A knows", problem="unreadable")
                 self._answered = None
             try:
-                await self._call("SubscribeToTask" if subscribes else "GetTask", self.task.task_id)
+                await self._call("SubscribeToTask" if subscribes else "GetTask")
                 attempt, subscribes = 0, subscribes and self._frames > before
             except Failure as failure:
                 attempt = 1 if self._frames > before else attempt + 1
@@ -189,44 +177,25 @@ class Errand:
                     raise
         if subscribes:  # In 0.3 a subscription starts with no snapshot.
             with suppress(Failure):
-                await self._call("GetTask", self.task.task_id, self._take_artifacts)
+                await self._link.call("GetTask", self.task.task_id, self._take_artifacts)
 
     async def _cancel(self) -> None:
         if not self._is_sent or self.task.state in TERMINAL:
             return
         if self.task.task_id:
             with suppress(Failure, KajiError), anyio.move_on_after(STOP_WAIT):
-                await self._call("CancelTask", self.task.task_id)
+                await self._call("CancelTask")
         if self.task.state not in TERMINAL:
             task = f"Task {self.task.task_id}" if self.task.task_id else "Its task"
             self._emit(Notice(text=f"{task} could not be cancelled, and may still be running.", warning=True))
 
-    async def _call(
-        self,
-        method: wire.Method,
-        subject: frames.Message | str,
-        take: Callable[[frames.Frame], None] | None = None,
-    ) -> None:
-        def receive(document: Json) -> None:
-            if document.get("error") or document.get("type") == "error":
-                raise refused(document)
-            try:
-                frame = frames.frame(document.get("result", document))
-            except frames.Malformed as error:
-                raise Failure(str(error), problem="unreadable") from None
-            if frame:
-                (take or self._take)(frame)
+    async def _call(self, method: wire.Method) -> None:
+        await self._listen(self._link.call(method, self.task.task_id, self._take))
 
-        call = wire.call(self._interface, method, subject)
-        try:
-            with suppress(_Rests), anyio.CancelScope() as self._timer:
-                await self._site.fetch(call.url, call.body, call.headers, receive)
-        except Failure as failure:
-            is_modern = not (self._interface.is_legacy or self._interface.is_rest)
-            if self._frames or not is_modern or not _says(failure, _NO_VERSION):
-                raise
-            self._interface = replace(self._interface, is_legacy=True)
-            await self._call(method, subject, take)
+    async def _listen(self, exchange: Awaitable[None]) -> None:
+        """Until the task rests, or the wait for a sign-in is over."""
+        with suppress(_Rests), anyio.CancelScope() as self._timer:
+            await exchange
 
     def _take(self, frame: frames.Frame) -> None:
         self._frames += 1
@@ -245,7 +214,7 @@ class Errand:
                 raise _Rests
         elif was != "auth-required":  # The stream may stay open, and go on once the user has signed in.
             self._timer.deadline = anyio.current_time() + self._site.settings.read_timeout
-            how = self._site.how_to_sign_in(self._interface.url, self._interface.sign_in)
+            how = self._link.how_to_sign_in()
             text = (
                 f"The agent needs authorisation. Follow its message, or give it credentials. {how} "
                 "If this turn has ended by then, the next one continues the task."
@@ -254,15 +223,11 @@ class Errand:
         return None
 
     def _take_artifacts(self, frame: frames.Frame) -> None:
-        for artifact in frame.artifacts if isinstance(frame, frames.Task) else ():
-            self.task.take(frames.ArtifactUpdate.model_construct(artifact=artifact))
+        if isinstance(frame, frames.Task):
+            self.task.take_artifacts(frame)
 
     @staticmethod
     def _since_our_message(task: frames.Task) -> tuple[frames.Message, ...]:
         """A history may reach back into earlier turns."""
         ours = [n for n, message in enumerate(task.history) if message.is_users]
         return task.history[ours[-1] + 1 if ours else 0 :]
-
-
-def _says(failure: Failure, pattern: str) -> bool:
-    return re.search(pattern, failure.wording) is not None

@@ -4,15 +4,19 @@ from pathlib import Path
 
 import pytest
 
+from kaji_nb.events.errors import KajiError
 from kaji_nb.events.remote import TaskAnswered, TaskUpdated, artifacts
 from kaji_nb.interop.a2a import capture
 from kaji_nb.interop.load import load as load_file
+from kaji_nb.transcript.fold import Transcript
+from kaji_nb.transcript.text import card_text
 from tests.interop.a2a.forms import (
     FORMS,
     PROMPT,
     artifact,
     chunk,
     exchanges,
+    http,
     line,
     load,
     message,
@@ -188,4 +192,62 @@ def test_values_that_a_log_cannot_hold_are_made_fit():
 def test_another_log_that_quotes_a2a_is_no_capture():
     assert not capture.looks_like(line({"type": "session", "version": 4}) + line(task("working")))
     assert not capture.looks_like(line(rpc(1, method="tools/list")))
+    assert capture.looks_like(line(rpc(1, error={"code": -32001, "data": [{"domain": "a2a-protocol.org"}]})))
     assert capture.looks_like(line(rpc(1, result={"kind": "message", "role": "agent", "parts": []})))
+
+
+def test_a_snapshot_drops_the_artifacts_that_it_omits_unless_it_lists_none():
+    made = [chunk(artifact("draft", "x")), chunk(artifact("draft", "y"), True), chunk(artifact("log", "1"))]
+    done = task("completed", {"data": 7}, artifacts=[artifact("log", "12")])
+    (bare,), (turn,) = turns(*made, task("working")), turns(*made, done, done)
+    assert [each.id for each in bare.artifacts] == ["draft", "log"]
+    assert [(each.name, each.text) for each in turn.artifacts] == [("", "12"), ("message", "")]
+    assert "▸ draft\n[dropped by the agent]" in card_text(Transcript(turn.events))
+
+
+@pytest.mark.parametrize("opening", [[], [task("working", artifacts=[artifact("a", "1")])]])
+def test_a_second_stream_of_a_finished_task_changes_nothing(opening):
+    pieces = [chunk(artifact("a", piece), append=True) for piece in "123"]
+    (turn,) = turns(*pieces, chunk(artifact("b", "4")), update("completed"), *opening, pieces[1])
+    assert [each.text for each in turn.artifacts] == ["123", "4"]
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        line(rpc(2, method="CancelTask", params={"id": "t1"})) + line(rpc(2, error={"message": "Not now"})),
+        line(send(2, message("user", "More", taskId="t1"))) + line(rpc(2, error={"message": "Not now"})),
+        "GET /tasks/t2 HTTP/1.1\n\nHTTP/1.1 404 Not now\n",
+    ],
+)
+def test_a_refusal_beside_a_running_task_does_not_fail_it(refusal):
+    (turn,) = load(line(send(1, PROMPT)) + line(rpc(1, result=task("working"))) + refusal).turns
+    assert turn.status == "interrupted" and "Not now" in str(turn.events)
+
+
+@pytest.mark.parametrize(("second", "answers"), [(PROMPT, []), (message("user", "March"), ["March"])])
+def test_a_message_that_the_agent_gives_to_a_known_task_is_no_new_turn(second, answers):
+    (turn,) = turns(
+        send(1, PROMPT),
+        rpc(1, result=task("input_required", "Which month?")),
+        send(2, second),
+        rpc(2, result=task("completed", "Done")),
+    )
+    assert [event.answer for event in turn.events if isinstance(event, TaskAnswered)] == answers
+
+
+def test_turns_of_different_captures_have_different_ids():
+    ids = [turns(update("completed", id=id))[0].id for id in "aab"]
+    assert ids[0] == ids[1] != ids[2]
+
+
+def test_a_transcript_may_drop_a_stream_in_mid_frame_and_subscribe_again():
+    first, second, third = map(http, exchanges())
+    warnings, torn = [], second[: second.rindex("artifactId")]
+    (turn,) = load(f"{first}{torn}\n\n{third}", warnings).turns
+    assert turn.artifacts[0].text == "one\ntwo\nthree\n" and "A stream breaks off at line" in warnings[0]
+
+
+def test_a_damaged_field_name_in_a_transcript_is_no_header():
+    with pytest.raises(KajiError, match="damaged at line"):
+        load(FORMS["http"](exchanges()).replace("data:", "dta:", 1))
