@@ -4,18 +4,20 @@ import re
 
 _DURATION = r"\d[\d.]*(?:e-?\d+)? ?(?:[nµμum]s|s|secs?|seconds?|min|minutes?|milliseconds?)\b"
 _TOOK = "took|elapsed(?: time)?|(?:done|finished|completed|ran|trained|fitted|loaded) in"
+_LABEL = "(?:total )?(?:(?:execution|training|fit|fitting|run) ?)?time(?: taken)?|duration"
 _NOISE = [
     (re.compile(pattern, re.MULTILINE), replacement)
     for pattern, replacement in (
         # A warning, any more sentences of its message, and the line that raised it.
         (r"^\S.{0,500}?:\d+: \w*Warning: .*(?:(?:\n(?=[A-Za-z]\w* \w+ \w|$).*){0,8}?\n  \S.*)?\n?", ""),
         (r"(?<= at )0x[0-9A-Fa-f]{6,}", "0x…"),
-        (r"\b0x[0-9A-Fa-f]{9,16}(?=>)", "0x…"),
+        (r"\b0x(?:[0-9A-Fa-f]{9,16}(?=>)|7[0-9a-f]{11}\b)", "0x…"),
         (
             r"<run_python \w+>|Cell In\[\d+\]|<ipython-input-[\w-]+>|[^\s\"]{0,200}ipykernel_\d+[/\\]\d+\.py",
             "<code>",
         ),
-        (rf"^(Time|Runtime|Duration): {_DURATION}", r"\1: …"),
+        (rf"(?i)^({_LABEL})(:? ){_DURATION}", r"\1\2…"),
+        (r"(?i)^(elapsed(?: time)?|time taken|took)(:? )\d+\.\d{3,}(?:e-\d+)?$", r"\1\2…"),  # With no unit.
         (r"^(CPU times|Wall time): .*", r"\1: …"),
         (r"^\d.{0,40} per loop \(mean ± std\. dev\..*", "… per loop"),
         (r"\[[\d:]+(?:<[\d:?]+)?, +[\d.?]+ ?\w*/\w+", "[…"),  # tqdm

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from kaji_nb.interop.records import PICTURES
 from kaji_nb.replay.noise import steady
+from kaji_nb.runtime.output import SAMPLE, STREAMED
 from kaji_nb.transcript.blocks import Call, Display, Stream
 from kaji_nb.transcript.fold import Transcript
 
@@ -14,10 +15,19 @@ def make_steady(transcript: Transcript, pictures: Mapping[str, str]) -> None:
         call.result, call.problem = steady(call.result), steady(call.problem)
         for output in call.outputs:
             if isinstance(output, Stream):
-                output.pieces = [steady(output.text)]
+                output.pieces = [steady(_exact_part(output.text))]
             elif isinstance(output, Display):
                 output.bundle = {
                     kind: pictures.get(output.picture, value) if kind in PICTURES else steady(value)
                     for kind, value in output.bundle.items()
                     if isinstance(value, str)
                 }
+
+
+def _exact_part(text: str) -> str:
+    """Of a flood the log has only samples, taken by the clock. Its start and its end are always there."""
+    return (
+        text
+        if len(text) < STREAMED - SAMPLE
+        else f"{text[: STREAMED // 5]}\n[… cut …]\n{text[-SAMPLE // 3 :]}"
+    )
