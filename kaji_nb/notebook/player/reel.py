@@ -9,9 +9,11 @@ from typing import Any
 from kaji_nb.events import models
 from kaji_nb.events.canonical import canonical
 from kaji_nb.events.errors import KajiError
+from kaji_nb.events.secrets import redact
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.player.timeline import Timeline
 from kaji_nb.notebook.prompts import SMALL
+from kaji_nb.notebook.turns.briefing import Briefing, briefings
 from kaji_nb.notebook.views.patches import Parts
 from kaji_nb.runtime.history import History
 from kaji_nb.runtime.provider import Message
@@ -25,6 +27,7 @@ from kaji_nb.transcript.summary import footer
 # Only the newest are drawn, so that a frame costs the same however long the log is.
 MAX_BLOCKS = 40
 MAX_MESSAGES = 40
+REBUILT = "This turn was replayed, so its system prompt, tools and context are this kernel's."
 
 
 class Reel:
@@ -32,6 +35,7 @@ class Reel:
         self._log = session.events
         self._numbers = {turn.id: number for number, turn in enumerate(session.turns, 1)}
         turns = session.turns if turn_number is None else [session.turns[turn_number - 1]]
+        self._briefings = {turn.id: briefings.get(turn) for turn in turns}
         self.events: Sequence[models.Event] = [event for turn in turns for event in turn.events]
         self.timeline = Timeline(self.events)
         own = ((n, event) for n, event in enumerate(self.events) if "parent" not in event.metadata)
@@ -69,7 +73,7 @@ class Reel:
         )
 
     def seen(self, index: int) -> str:
-        """The messages of the request that was under way, or was the last."""
+        """The request that was under way, or was the last."""
         step = bisect_right(self._steps, index) - 1
         if step < 0 or self._steps[step] < (start := self._turn_start(index)):
             return _note("The model has not been asked yet in this turn.")
@@ -79,25 +83,41 @@ class Reel:
         for event in self._log[self._history.sequence : sequence]:
             self._history.apply(event)
         messages = self._history.messages
-        is_small = any("small" in event.metadata for event in self.events[start : start + 2])
+        notes = {name for event in self.events[start : start + 2] for name in event.metadata}
+        if briefing := self._briefings[self.events[index].turn_id or ""]:
+            room = briefing.limits.history_turns, briefing.limits.history_characters
+            head = (_note(REBUILT) if "replayed" in notes else "") + _briefing_html(briefing)
+        else:
+            room = None, SMALL.history_characters if "small" in notes else None
+            head = _note("This turn was loaded or forked, so its system prompt and tools are not known.")
         with suppress(KajiError):  # Another agent's log may leave calls open.
-            messages = self._history.window(None, SMALL.history_characters if is_small else None)
-        left_out = f" Nor are {len(messages) - MAX_MESSAGES:,} older messages." * (
-            len(messages) > MAX_MESSAGES
-        )
-        note = _note(f"The system prompt and the tools' descriptions are not shown.{left_out}")
-        return note + "".join(map(_message_html, messages[-MAX_MESSAGES:]))
+            messages = self._history.window(*room)
+        if (hidden := len(messages) - MAX_MESSAGES) > 0:
+            head += _note(f"{hidden:,} older messages are not shown.")
+        return head + "".join(map(_message_html, messages[-MAX_MESSAGES:]))
 
     def _turn_start(self, index: int) -> int:
         starts = self.timeline.turn_starts
         return starts[bisect_right(starts, index) - 1]
 
 
+def _briefing_html(briefing: Briefing) -> str:
+    tools = "\n\n".join(f"{name}: {about}\n{json.dumps(schema)}" for name, about, schema in briefing.tools)
+    parts = [
+        _part(role, text) for role, text in (("system", redact(briefing.system)), ("tools", tools)) if text
+    ]
+    return "".join([*parts, *map(_message_html, briefing.examples)])
+
+
 def _message_html(message: Message) -> str:
     calls = [f"{call.name} {canonical(call.arguments)}" for call in message.tool_calls]
     pictures = [f"[{image.media_type}]" for image in message.images]
     text = "\n".join(filter(None, [message.content, *calls, *pictures]))
-    return f'<p class="k-role">{message.role} {text_html(message.name)}</p>{printed_html(text)}'
+    return _part(f"{message.role} {message.name}", text)
+
+
+def _part(role: str, text: str) -> str:
+    return f'<p class="k-role">{text_html(role)}</p>{printed_html(text)}'
 
 
 def _note(text: str) -> str:

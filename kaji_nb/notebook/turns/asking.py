@@ -7,9 +7,11 @@ from typing import Any
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.turn import Turn
 from kaji_nb.notebook.notebook import Notebook
+from kaji_nb.notebook.turns.briefing import briefings
 from kaji_nb.notebook.turns.dry_run import dry_run
 from kaji_nb.notebook.turns.live import LiveTurn
 from kaji_nb.notebook.turns.replayed import ReplayedTurn
+from kaji_nb.notebook.turns.staged import StagedTurn
 from kaji_nb.notebook.turns.wish import Wish
 from kaji_nb.transcript.plain import plain
 
@@ -26,7 +28,7 @@ def ask(notebook: Notebook, prompt: str, **options: Any) -> Turn:
     replay = ReplayedTurn(notebook, wish, key, place, record) if record else None
     if replay and replay.is_about_another_error and notebook.tapes.mode != "only":
         replay = None
-    turn = (replay or LiveTurn(notebook, wish, key, place)).run()
+    turn = _run(replay or LiveTurn(notebook, wish, key, place))
     if turn.status != "completed" and (wish.into or wish.type is not None):
         unchanged = f", so `{wish.into}` is unchanged" if wish.into else ""
         hint = (
@@ -40,6 +42,15 @@ def ask(notebook: Notebook, prompt: str, **options: Any) -> Turn:
     if wish.cell and not replay:
         notebook.shell.set_next_input(_code_in(turn.text))
     return turn
+
+
+def _run(staged: StagedTurn) -> Turn:
+    session, start = staged.session, staged.session.last_sequence
+    try:
+        return staged.run()
+    finally:  # What the model saw matters most when its turn has failed.
+        if session.last_sequence > start and (id := session.page(session.last_sequence - 1)[0].turn_id):
+            briefings[session.turn(id)] = staged.plan.briefing(staged.wish)
 
 
 def _code_in(answer: str) -> str:

@@ -10,6 +10,7 @@ from kaji_nb.notebook.magics.settings import names
 from kaji_nb.notebook.main_thread import MainThread
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.prompts import FULL, SMALL, Profile
+from kaji_nb.notebook.turns.briefing import Briefing
 from kaji_nb.notebook.turns.wish import Wish
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.providers.specs import resolve
@@ -41,6 +42,19 @@ class Plan:
     def shares_values(self) -> bool:
         return bool(self.settings["share"] == "all")
 
+    @property
+    def system(self) -> str:
+        return (
+            ""
+            if self.provider.info.is_agent
+            else f"{self.profile.system}\n\n{self.settings['system']}".strip()
+        )
+
+    def briefing(self, wish: Wish) -> Briefing:
+        tools = self.tools.values() if _offers_tools(wish, self.provider) else ()
+        described = [(tool.name, tool.description, tool.parameters) for tool in tools]
+        return Briefing(self.system, described, self.profile.examples if tools else (), self.limits())
+
     def limits(self) -> Limits:
         """Ask once the provider is prepared, which is when it knows its model's size."""
         overrides = {"max_steps": self.settings["max_steps"]}
@@ -58,7 +72,7 @@ class Plan:
         return {
             "provider": self.provider,
             "tools": self.outside_tools | tools,
-            "system": "" if info.is_agent else f"{profile.system}\n\n{self.settings['system']}".strip(),
+            "system": self.system,
             "examples": profile.examples if tools else (),
             "limits": self.limits(),
             "budget": Budget(self.settings["budget"], self.settings["session_budget"]),
@@ -78,7 +92,7 @@ def make_plan(notebook: Notebook, wish: Wish, record: Record | None = None) -> P
     allowed = names(wish.allow)
     if not record:
         _check_allowed(allowed, {**outside_tools, **notebook.toolbox.tools(FULL)})
-    if not record and (wish.no_tools or wish.cell or provider.info.is_agent):
+    if not (record or _offers_tools(wish, provider)):
         kernel_tools, outside_tools = {}, {}
     thread = notebook.thread(notebook.session(settings["session"]))
     grants = (
@@ -93,6 +107,10 @@ def provider_of(settings: dict[str, Any], needs_key: bool = True) -> Provider:
         return model
     given = {field.name: settings[field.name] for field in fields(ModelSettings) if field.name in settings}
     return resolve(model or None, ModelSettings(**given), needs_key=needs_key)
+
+
+def _offers_tools(wish: Wish, provider: Provider) -> bool:
+    return not (wish.no_tools or wish.cell or provider.info.is_agent)
 
 
 def _absent(record: Record) -> Absent:
