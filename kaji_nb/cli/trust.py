@@ -69,7 +69,7 @@ def _calls(record: Record, card: str) -> Iterator[str]:
     from kaji_nb.transcript.plain import revealed
     from kaji_nb.transcript.text import call_text
 
-    calls = [call for call in recorded_calls(record.turn()).values() if call.ran]
+    calls = [call for call in recorded_calls(record.turn).values() if call.ran]
     shown = html.unescape(re.sub(r"<[^<>]*>", "", card))
     for call in calls:
         yield call_text(call.request.tool_name, call.arguments)

@@ -88,7 +88,7 @@ def read(lines: Iterable[str], warn: Callable[[str], None]) -> Iterator[Event]:
         hint = "Run a %%kaji cell in it, and save it with its outputs."
         raise KajiError("INVALID_LOG", "The notebook holds no recorded turn", hint=hint)
     for record in records.values():
-        yield from record.turn().events
+        yield from record.turn.events
 
 
 def _pictures(html: str) -> dict[str, str]:

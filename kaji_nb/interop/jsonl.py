@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kaji_nb.events.errors import KajiError
+from kaji_nb.events.extensions import TurnsWithdrawn
 from kaji_nb.events.models import Event
 from kaji_nb.events.parsing import parse_event
 from kaji_nb.events.session import Session
@@ -83,14 +84,20 @@ def contents(lines: Iterable[str], warn: Warn) -> Iterator[Event | Record | dict
 
 
 def read(lines: Iterable[str], warn: Warn) -> Iterator[Event]:
-    latest: dict[tuple[Key, Place], Record] = {}  # A turn that was asked again replaces its record.
+    records: dict[str, Record] = {}  # One that is signed later is written again.
+    logged = set()
     for item in contents(lines, warn):
         if isinstance(item, Event):
+            logged.add(item.turn_id)
             yield item
-        elif isinstance(item, Record):
-            latest[item.key, item.place] = item
-    for record in latest.values():
-        yield from record.turn().events
+        elif isinstance(item, Record) and item.id not in logged:
+            records[item.id] = item
+    latest: dict[tuple[Key, Place], str] = {}
+    for record in records.values():
+        if replaced := latest.get((record.key, record.place)):
+            yield TurnsWithdrawn(session_id=record.key.session, turn_ids=(replaced,), reason="rerun")
+        latest[record.key, record.place] = record.id
+        yield from record.turn.events
 
 
 def _line(value: dict[str, Any]) -> str:

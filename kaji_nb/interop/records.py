@@ -1,6 +1,7 @@
 """A record: one finished turn, as a notebook or a tape keeps it. docs/formats.md describes it."""
 
 import hashlib
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any, Self
 
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
+from kaji_nb.events.canonical import MAX_SAFE_INTEGER
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.parsing import parse_event
 from kaji_nb.events.turn import Turn
@@ -18,6 +20,8 @@ VERSIONS = {TURN: 1, SESSION: 1, MAP: 1}
 PICTURES = (*ext.IMAGE_TYPES, "image/svg+xml")
 
 _ENVELOPE = {"id", "version", "session_id", "turn_id", "sequence"}
+_AS_TEXT = ":json"
+"""Ends the name of a field that is kept as JSON text."""
 
 
 def format_of(entry: Any) -> str | None:
@@ -62,6 +66,8 @@ class Record:
     data: dict[str, Any]
     pictures: dict[str, str] = field(default_factory=dict)
     """By their place in the turn. A notebook has them only in the card's HTML."""
+    filed_at: Place | None = None
+    """Its place on a tape, if that is not where it was asked."""
 
     @classmethod
     def of(cls, turn: Turn) -> Self:
@@ -73,20 +79,23 @@ class Record:
             if place in pictures:
                 bundle[shown] = ""
         head = {"format": TURN, "version": VERSIONS[TURN], "session": turn.session_id, "turn": turn.id}
-        return cls({**head, "events": events}, pictures)
+        return cls({**head, "events": list(map(_packed, events))}, pictures)
 
     @classmethod
     def read(cls, entry: Mapping[str, Any]) -> Self:
         data = dict(entry)
         record = cls(data, data.pop("pictures", {}))
         try:
+            record.filed_at = tuple(data.pop("place", ())) or None
             hash((record.key, record.place, record.id + "", *record.pictures.values()))
         except (LookupError, TypeError, AttributeError, ValueError):
             raise _damaged("It has no prompt, session or id") from None
         return record
 
-    def to_json(self) -> dict[str, Any]:
-        return {**self.data, "pictures": self.pictures} if self.pictures else self.data
+    def to_json(self, place: Place | None = None) -> dict[str, Any]:
+        """As it stands outside a notebook."""
+        beside = {"pictures": self.pictures, "place": place or self.filed_at}
+        return self.data | {name: value for name, value in beside.items() if value}
 
     @property
     def id(self) -> str:
@@ -104,14 +113,16 @@ class Record:
 
     @property
     def place(self) -> Place:
-        cell_id, count = self.notes.get("place", ("", 0))
+        cell_id, count = self.filed_at or self.notes.get("place", ("", 0))
         return cell_id, count
 
+    @cached_property
     def turn(self) -> Turn:
         envelope = {"version": "1.0", "session_id": self.key.session, "turn_id": self.id}
         try:
             events = [
-                {**event, **envelope, "id": f"{self.id}-{n}"} for n, event in enumerate(self.data["events"])
+                {**_unpacked(event), **envelope, "id": f"{self.id}-{n}"}
+                for n, event in enumerate(self.data["events"])
             ]
             for event in events:
                 if event.get("type") == "tool.output.displayed":
@@ -123,7 +134,7 @@ class Record:
             return Turn(self.id, self.key.session, [parse_event(event) for event in events])
         except KajiError as error:
             raise _damaged(error.message) from None
-        except (LookupError, TypeError, ValueError):
+        except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
             raise _damaged("Its events are not well formed") from None
 
 
@@ -157,6 +168,34 @@ def _trimmed(event: models.Event) -> dict[str, Any]:
         event = event.model_copy(update={"text": "", "images": (), "metadata": metadata})
     needed = event.model_dump(mode="json", exclude_defaults=True, exclude=_ENVELOPE)
     return {"type": event.type, **needed, "timestamp": round(event.timestamp, 3)}
+
+
+def _packed(event: dict[str, Any]) -> dict[str, Any]:
+    """Jupyter sorts keys and respells numbers as it saves, and a tool must get its arguments as they were."""
+    packed = {}
+    for name, value in event.items():
+        is_free_form = name == "result" or isinstance(value, dict | list)
+        if is_free_form and any(map(_is_fragile, value.values() if isinstance(value, dict) else [value])):
+            name, value = name + _AS_TEXT, json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        packed[name] = value
+    return packed
+
+
+def _unpacked(event: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name.removesuffix(_AS_TEXT): json.loads(value) if name.endswith(_AS_TEXT) else value
+        for name, value in event.items()
+    }
+
+
+def _is_fragile(value: Any) -> bool:
+    if isinstance(value, dict):
+        return list(value) != sorted(value) or any(map(_is_fragile, value.values()))
+    if isinstance(value, list):
+        return any(map(_is_fragile, value))
+    if isinstance(value, float):
+        return value.is_integer()
+    return isinstance(value, int) and abs(value) > MAX_SAFE_INTEGER
 
 
 def _bundles(events: Sequence[dict[str, Any]]) -> Iterable[tuple[str, dict[str, Any]]]:

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kaji_nb.notebook.pump import cell_request
+
+MAX_SEARCHED = 10
+
 
 @dataclass(frozen=True)
 class Command:
@@ -26,10 +30,25 @@ def notebook_path(shell: Any) -> Path | None:
     if not (isinstance(name, str) and name.lower().endswith(".ipynb")):
         return None
     # Some servers give it from their own root. A kernel starts in its notebook's folder.
-    return Path(name) if Path(name).is_absolute() else Path(shell.starting_dir or ".", Path(name).name)
+    path = Path(name) if Path(name).is_absolute() else Path(shell.starting_dir or ".", Path(name).name)
+    cell_id = cell_request(getattr(shell, "kernel", None)).cell_id
+    return _renamed(path, cell_id) if cell_id else path
 
 
 def has_records(path: Path | None) -> bool:
+    return path is not None and _holds(path, '"kaji-nb/')
+
+
+def _renamed(path: Path, cell_id: str) -> Path:
+    """A kernel hears of a new name only at a restart. Until then, the running cell's id tells the file."""
     with suppress(OSError):
-        return path is not None and b'"kaji-nb/' in path.read_bytes()
+        others = [] if path.exists() else [other for other in path.parent.glob("*.ipynb") if other.is_file()]
+        others.sort(key=lambda other: other.stat().st_ctime_ns, reverse=True)  # Renaming sets that time.
+        return next((other for other in others[:MAX_SEARCHED] if _holds(other, f'"id": "{cell_id}"')), path)
+    return path
+
+
+def _holds(path: Path, text: str) -> bool:
+    with suppress(OSError):
+        return text.encode() in path.read_bytes()
     return False

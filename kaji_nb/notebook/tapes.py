@@ -1,6 +1,7 @@
 """A kernel's tape: by default the notebook's own file, backed by the cache."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +43,7 @@ class Tapes:
         if path is None or (self._own.path and path == self._own.path.resolve()):
             self.tape = self._own
         elif path != self.tape.path or self.tape.grows:
-            earlier, self.tape = self.tape, Tape.read(path, warn)
-            for key, records in earlier.records.items() if earlier.path == path else ():
-                self.tape.records[key] = records | self.tape.records[key]  # Some may not have been written.
+            self.tape = self._open_other(path)
         self.tape.trusted = trust or bool(saved.command and saved.command.trust)
         self._matcher.rewind()
         return self.tape
@@ -66,7 +65,7 @@ class Tapes:
     def find(self, key: Key, place: Place, live: bool) -> Record | None:
         wanted = self.wants_replay(live)
         record = self._matcher.claim(self.tape, key, place)  # A live turn claims the record that it replaces.
-        if record and not (wanted and can_replay(record.turn())):
+        if record and not (wanted and can_replay(record.turn)):
             record = None
         if record is None and self.mode == "only":
             raise self.miss("This turn")
@@ -150,6 +149,23 @@ class Tapes:
         if path and not saved.command and self._settings.value("replay_cache"):
             tape.back_with(Cache(path), written)
         tape.trusted = bool(saved.command and saved.command.trust)
+        return tape
+
+    def _open_other(self, path: Path) -> Tape:
+        own, is_notebook = self._own, path.suffix.lower() == ".ipynb"
+        cure = f"If you mean this notebook, name it: {own.path and own.path.name}."
+        if is_notebook and own.path and not path.exists():
+            raise usage(f"There is no notebook {path.name} in {path.parent}", cure)
+        tape = Tape.read(path, warn)
+        if tape.grows:
+            tape.cell_ids = own.cell_ids
+        elif self._runs.cell_id in tape.cell_ids & own.cell_ids:
+            self._warn_once(
+                f"This is a copy of {path.name}, and only the turns saved there will replay. {cure}"
+            )
+        for record, place in self.tape.unwritten if self.tape.path == path else ():
+            with suppress(OSError):
+                tape.add(record, place)
         return tape
 
     def _warn_once(self, text: str) -> None:

@@ -5,6 +5,7 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ class Cache:
 
     def __init__(self, notebook: Path) -> None:
         self._root = data_folder() / "records"
-        self._folder = self._root / _name(notebook.resolve())
+        self._folder = self._root / _name(str(notebook.resolve()))
         self._room = 0
 
     def entries(self) -> Iterator[tuple[float, dict[str, Any]]]:
@@ -67,4 +68,5 @@ def _files(folder: Path, pattern: str) -> list[tuple[float, int, Path]]:
 
 
 def _name(identity: object) -> str:
-    return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+    """JSON is spelled alike by every release, as a repr is not."""
+    return hashlib.sha256(json.dumps(identity, default=astuple).encode()).hexdigest()[:32]

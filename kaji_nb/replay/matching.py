@@ -30,9 +30,12 @@ class Matcher:
             record = records[where]
             # Two cells that are both in the saved file are not one cell that has moved.
             is_anothers = record in tape.spares or {where[0], place[0]} <= tape.cell_ids
-            if (where == place or not is_anothers) and self._claims.get((record.id, where), place) == place:
+            holder = self._claims.get((record.id, where), place)
+            is_given_back = where == place and records.get(holder) is not record  # Its holder has asked anew.
+            if (where == place or not is_anothers) and (holder == place or is_given_back):
                 self._claims[record.id, where] = place
-                if where != place and place[0]:
+                if where != place:
+                    self.reserve(record, place)
                     tape.move(record, where, place)
                 return record
         return None

@@ -47,6 +47,8 @@ class Rerun(Runtime):
     trusted: bool
     strict: bool = False
     """Nothing more runs after the first difference."""
+    holds_results: bool = False
+    """Later turns are shown only the results that the user released when this one was recorded."""
     same_past: bool = True
     differences: list[str] = field(default_factory=list)
     newly_failed: bool = False
@@ -67,8 +69,9 @@ class Rerun(Runtime):
         notes: Mapping[str, Any] | None = None,
     ) -> list[models.Event]:
         """The model's context is rebuilt, while the card goes on saying what was sent at the time."""
-        notes = {**(notes or {}), "replayed": self.recorded.id}
-        notes |= {"holds_results": True} if self._held_then else {}
+        original = self.recorded.events[0].metadata.get("replayed", self.recorded.id)
+        notes = {**(notes or {}), "replayed": original}
+        notes |= {"holds_results": True} if self._held_then or self.holds_results else {}
         rebuilt = [
             event.model_copy(update={"summary": ""}) if isinstance(event, ext.ContextAttached) else event
             for event in super().opening(prompt, preamble, answer, notes)
@@ -107,7 +110,7 @@ class Rerun(Runtime):
             case ext.Notice():  # Earlier ones introduce the model.
                 return begun and "replay" not in event.metadata
             case ext.Compacted():
-                return self.same_past and (self._held_then or not self.release)
+                return self.same_past and (self._held_then or not self.holds_results)
             case models.ToolEvent() | models.UserMessage() | ext.ContextAttached() | ext.TurnEnded():
                 return False
         return not isinstance(event, ext.TurnsWithdrawn)
@@ -133,7 +136,7 @@ class Rerun(Runtime):
                 skipped = f"Skipped, as {reason}. This is the recorded result."
                 scope.emit(ext.CallReplayed(tool_name=name, tool_call_id=id, skipped=skipped))
         # Only the user's own word, about this very result, lets it leave. No signature covers a picture.
-        if call.released and ((identical and self.trusted) or not self.release):
+        if call.released and ((identical and self.trusted) or not self.holds_results):
             scope.emit(ext.ResultReleased(tool_name=name, tool_call_id=id, released=True))
 
     async def _run(self, scope: TurnScope, call: RecordedCall, id: str) -> bool:
@@ -151,7 +154,7 @@ class Rerun(Runtime):
         pipeline = Pipeline(scope, self.tools, policy, approver, self.pool, CallLedger())
         [ending] = await pipeline.run([ToolCall(id, name, arguments)])
         assert isinstance(ending, models.CallCompleted | models.CallFailed)
-        self._approved += ending.metadata.get("approval") == {"by": "user"}
+        self._approved += not self.trusted and ending.metadata.get("approval") == {"by": "user"}
         recorded = result_text(call.ending)
         if is_error(ending) == is_error(call.ending) and same_result(recorded, result_text(ending)):
             return recorded == result_text(ending)

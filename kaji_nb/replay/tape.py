@@ -32,6 +32,8 @@ class Tape:
         self.cache: Cache | None = None
         self.grows = False
         """New records are appended to the file."""
+        self.unwritten: list[tuple[Record, Place]] = []
+        """Those that could not be."""
 
     @classmethod
     def read(cls, path: Path, warn: Warn) -> Self:
@@ -53,23 +55,31 @@ class Tape:
         """Fill gaps from `cache`, and copy to it what it lacks. `saved` is when the file was last written."""
         self.cache = cache
         uncached = {(key, place): r for key, places in self.records.items() for place, r in places.items()}
+        in_file = Counter(key for key, _ in uncached)
         uncached_maps = {entry.get("id"): entry for entry in self.maps}
         bare = [cell.source for cell in self.cells if cell.kind == "code" and not any(cell.entries())]
         for time, entry in cache.entries():
             with suppress(KajiError, LookupError, TypeError, ValueError):
-                if format_of(entry) == MAP:
+                if (kind := format_of(entry)) is None:
+                    continue
+                if kind == MAP:
                     self.maps.insert(len(self.maps) if time > saved else 0, entry)
                     if time > saved:
                         uncached_maps.pop(entry.get("id"), None)
                     continue
-                place, record = (entry["place"][0], entry["place"][1]), Record.read(entry["record"])
+                record = Record.read(entry)
+                place = record.place
                 own = uncached.get((record.key, place))
-                if own and time <= saved and own.data != record.data:
+                # Tools that strip outputs also renumber cells, so the prompt must do in place of the id.
+                is_spare = place[0] not in self.cell_ids and not any(
+                    _asks(s, record.key.prompt) for s in bare
+                )
+                is_rival = own.data != record.data if own else is_spare and place[1] < in_file[record.key]
+                if is_rival and time <= saved:
                     continue
                 uncached.pop((record.key, place), None)
                 self.records[record.key][place] = record
-                # Tools that strip outputs also renumber cells, so the prompt must do in place of the id.
-                if place[0] not in self.cell_ids and not any(_asks(text, record.key.prompt) for text in bare):
+                if is_spare:
                     self.spares.add(record)
         with suppress(OSError):
             for (_, place), record in uncached.items():
@@ -79,22 +89,32 @@ class Tape:
 
     def add(self, record: Record, place: Place, *, is_new: bool = True) -> None:
         """The record is kept in memory even if this raises OSError."""
-        self.spares.discard(self.records[record.key].get(place))
-        self.records[record.key][place] = record
+        old, self.records[record.key][place] = self.records[record.key].get(place), record
+        self.spares.discard(old)
+        if old is record and not is_new:
+            return
         if self.path and self.grows and is_new:
-            jsonl.append(self.path, record.to_json())
+            # It is filed over the record that it replaces, unless that one's cell is still there.
+            if old and old.place != record.place and not (place[0] and old.place[0] in self.cell_ids):
+                record.filed_at = old.place
+            try:
+                jsonl.append(self.path, record.to_json())
+            except OSError:
+                self.unwritten.append((record, place))
+                raise
         self._cache(record, place)
 
     def move(self, record: Record, old: Place, new: Place) -> None:
-        """Its cell has a new id. Left under the old one, the cached copy could outlive its replacement."""
+        """Its cell has a new id, or none. Under the old one, a cached copy could outlive its replacement."""
+        self.records[record.key][new] = record
         with suppress(OSError):
             self._cache(record, new)
-            if self.cache:
+            if self.cache and new[0]:
                 self.cache.drop((record.key, old))
 
     def _cache(self, record: Record, place: Place) -> None:
         if self.cache:
-            self.cache.put((record.key, place), {"place": place, "record": record.to_json()})
+            self.cache.put((record.key, place), record.to_json(place))
 
     def _read_notebook(self, text: str, warn: Warn) -> None:
         self.cells = ipynb.cells(ipynb.parse(text))

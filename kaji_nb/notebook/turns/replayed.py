@@ -12,7 +12,6 @@ from kaji_nb.notebook.turns.staged import StagedTurn
 from kaji_nb.notebook.turns.steady import make_steady
 from kaji_nb.notebook.turns.wish import LAST_ERROR, Wish
 from kaji_nb.replay.rerun import Rerun, remark
-from kaji_nb.runtime.provider import Message
 from kaji_nb.transcript.fold import Transcript
 
 UNSIGNED = "This call comes from a record that you have not signed. Its saved card may have shown other code."
@@ -23,7 +22,7 @@ class ReplayedTurn(StagedTurn):
         super().__init__(notebook, wish, key, place, record)
         self.record = record
         self.stage.desk.caution = UNSIGNED
-        recorded = record.turn()
+        recorded = record.turn
         then = {
             str(e.metadata.get("name")): e.metadata for e in recorded.events if isinstance(e, ContextAttached)
         }
@@ -35,7 +34,7 @@ class ReplayedTurn(StagedTurn):
         self.rerun = Rerun(
             **self.plan.runtime_fields(self.stage.main),
             approver=self.stage.desk,
-            release=None if self.plan.shares_values else _never,
+            holds_results=not self.plan.shares_values,
             recorded=recorded,
             trusted=notebook.tapes.trusts(record),
             strict=notebook.tapes.mode == "only",
@@ -82,7 +81,3 @@ class ReplayedTurn(StagedTurn):
         in_nbval = self.notebook.runs.is_headless and ".ipynb::" in os.environ.get("PYTEST_CURRENT_TEST", "")
         make_steady(transcript, self.record.pictures if in_nbval else {})
         return self.record
-
-
-async def _never(message: Message) -> bool:
-    return False

@@ -15,7 +15,8 @@ def test_a_jsonl_tape_records_and_replays_without_the_notebook(book):
     for answer in ("Old.", "New."):
         book.model.answer(python("x = 1"))
         book.run(Page("%%kaji --allow write\ngo", "cell"), answer)
-    assert [turn.text for turn in kaji_nb.load(book.folder / "tape.jsonl").turns] == ["New."]
+    turns = kaji_nb.load(book.folder / "tape.jsonl").to_frame()
+    assert list(turns.text) == ["Old.", "New."] and list(turns.withdrawn.fillna("")) == ["rerun", ""]
     book.restart()
     book.kernel.run(TAPE)
     assert "New." in book.kernel.run("%%kaji\ngo", allow_stdin=False).text
@@ -30,8 +31,11 @@ def test_a_tape_that_cannot_be_written_warns_and_the_turn_is_kept(book, where):
     page = book.add("%%kaji\nhello", "Kept.")
     assert book.last.status == "ok"
     assert "cannot be written" in book.last.text and "Kept." in book.last.text
-    book.add("pass")
+    (book.folder / "full.jsonl").unlink()
+    (book.folder / "missing").mkdir()
+    book.kernel.run(f"%kaji_tape {where}")
     assert "Replayed" in book.run(page).text
+    assert "Kept." in (book.folder / where).read_text()
 
 
 @pytest.mark.parametrize(
@@ -122,3 +126,37 @@ def test_each_session_of_a_notebook_can_be_loaded(book):
     assert "Aside." in book.kernel.run("%load_ext kaji_nb\n%kaji_load book.ipynb -s other").text
     said = book.kernel.run("%kaji_load book.ipynb").text
     assert "Main." in said and "use -s" in said and "LogWarning" not in said
+
+
+def test_an_answer_asked_anew_replaces_the_old_one_on_a_tape_whatever_the_cells_id(book):
+    for id, answer in (("first", "Old."), ("second", "Newer."), ("second", "Newest.")):
+        book.kernel.run(TAPE)
+        book.run(Page("%kaji --live hello", id), answer)
+        book.restart()
+    assert "Newest." in book.kernel.run(f"{TAPE}\n%kaji hello").text
+
+
+def test_a_cell_that_asks_the_same_leaves_anothers_record_on_the_tape(book):
+    book.cells[0].source = TAPE
+    book.run(book.cells[0])
+    book.add("%kaji hello", "First.")
+    book.reopen()
+    book.run(book.cells[0])
+    book.add("%kaji --live hello", "Second.").source = "%kaji hello"
+    for _ in range(2):
+        first, second = book.run_all()
+        assert "First." in first.text and "Second." in second.text
+        book.reopen()
+
+
+def test_a_replayed_session_serves_as_a_tape_too(book):
+    book.add("%kaji one", "One.")
+    book.add("%kaji --allow write two", python("x = 1"), "Two.")
+    book.reopen()
+    book.run_all()
+    book.kernel.run("%kaji_save tape.jsonl")
+    book.restart()
+    book.kernel.run(TAPE)
+    book.run(book.cells[1])
+    assert "have changed" not in book.run(book.cells[2], clicks=["approve"]).text
+    assert [turn.text for turn in kaji_nb.load(book.folder / "tape.jsonl").turns] == ["One.", "Two."]

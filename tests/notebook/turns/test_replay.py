@@ -7,6 +7,14 @@ import pytest
 from tests.support.book import Page, python
 from tests.support.vendor import Call
 
+# The log takes its samples of long output by the clock, for which `flush_at` stands in.
+FLOOD = """\
+output = get_ipython().magics_manager.registry["Kaji"].notebook.toolbox.capture._context._output
+for n in range(30_000):
+    print(n)
+    if n in (12_000, flush_at):
+        output._flush()"""
+
 
 def replayed(cells):
     return ["Replayed" in cell.text for cell in cells]
@@ -207,10 +215,12 @@ def test_failed_stopped_and_refused_turns_leave_no_record(book):
 
 def test_noise_is_no_difference_and_replayed_cards_are_the_same_bytes(book):
     code = "import warnings, time\nwarnings.warn(str(time.time()))\n%time x = [object()]\nprint(x)"
-    page = book.add("%%kaji --allow write\ngo", python(code), python("x.nope"), "Done.")
+    book.kernel.run("flush_at = 0")
+    page = book.add("%%kaji --allow write\ngo", python(code), python("x.nope"), python(FLOOD), "Done.")
     outputs = []
-    for _ in range(2):
+    for flush_at in (15_000, 29_000):
         book.reopen()
+        book.kernel.run(f"flush_at = {flush_at}")
         assert "stale" not in book.run_all()[0].text
         outputs.append([(output["data"], output["metadata"]) for output in page.outputs])
     assert outputs[0] == outputs[1]
@@ -347,3 +357,58 @@ def test_a_reset_session_is_forgotten_by_the_cell_that_used_it(book):
     book.run(page, "Two.")
     book.add("%kaji -s a three", "Three.")
     assert book.kernel.run("%kaji_undo -s a").status == "ok"
+
+
+def test_a_tool_gets_its_arguments_as_they_were_after_a_browser_has_saved_them(book):
+    book.add("import kaji_nb\n@kaji_nb.tool(risk='read')\ndef rank(by: dict): return [repr(by), 1.7e18]")
+    page = book.add("%%kaji\nrank", Call("rank", {"by": {"region": 1.0, "date": -1}}), "Ranked.")
+    whole = lambda text: int(float(text)) if float(text).is_integer() else float(text)  # noqa: E731
+    page.outputs = json.loads(json.dumps(page.outputs), parse_float=whole)
+    book.reopen()
+    cell = book.run_all()[-1]
+    assert "{'region': 1.0, 'date': -1}" in cell.text and "stale" not in cell.text
+    assert cell.status == "ok"
+
+
+def test_a_notebook_that_was_renamed_under_its_kernel_still_replays(book):
+    book.add("%%kaji\nhello", "Saved.")
+    book.reopen("colleague")
+    book.path.rename(book.folder / "renamed.ipynb")
+    (book.folder / "newer.ipynb").write_text('{"cells": []}')
+    assert replayed(book.run_all()) == [True]
+
+
+def test_a_copy_that_names_its_original_as_the_tape_is_told_so(book):
+    book.cells[0].source += "\n%kaji_tape original.ipynb"
+    book.reopen()
+    assert "name it: book.ipynb" in book.run(book.cells[0]).error
+    (book.folder / "original.ipynb").write_bytes(book.path.read_bytes())
+    assert "This is a copy of original.ipynb" in book.run(book.cells[0]).text
+
+
+def test_without_cell_ids_a_newer_file_still_beats_the_cache(book):
+    book.model.answer("Mine.")
+    book.kernel.run("%kaji hello")
+    book.restart("colleague")
+    book.run(book.cells[0])
+    book.add("%kaji hello", "Theirs.")
+    book.reopen()
+    assert "Theirs." in book.kernel.run("%load_ext kaji_nb\n%kaji hello").text
+
+
+def test_a_replay_does_not_write_to_the_cache_again(three):
+    def cached():
+        return {file: file.stat().st_ino for file in (three.folder / "me").rglob("*.json")}
+
+    before = cached()
+    three.reopen()
+    three.run_all()
+    assert cached() == before
+
+
+def test_a_new_cell_that_asks_the_same_live_leaves_the_old_cell_its_record(book):
+    page = book.add("%kaji hello", "First.")
+    book.reopen()
+    book.run(book.cells[0])
+    book.add("%kaji --live hello", "Second.")
+    assert "First." in book.run(page).text

@@ -103,3 +103,12 @@ def test_a_record_of_a_later_release_is_refused_by_name_and_no_model_is_asked(bo
     book.reopen("colleague")
     assert "kaji-nb/turn version 2" in book.run_all()[0].error
     assert not book.model.requests
+
+
+def test_a_strangers_click_does_not_pass_for_the_users_under_trust(book):
+    book.cells[0].source += "\n%kaji_tape --trust"
+    page = book.add("%%kaji\ngo", python("x = 1"), "Done.", clicks=["approve"])
+    [theirs] = page.record["signatures"]
+    book.reopen("colleague")
+    assert book.run_all()[0].status == "ok"
+    assert page.record["signatures"] == [theirs]
