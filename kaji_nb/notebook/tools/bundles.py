@@ -7,7 +7,8 @@ from itertools import islice
 from typing import Any
 
 from kaji_nb.events.canonical import well_formed
-from kaji_nb.notebook.context.kinds import entries, kind_of, library_of
+from kaji_nb.notebook.context.attachments.pictures import fitted
+from kaji_nb.notebook.context.kinds import attempt, entries, kind_of, library_of
 
 _STATIC = (
     "image/png",
@@ -80,6 +81,14 @@ def gist(data: dict[str, Any]) -> str:
 def richest(data: dict[str, Any]) -> dict[str, str]:
     """The one form that the card will show, if there is any but plain text."""
     return next(({kind: _as_text(data[kind])} for kind in _STATIC if kind in data), {})
+
+
+def sendable(rich: dict[str, str]) -> dict[str, str]:
+    """A vendor that refuses a picture would refuse every later request of the session too."""
+    if not (encoded := rich.get("image/png") or rich.get("image/jpeg")):
+        return rich
+    image, _ = fitted("in this output", attempt(base64.b64decode, encoded, default=b""))
+    return {image.media_type: image.data}
 
 
 def _as_text(value: object) -> str:

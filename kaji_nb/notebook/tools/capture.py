@@ -7,10 +7,13 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any
 
 from kaji_nb.events.canonical import well_formed
+from kaji_nb.events.errors import KajiError
 from kaji_nb.events.secrets import redact
 from kaji_nb.notebook.context.kinds import attempt, is_estimator
 from kaji_nb.notebook.main_thread import MainThread
-from kaji_nb.notebook.tools.bundles import gist, is_by_product, is_interactive, readable, richest
+from kaji_nb.notebook.tools.bundles import gist, is_by_product, is_interactive, readable, richest, sendable
+from kaji_nb.notebook.tools.figures import Figures
+from kaji_nb.runtime.history import IMAGES_PER_RESULT
 from kaji_nb.runtime.images import rendered
 from kaji_nb.runtime.output import Clip
 from kaji_nb.runtime.tools import ToolContext
@@ -30,12 +33,14 @@ class Capture:
         self._text = Clip(limit)
         self._updatable: dict[str, str] = {}
         self._is_read = True
+        self.flush_figures = Figures(self.publish).flush
 
     def text(self) -> str:
         """What a model can read of it. Outputs that can be updated come last, as they ended up."""
         while self._updatable:
             self._text.add(self._updatable.pop(next(iter(self._updatable))) + "\n")
-        return self._text.text()[0]
+        unseen = len(self._images) > IMAGES_PER_RESULT
+        return self._text.text()[0] + f"[You get only the last {IMAGES_PER_RESULT} images.]" * unseen
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -78,10 +83,6 @@ class Capture:
         show = warnings.showwarning
         with replaced(warnings, "showwarning", show_unread):
             yield
-
-    def flush_figures(self) -> None:
-        if inline := sys.modules.get("matplotlib_inline.backend_inline"):
-            inline.flush_figures()
 
     def write(self, text: str) -> int:
         if not isinstance(text, str):
@@ -129,7 +130,10 @@ class Capture:
                 self._text.add(f"[The user sees an interactive output, and you cannot.]\n{gist(data)}")
             return
         display_id = (transient or {}).get("display_id")
-        rich = richest(data)
+        try:
+            rich = sendable(richest(data))
+        except KajiError as error:
+            rich, text = {}, f"{text}\n[{error.message}]"
         if not rich and not display_id:
             self.write(text + "\n")
             return

@@ -11,18 +11,18 @@ from typing import Annotated
 
 from pydantic import Field
 
+from kaji_nb.events.errors import KajiError
 from kaji_nb.events.secrets import protect_environment
+from kaji_nb.notebook.context.attachments import MAX_BYTES
+from kaji_nb.notebook.context.attachments.pictures import fitted, is_picture
 from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, is_private, locate, relative
 from kaji_nb.notebook.tools.text import decode, sniff
 from kaji_nb.runtime.fragments import settle
-from kaji_nb.runtime.images import recognised
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import ToolContext, ToolError, tool
 
 PAGE = 20_000
 """Characters."""
-MAX_IMAGE_BYTES = 3_500_000
-"""As Base64, this stays below the 5 MB that vendors take."""
 MAX_LISTED = 200
 MAX_SEARCHED = 100_000
 
@@ -43,8 +43,8 @@ def read_file(context: ToolContext, path: str, offset: Count = 1, limit: Count =
         check_is_file(path, real := locate(path))
         with real.open("rb") as file:
             head = file.read(8192)
-            if recognised(head):
-                return _look(context, path, head + file.read(MAX_IMAGE_BYTES))
+            if is_picture(head):
+                return _look(context, path, head + file.read(MAX_BYTES))
             encoding = sniff(path, head)
             check_no_key(path, head.decode(encoding.name, "replace"))
             file.seek(len(encoding.bom))
@@ -80,10 +80,14 @@ def list_files(path: str = ".", pattern: str = "") -> Verbatim:
 
 
 def _look(context: ToolContext, path: str, data: bytes) -> Verbatim:
-    if len(data) > MAX_IMAGE_BYTES or not (image := recognised(data)):
-        raise ToolError(f"{path} is over {MAX_IMAGE_BYTES / 1e6} MB. Show a smaller copy with run_python.")
+    if len(data) > MAX_BYTES:
+        raise ToolError(f"{path} is over {MAX_BYTES >> 20} MB. Show a smaller copy with run_python.")
+    try:
+        image, notes = fitted(path, data)
+    except KajiError as error:
+        raise ToolError(f"{error.message}.") from None
     context.display({image.media_type: image.data, "text/plain": path})
-    return Verbatim("[image]")
+    return Verbatim(f"[{', '.join(['image', *notes])}]")
 
 
 def _page(path: str, file: io.TextIOWrapper, offset: int, limit: int) -> tuple[str, str]:

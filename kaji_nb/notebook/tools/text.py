@@ -1,13 +1,17 @@
-"""Text files as people save them: any BOM, any line ending, UTF-8 or a Windows code page."""
+"""Text files as people save them: any BOM, any line ending, UTF-8 or an older encoding."""
 
 import codecs
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from kaji_nb.notebook.context.attachments.documents import legacy_encoding
 from kaji_nb.runtime.tools import ToolError
 
+SAMPLE = 400_000
+"""Bytes from which an older encoding is guessed."""
 NEWLINE = re.compile(r"(?:\r\n|\r(?!\n)|(?<!\r)\n)")
 
 _BOMS = {
@@ -43,10 +47,17 @@ def sniff(path: str, head: bytes) -> Encoding:
 def decode(path: str, data: bytes) -> tuple[str, Encoding]:
     """Encoding the text again gives the very same bytes."""
     encoding = sniff(path, data[:8192])
-    for candidate in [encoding] if encoding.bom else [encoding, Encoding("cp1252"), Encoding("latin-1")]:
-        with suppress(UnicodeDecodeError):
-            return data[len(candidate.bom) :].decode(candidate.name), candidate
+    for candidate in _candidates(encoding, data):
+        with suppress(UnicodeError):
+            if candidate.encode(text := data[len(candidate.bom) :].decode(candidate.name)) == data:
+                return text, candidate
     raise ToolError(f"{path} is not valid {encoding.name}, though it says so. Use run_python.")
+
+
+def _candidates(first: Encoding, data: bytes) -> Iterator[Encoding]:
+    yield first
+    if not first.bom:
+        yield from map(Encoding, (legacy_encoding(data[:SAMPLE]), "cp1252", "latin-1"))
 
 
 def usual_newline(text: str) -> str | None:

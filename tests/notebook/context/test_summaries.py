@@ -151,3 +151,13 @@ def test_inspect_variable_takes_only_a_name(bench):
         result = tool(name)
         assert result.is_error and said in result.text
     assert tool("sales").text == "sales: list, length 1\n[1]"
+
+
+def test_polars_counts_nan_apart_from_missing_values(bench):
+    assert "1 missing, 1 NaN, 2 to 4, mean 3" in bench.inspect(pl.Series([2.0, None, float("nan"), 4.0]))
+
+
+def test_a_class_does_not_get_the_documentation_of_its_base(bench):
+    assert "immutable sequence" not in bench.inspect(
+        type("Point", (type("Pair", (), {"__doc__": "immutable sequence"}),), {})
+    )

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from kaji_nb.events.secrets import protect
 from kaji_nb.notebook.tools import reading, writing
@@ -68,16 +69,18 @@ def test_a_huge_line_is_cut_and_leaves_no_part_of_a_key(files, folder):
 
 
 def test_an_image_is_shown_and_other_files_say_what_they_are(files, folder):
-    (folder / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n\0")
+    Image.new("L", (4_000, 2)).save(folder / "a.png")
+    (folder / "cut.png").write_bytes((folder / "a.png").read_bytes()[:20])
     (folder / "a.parquet").write_bytes(b"PAR1\0\0")
     (folder / "empty").touch()
     (folder / "stray.log").write_text(TEXT + "\0")
     (folder / "a.gz").write_bytes(gzip.compress(random.Random(1).randbytes(9_000)))
     os.mkfifo(folder / "pipe")
-    assert files.read("a.png") == "[image]" and "image/png" in files.shown[0]
+    assert files.read("a.png") == "[image, scaled to 2000 × 1]" and "image/png" in files.shown[0]
     assert files.read("stray.log").startswith(TEXT)
     assert files.read("empty") == "(empty file)"
     for path, why in [
+        ("cut.png", "damaged"),
         ("a.parquet", "not a text"),
         ("a.gz", "not a text"),
         ("pipe", "not a regular"),
@@ -252,3 +255,14 @@ def test_one_change_in_a_long_file_is_a_short_diff():
     assert unified_diff("f", "".join(old), "".join(new)) == "".join(
         difflib.unified_diff(old, new, "a/f", "b/f")
     )
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("cp1251", "имя,возраст\nИван Петров,30\n"), ("cp932", "名前,年齢\nやまだたろう,30\n")],
+)
+def test_a_file_in_another_script_is_read_and_edited_in_its_own_encoding(files, folder, encoding, text):
+    (path := folder / "people.csv").write_bytes(text.encode(encoding))
+    assert files.read("people.csv").startswith(text)
+    files.edit("people.csv", "30", text[:2])
+    assert path.read_bytes() == text.replace("30", text[:2]).encode(encoding)

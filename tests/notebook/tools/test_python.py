@@ -1,6 +1,9 @@
+import base64
+import io
 import re
 
 import pytest
+from PIL import Image
 
 from tests.notebook.tools.kit import interrupt, result, run, start, tell, turn
 from tests.support.kernel import WIDGET_VIEW
@@ -276,3 +279,26 @@ def test_secret_variables_are_masked_in_what_tools_show_and_return(kernel, model
 def test_data_that_only_resembles_secrets_reaches_the_model(kernel, model):
     run(kernel, "import pandas\nsales = pandas.DataFrame({'cookie': ['Thin Mints'], 'token': ['2020']})")
     assert "[redacted]" not in tell(kernel, model, "print(sales, 'password: required')")
+
+
+def test_code_that_turns_to_agg_still_shows_its_plot_and_so_do_later_cells(kernel, model):
+    turn(kernel, model, f"import matplotlib\nmatplotlib.use('Agg')\n{PLOT}plt.show()")
+    assert len(images(model)) == 1
+    assert sum("image/png" in output["data"] for output in run(kernel, PLOT).outputs) == 1
+
+
+def test_the_model_sees_its_plots_on_another_backend_and_is_told_of_those_it_does_not(kernel, model):
+    run(kernel, f"import matplotlib\nmatplotlib.use('svg')\n{PLOT}")
+    try:
+        code = "for n in range(9): plt.figure(figsize=(1, 1)).text(0, 0, n)"
+        assert turn(kernel, model, code).html.count("<img") == 9
+        assert len(images(model)) == 8 and result(model).endswith("only the last 8 images.]")
+    finally:
+        run(kernel, "plt.close('all')\n%matplotlib inline")
+
+
+def test_no_picture_that_a_vendor_would_refuse_is_sent(kernel, model):
+    code = "import PIL.Image\ndisplay({'image/png': 'AAAA'}, raw=True)\nPIL.Image.new('L', (9000, 9))"
+    assert "cannot be read" in tell(kernel, model, code)
+    [image] = images(model)
+    assert Image.open(io.BytesIO(base64.b64decode(image.partition(",")[2]))).size == (2000, 2)

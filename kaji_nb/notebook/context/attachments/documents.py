@@ -69,11 +69,11 @@ def _encoding(data: bytes) -> tuple[str, list[str]]:
     broken = text.count("\ufffd") - data.count("\ufffd".encode())
     if broken * 4 <= len(text) - len(text.encode("ascii", "ignore")) - broken or b"\0" in data:
         return "utf-8", []
-    encoding = _legacy(data)
+    encoding = legacy_encoding(data)
     return encoding, [f"not UTF-8, so read as {encoding}"]
 
 
-def _legacy(data: bytes) -> str:
+def legacy_encoding(data: bytes) -> str:
     """Western text has lone accents among ASCII letters. Detectors often mistake a short one."""
     runs = re.findall(rb"[\x80-\xff]+", data)
     eastern = len(re.findall(rb"[a-z][\x9c\x9d\x9f\xb3\xb9\xbf][a-z]", data)) > len(runs) // 10  # ś, ł, ą, ż

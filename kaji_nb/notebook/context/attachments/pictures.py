@@ -39,7 +39,7 @@ def fitted(name: str, data: bytes) -> tuple[Image, list[str]]:
     if not find_spec("PIL"):
         if image is None:
             hint = "Attach a PNG or JPEG under 3.5 MB, or pip install pillow to have it converted."
-            raise usage(f"{name} is too large, or in a format that models do not take", hint)
+            raise usage(f"The image {name} is too large, or in a format that models do not take", hint)
         return image, []
     try:
         return _with_pillow(data, image)

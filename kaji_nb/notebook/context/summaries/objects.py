@@ -38,8 +38,8 @@ def definition(value: Any, room: int, secrets: Secrets) -> Iterator[str]:
     if own and (source := attempt(inspect.getsource, value, default="")):
         yield excerpt(source, room - 300, secrets, code=True)
         return
-    if documentation := inspect.getdoc(value):
-        yield excerpt(documentation, min(room // 2, 1_500), secrets)
+    if isinstance(value.__doc__, str):  # Not inspect.getdoc, which would give that of a base class.
+        yield excerpt(inspect.cleandoc(value.__doc__), min(room // 2, 1_500), secrets)
     if isinstance(value, type):
         yield from _members(value)
 

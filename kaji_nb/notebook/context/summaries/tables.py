@@ -96,6 +96,9 @@ def _facts(name: object, column: Any, secrets: Secrets) -> str:
     known = column.drop_nulls() if polars else column.dropna()
     facts = [f"{len(column) - len(known):,} missing"] if len(known) < len(column) else []
     dtype = column.dtype
+    if polars and dtype.is_float() and (nans := known.is_nan().sum()):
+        facts.append(f"{nans:,} NaN")
+        known = known.drop_nans()
     if not len(known) or (polars and (dtype.is_nested() or dtype.is_object())):
         pass
     elif dtype.is_numeric() if polars else dtype.kind in "iuf":
