@@ -48,6 +48,7 @@ class AnswerType:
         if root := schema.get("$defs", {}).get(schema.get("$ref", "").removeprefix("#/$defs/")):
             schema = {**root, "$defs": schema["$defs"]}  # A recursive type.
         self._wrapped = "properties" not in schema
+        self._choices = _choices(schema, schema.get("$defs", {}))
         if self._wrapped:
             shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
             schema = {"type": "object", "properties": {_WRAPPER: schema}, "required": [_WRAPPER], **shared}
@@ -91,13 +92,35 @@ class AnswerType:
             # A label such as `spam` often comes bare.
             is_bare = self._wrapped and text and text[0] not in "[{`" and f'"{_WRAPPER}"' not in text
             yield json.dumps(text) if is_bare else text
+            yield from self._choice(text)
             return
         if self._wrapped and isinstance(value, dict) and list(value) == [_WRAPPER]:
             yield re.sub(r'^\s*\{\s*"[^"]*"\s*:|\}\s*$', "", piece)  # As text, so that no digit is lost.
+            yield from self._choice(str(value[_WRAPPER]))
             return
         yield piece
         if self._wrapped and not isinstance(value, dict):  # `42` may be the string that was asked for.
             yield json.dumps(text)
+            yield from self._choice(text)
+
+    def _choice(self, text: str) -> Iterator[str]:
+        """The one label that `text` is, but for its case, its marks and a full stop."""
+        meant = [choice for choice in self._choices if _bare(str(choice)) == _bare(text)]
+        if len(meant) == 1:
+            yield json.dumps(meant[0])
+
+
+def _choices(schema: dict[str, Any], definitions: dict[str, Any]) -> list[object]:
+    """The labels of a `Literal`, an enum or a bool, also where it is optional."""
+    choices: list[object] = []
+    for option in schema.get("anyOf", [schema]):
+        option = definitions.get(option.get("$ref", "").removeprefix("#/$defs/"), option)
+        choices += [True, False] if option.get("type") == "boolean" else option.get("enum", [])
+    return choices
+
+
+def _bare(label: str) -> str:
+    return label.strip(" \r\n`*_'\"“”.").casefold()
 
 
 def accept(scope: TurnScope, answer: AnswerType, may_repair: bool) -> bool:

@@ -1,7 +1,7 @@
 import json
 from dataclasses import replace
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Literal
 
 import jsonschema_rs
 import pytest
@@ -34,7 +34,13 @@ def test_what_the_schema_asks_for_becomes_the_value(case):
         (str, "42", "42"),
         (str, "It is [1] or so", "It is [1] or so"),
         (bool, "True", True),
+        (bool, "False.", False),
         (Mood, "sad", Mood.SAD),
+        (Mood | None, "**Sad**.", Mood.SAD),
+        (Literal["spam", "ham"], '{"value": "Spam"}', "spam"),
+        (Literal["spam", "ham"], '"SPAM"', "spam"),
+        (Literal["spam", "ham"], "```\nspam\n```", "spam"),
+        (Literal["us", "US"], "US", "US"),
         (Decimal, '{"value": 19.99}', Decimal("19.99")),
         (dict[str, int], '{"a": 1, "value": 2}', {"a": 1, "value": 2}),
         (list[int], "Here you are: [1, 2].", [1, 2]),
@@ -58,8 +64,10 @@ def test_an_answer_whose_meaning_is_clear_needs_no_repair(kind, text, value):
         (int, "between 3 and 4"),
         (list[int], "[" * 100_000),
         (Tree, '{"value": 1}'),
+        (Literal["spam", "ham"], "not spam"),
+        (Literal["us", "US"], "Us"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_an_unclear_answer_is_not_guessed_at(kind, text):
     with pytest.raises(Misfit):
