@@ -15,6 +15,7 @@ class Schema:
 
         if not isinstance(schema, dict):
             raise _invalid_schema("/", f"Give a JSON Schema as a dict, not a {type(schema).__name__}.")
+        self._source = schema
         try:
             self._validator = Draft202012Validator(schema, validate_formats=True, retriever=_never_fetch)
         except ValidationError as fault:
@@ -22,6 +23,10 @@ class Schema:
             raise _invalid_schema(pointer(fault.instance_path), fault.message + cure) from None
         except ValueError as error:
             raise _invalid_schema("/", f"It is not JSON: {error}") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A validator cannot be pickled, and a function that calls a tool may be sent to a worker."""
+        return Schema, (self._source,)
 
     def check(self, arguments: Any) -> None:
         if self._validator.is_valid(arguments):

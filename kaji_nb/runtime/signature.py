@@ -38,6 +38,7 @@ class Signature:
         self.context_parameter: str | None = None
         notes = {parameter.arg_name: parameter.description for parameter in docstring.params}
         self._field_defaults: list[str] = []
+        _refuse_unbound(function)
         fields: dict[str, Any] = {}
         try:
             for name, parameter in inspect.signature(function).parameters.items():
@@ -72,6 +73,15 @@ class Signature:
             first = error.errors()[0]
             raise invalid_arguments("type", pointer(first["loc"]), first["msg"]) from None
         return {name: getattr(values, f"field_{name}") for name in (*arguments, *self._field_defaults)}
+
+
+def _refuse_unbound(function: Callable[..., Any]) -> None:
+    if inspect.isfunction(function) and function.__code__.co_varnames[:1] == ("self",):
+        raise KajiError(
+            "INVALID_TOOL_SCHEMA",
+            f"{function.__name__} is a method, and a model cannot pass `self`",
+            hint=f"Make the tool from an object: kaji_nb.tool(risk=...)(your_object.{function.__name__}).",
+        )
 
 
 def _innermost(function: Callable[..., Any]) -> Callable[..., Any]:

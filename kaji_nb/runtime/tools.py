@@ -100,10 +100,16 @@ class Tool:
                 hint="Pass name= with at most 64 of A-Z, a-z, 0-9, _ and -.",
                 path="/name",
             )
-        object.__setattr__(self, "_schema", Schema(self.parameters))
         protect_environment()  # A parameter's default may be a key, and the model reads the schema.
-        object.__setattr__(self, "parameters", redact(self.parameters))
-        object.__setattr__(self, "description", redact(self.description))
+        vars(self).update(
+            _schema=Schema(self.parameters),
+            parameters=redact(self.parameters),
+            description=redact(self.description),
+            # For `help`, and for libraries that take functions.
+            __wrapped__=self.function,
+            __name__=getattr(self.function, "__name__", self.name),
+            __doc__=self.function.__doc__,
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """A decorated function still works as before."""

@@ -1,10 +1,13 @@
 import datetime
 import enum
 import functools
+import inspect
 import math
+import pickle
 import socket
 from typing import Annotated, Literal
 
+import cloudpickle
 import pytest
 from pydantic import BaseModel, Field
 
@@ -167,3 +170,25 @@ def test_every_format_of_the_draft_is_asserted(format):
     act = declared({"properties": {"a": {"format": format}}})
     assert act.validate({"a": FORMATS[format]})
     assert "format validation at /a" in refusal(act.validate, {"a": "( {\\ ~x"}).message
+
+
+def test_a_tool_still_passes_for_its_function():
+    @read
+    def double(n: int) -> int:
+        """Twice as much."""
+        return 2 * n
+
+    assert (double.__name__, double.__doc__) == ("double", "Twice as much.")
+    assert str(inspect.signature(double)) == "(n: int) -> int"
+    on_a_worker = pickle.loads(cloudpickle.dumps(double))
+    assert on_a_worker(**on_a_worker.validate({"n": 2})) == 4
+    assert refusal(on_a_worker.validate, {"n": "two"}).code == "INVALID_TOOL_ARGUMENTS"
+
+
+def test_a_method_is_a_tool_once_it_has_its_object():
+    class Shelf:
+        def count(self, sku: str) -> int:
+            return 3
+
+    assert "your_object.count" in refusal(read, Shelf.count).hint
+    assert list(read(Shelf().count).parameters["properties"]) == ["sku"]
