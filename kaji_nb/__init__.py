@@ -58,6 +58,10 @@ __all__ = [name for name in _HOMES if name != "map"]  # A star import must not h
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("kaji-nb")
+    if name == "testing":
+        return import_module("kaji_nb.testing")
     if name not in _HOMES:
         raise AttributeError(f"module 'kaji_nb' has no attribute {name!r}")
     return getattr(import_module(f"kaji_nb.{_HOMES[name]}"), name)

@@ -1,6 +1,9 @@
 """The examples of the notebook's pages run, and every link between pages leads somewhere."""
 
 import re
+import subprocess
+import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -64,6 +67,8 @@ def test_the_public_names_are_those_that_the_manual_lists():
     listed = re.findall(r"`(\w+)`", "".join(row.split("|")[1] for row in table.splitlines()[1:]))
     assert sorted(listed) == dir(kaji_nb)
     assert all(getattr(kaji_nb, name) for name in listed)
+    code = "import kaji_nb; print(kaji_nb.__version__, kaji_nb.testing.call.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == f"{version('kaji-nb')} call\n"
 
 
 def test_the_record_in_the_manual_loads(tmp_path):
