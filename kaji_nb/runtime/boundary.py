@@ -4,6 +4,7 @@ import copy
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any, Literal
 
 import anyio
@@ -74,9 +75,17 @@ class Action:
             message = f"`arguments` cannot be a {type(self.arguments).__name__}"
             raise KajiError("INVALID_TOOL_ARGUMENTS", message, hint="Give a dict, by parameter name.")
         check_positive("timeout", self.timeout)
-        canonical(arguments := dict(self.arguments))
+        arguments = {name: _from_a_frame(value) for name, value in self.arguments.items()}
+        canonical(arguments)
         self.arguments = json.loads(json.dumps(arguments))
         self.tool.validate(copy.deepcopy(dict(self.arguments)))
+
+
+def _from_a_frame(value: Any) -> Any:
+    """A cell of a frame is a numpy scalar or a timestamp. These have one obvious form in JSON."""
+    if type(value).__module__ == "numpy" and hasattr(value, "dtype") and value.dtype.kind in "biuf":
+        return value.tolist()
+    return value.isoformat() if isinstance(value, date) else value
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -75,8 +75,8 @@ def test_the_threshold_is_its_risk_and_all_above():
 
 
 def test_the_model_reads_the_reason():
-    agent, provider = asking(RecordingApprover(Decision.reject("Use the copy", by="ann")))
-    assert of_type(agent.run("go"), *DECISIONS)[0].metadata == {"by": "ann"}
+    agent, provider = asking(RecordingApprover(Decision.reject("Use the copy", by="sales")))
+    assert of_type(agent.run("go"), *DECISIONS)[0].metadata == {"by": "sales"}
     assert told(provider) == "Error: Tool approval rejected. Use the copy"
 
 

@@ -1,8 +1,10 @@
 import asyncio
 import threading
 import uuid
+from datetime import datetime
 from functools import partial
 
+import pandas as pd
 import pytest
 
 import kaji_nb
@@ -18,8 +20,8 @@ from tests.runtime.kit import as_tool, forever
 class Shop:
     def __init__(self, ledger):
         self.effects = []
-        self.approver = RecordingApprover(Decision.approve(by="bob"))
-        self.options = {"principal": "ann", "key": "k", "approve": self.approver, "ledger": ledger}
+        self.approver = RecordingApprover(Decision.approve(by="audit"))
+        self.options = {"principal": "sales", "key": "k", "approve": self.approver, "ledger": ledger}
 
         @tool(risk="external_effect")
         def refund(amount: int, context: ToolContext):
@@ -48,11 +50,11 @@ def test_a_repeat_asks_nothing_and_runs_nothing(shop):
     first.result.clear()
     again = shop.execute()
     assert (again.status, again.result, again.repeated) == ("succeeded", {"share": 20}, True)
-    assert (shop.effects, len(shop.approver.calls)) == ([("ann", "k", 5)], 1)
+    assert (shop.effects, len(shop.approver.calls)) == ([("sales", "k", 5)], 1)
     assert again.evidence == first.evidence
     assert (again.evidence.tool, again.evidence.approved_by, len(again.evidence.fingerprint)) == (
         "refund",
-        "bob",
+        "audit",
         64,
     )
     assert [event.type for event in first.events] == [
@@ -90,7 +92,7 @@ def test_the_real_exception_is_the_cause(shop):
 
 def test_an_edit_is_authorised_again_and_is_in_the_evidence(shop):
     async def small(who, arguments):
-        return who == "ann" and arguments["amount"] < 10
+        return who == "sales" and arguments["amount"] < 10
 
     def edit(amount):
         return shop.execute(
@@ -99,13 +101,13 @@ def test_an_edit_is_authorised_again_and_is_in_the_evidence(shop):
 
     assert edit(50).status == "denied"
     assert edit(2).evidence.edited_arguments == {"amount": 2}
-    assert shop.effects == [("ann", "2", 2)]
+    assert shop.effects == [("sales", "2", 2)]
 
 
 def test_a_key_is_for_one_tool_principal_and_arguments(shop):
     shop.execute()
     other_tool = kaji_nb.execute(as_tool(dict), {"amount": 5}, **shop.options)
-    for clash in (shop.execute(6), shop.execute(principal="bob"), other_tool):
+    for clash in (shop.execute(6), shop.execute(principal="audit"), other_tool):
         assert (clash.status, clash.error.code) == ("failed", "IDEMPOTENCY_CONFLICT")
     assert (shop.execute().status, len(shop.effects)) == ("succeeded", 1)
 
@@ -216,8 +218,20 @@ def test_the_default_ledger_spans_calls_and_it_works_inside_a_running_loop():
 async def test_a_model_is_not_shown_executions_in_its_session():
     runtime = Runtime(provider=(provider := ScriptedProvider("one", "two")))
     boundary = Boundary(sessions=runtime.sessions, session="s", ledger=MemoryLedger())
-    await runtime.turn("first", session="s", principal="ann")
-    await boundary.execute(Action(tool=as_tool(dict), arguments={}, principal="ann", key="k"))
-    await runtime.turn("second", session="s", principal="ann")
+    await runtime.turn("first", session="s", principal="sales")
+    await boundary.execute(Action(tool=as_tool(dict), arguments={}, principal="sales", key="k"))
+    await runtime.turn("second", session="s", principal="sales")
     sent = provider.requests[-1].messages
     assert [(m.content, m.tool_calls) for m in sent] == [("first", []), ("one", []), ("second", [])]
+
+
+def test_arguments_may_come_straight_from_a_frame():
+    @tool(risk="read")
+    def remind(order: int, due: datetime, urgent: bool):
+        return f"{order!r} {due:%d %b} {urgent!r}"
+
+    row = pd.DataFrame(
+        {"order": [17], "due": pd.to_datetime(["2026-03-01"], utc=True), "urgent": [True]}
+    ).loc[0]
+    done = kaji_nb.execute(remind, dict(row), principal="sales", key="k", ledger=MemoryLedger())
+    assert done.result == "17 01 Mar True"

@@ -163,10 +163,10 @@ async def test_a_thread_that_is_left_behind_is_told_and_no_longer_heard():
         release.wait(10)
 
     agent, _ = calling(slow)
-    turn = asyncio.create_task(agent.turn("go", principal="ann", request_id="r1", trace_id="t1"))
+    turn = asyncio.create_task(agent.turn("go", principal="sales", request_id="r1", trace_id="t1"))
     await until(lambda: contexts)
     (context,) = contexts
-    assert (context.principal, context.request_id, context.trace_id) == ("ann", "r1", "t1")
+    assert (context.principal, context.request_id, context.trace_id) == ("sales", "r1", "t1")
     assert (context.idempotency_key, context.cancelled) == (f"default:{context.tool_call_id}", False)
     advance(30)
     assert endings(await turn) == [("TOOL_TIMEOUT", "unknown")]

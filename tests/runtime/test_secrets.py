@@ -110,7 +110,7 @@ def test_not_when_a_tool_has_only_just_loaded_it(monkeypatch):
 
 def test_not_in_a_ledger_file_or_an_error(tmp_path):
     ledger = SQLiteLedger(tmp_path / "ledger.db")
-    done = kaji_nb.execute(as_tool(dict), {"token": KEY}, principal="ann", key="k", ledger=ledger)
+    done = kaji_nb.execute(as_tool(dict), {"token": KEY}, principal="sales", key="k", ledger=ledger)
     with pytest.raises(KajiError) as caught:
         asyncio.run(Agent(ScriptedProvider(RuntimeError(KEY))).turn("go"))
     assert_clean(done.result, done.events, ledger.path.read_bytes(), caught.value, caught.value.turn.events)

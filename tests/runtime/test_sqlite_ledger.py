@@ -18,7 +18,7 @@ def act():
     return sys.stdin.readline().strip()
 
 tool = kaji_nb.Tool("act", "", {"type": "object"}, act, risk="read")
-kaji_nb.execute(tool, {}, principal="ann", key="k", ledger=kaji_nb.SQLiteLedger(sys.argv[1]))
+kaji_nb.execute(tool, {}, principal="sales", key="k", ledger=kaji_nb.SQLiteLedger(sys.argv[1]))
 """
 
 
@@ -36,7 +36,7 @@ def running_elsewhere(path):
 
 
 def execute(path, function=lambda: "ran here", key="k"):
-    return kaji_nb.execute(as_tool(function), {}, principal="ann", key=key, ledger=SQLiteLedger(path))
+    return kaji_nb.execute(as_tool(function), {}, principal="sales", key=key, ledger=SQLiteLedger(path))
 
 
 def test_another_process_is_waited_for_and_its_outcome_outlives_it(path):
@@ -72,7 +72,7 @@ def test_of_many_racing_connections_one_owns_each_key(path):
 
 def test_a_ledger_that_has_gone_is_not_made_anew(path):
     ledger = SQLiteLedger(path)
-    run = lambda key: kaji_nb.execute(as_tool(path.unlink), {}, principal="ann", key=key, ledger=ledger)  # noqa: E731
+    run = lambda key: kaji_nb.execute(as_tool(path.unlink), {}, principal="sales", key=key, ledger=ledger)  # noqa: E731
     assert run("a").status == "unknown"
     with pytest.raises(KajiError) as caught:
         run("b")
