@@ -22,7 +22,7 @@ _EXCHANGE = re.compile(rf'\{{\s*"({"|".join(("exchange", "title", *WRAPPERS))})"
 _DATA = re.compile(r"data:|d(a(ta?)?)?\s*$")
 """The field, or as much of it as a tear has left."""
 _BARE_DATA = re.compile(r"data:(?= ?\{\n\s*\")")
-_REMARK = re.compile(r"#|//|:|(event|id|retry):")
+_REMARK = re.compile(r"#|//|```|:|(event|id|retry):")
 _REQUEST = re.compile(r"(> )?(GET|POST|PUT|PATCH|DELETE) \S+( HTTP/[\d.]+)?\s*$")
 _RESPONSE = re.compile(r"(?:< )?HTTP/[\d.]+ (\d{3}.{0,80})")
 _HEADER = re.compile(r'[<>*] |[\w-]+: (?!.*"(jsonrpc|taskId)")')

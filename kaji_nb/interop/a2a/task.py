@@ -1,5 +1,6 @@
 """One task's frames as the events of one turn. Snapshots repeat much, so only what is new comes out."""
 
+import json
 from collections.abc import Callable
 
 from kaji_nb.events import remote
@@ -20,6 +21,8 @@ class TaskFold:
         """The task has moved on since `text`."""
         self._emit = emit
         self._agent = agent
+        self._form: object = None
+        """The data of the message with which the task waits, such as the choices that it offers."""
         self._seen: set[object] = set()
         self._shelf = Shelf(emit)
 
@@ -31,6 +34,15 @@ class TaskFold:
     def remark(self) -> str:
         """The message that came with the present state."""
         return "" if self.is_interim else self.text
+
+    @property
+    def question(self) -> str:
+        """That message as Markdown, with its data if the task waits."""
+        if self._form is None:
+            return self.remark
+        return (
+            f"{self.remark}\n\n```json\n{json.dumps(self._form, ensure_ascii=False, indent=2)}\n```".lstrip()
+        )
 
     def take(self, frame: frames.Frame) -> None:
         self.task_id = self.task_id or frame.task_id
@@ -56,7 +68,7 @@ class TaskFold:
         if self.prompt is None and self.state not in remote.WAITING:
             self.prompt = message
             return
-        asked = "" if self.state in remote.TERMINAL else self.remark
+        asked = "" if self.state in remote.TERMINAL else self.question
         self._emit(remote.TaskAnswered(question=asked, answer=message_text(message.parts)))
         self.is_interim = self.is_interim or bool(asked)
         self._shelf.unseal()
@@ -110,6 +122,7 @@ class TaskFold:
             self._report(status.state, parts)
 
     def _report(self, state: remote.State, parts: tuple[Part, ...]) -> None:
+        self._form = remote.Artifact("", parts=list(parts)).data if state in remote.WAITING else None
         if text := message_text(parts):
             self.text, self.is_interim = text, False
         elif state != self.state:

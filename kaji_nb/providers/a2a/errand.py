@@ -110,7 +110,7 @@ class Errand:
             await self._deliver(Thread(self.task.context_id, self.task.task_id).message(parts))
             if self.task.state != "input-required" or inquire is None:
                 return
-            if (answer := await inquire(self.task.remark or "The agent needs more input.")) is None:
+            if (answer := await inquire(self.task.question or "The agent needs more input.")) is None:
                 return
             parts = [Part(text=answer)]
 

@@ -69,7 +69,7 @@ def remote_agent(url: str, *, name: str | None = None, token: str | None = None)
             if errand:
                 threads[context.session_id] = errand.thread
         made = [_reported(artifact, context) for artifact in remote.artifacts(events)]
-        text = errand.task.remark if made else errand.task.text
+        text = errand.task.question or ("" if made else errand.task.text)
         return {"state": errand.task.state, "text": text, "artifacts": made}
 
     async def describe() -> str:

@@ -248,6 +248,10 @@ def test_a_transcript_may_drop_a_stream_in_mid_frame_and_subscribe_again():
     assert turn.artifacts[0].text == "one\ntwo\nthree\n" and "A stream breaks off at line" in warnings[0]
 
 
+def test_a_capture_may_keep_the_fence_that_it_was_copied_with():
+    assert load(f"```json\n{FORMS['array'](exchanges())}```\n").turns[0].text == "41 cups"
+
+
 def test_a_damaged_field_name_in_a_transcript_is_no_header():
     with pytest.raises(KajiError, match="damaged at line"):
         load(FORMS["http"](exchanges()).replace("data:", "dta:", 1))

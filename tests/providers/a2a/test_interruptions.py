@@ -96,6 +96,13 @@ def test_a_dropped_stream_is_taken_up_without_doubling_or_loss(remote, dialect):
     assert (len(remote.messages), subscriptions()) == (1, 2)
 
 
+def test_the_snapshot_after_a_drop_replaces_all_artifacts(remote):
+    draft, final = ({"artifactId": id, "parts": [{"text": id}]} for id in ("draft", "final"))
+    before, after = task("WORKING") | {"artifacts": [draft]}, task("COMPLETED") | {"artifacts": [final]}
+    remote.intercept = lambda seen: seen.method and stream({"task": before if seen.message else after})
+    assert Agent(remote.spec).run("Go").value == "final"
+
+
 def test_a_task_that_finished_during_the_drop_is_fetched(remote):
     remote.drops = [1]
     remote.intercept = lambda seen: seen.method == "SubscribeToTask" and error(-32004)

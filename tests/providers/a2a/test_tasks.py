@@ -130,6 +130,17 @@ def test_a_question_goes_to_the_user_and_the_task_goes_on(any_remote, user):
     ]
 
 
+def test_a_question_shows_its_data(remote, user):
+    form = {"data": {"choices": ["main", "dev"]}}
+    remote.script = lambda job: (
+        job.status("input_required", "Which?", form) if job.is_new else job.status("completed")
+    )
+    user.answers = ["dev"]
+    (answered,) = (event for event in Agent(remote.spec).run("Go").events if isinstance(event, TaskAnswered))
+    assert user.asked == [answered.question]
+    assert answered.question.startswith("Which?\n\n```json") and '"dev"' in answered.question
+
+
 def test_the_next_turn_answers_a_question_that_nobody_did(any_remote, user):
     any_remote.script = ask_for_year
     agent = Agent(any_remote.spec)
