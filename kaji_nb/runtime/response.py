@@ -6,7 +6,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
-from kaji_nb.events.canonical import canonical
+from kaji_nb.events.canonical import canonical, well_formed
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.extensions import ArgumentsDelta, Notice, RequestRetrying, ResponseEnded, ThinkingDelta
 from kaji_nb.events.models import Event, MessageCompleted, MessageDelta, Tokens
@@ -167,6 +167,8 @@ def parse_arguments(raw: str) -> dict[str, Any]:
         if value is None:
             return {}
         if isinstance(value, dict):
+            if "\\ud" in raw.lower():  # Perhaps half of a surrogate pair.
+                value = json.loads(well_formed(json.dumps(value, ensure_ascii=False)))
             canonical(value)
             return value
     except (ValueError, RecursionError, KajiError):

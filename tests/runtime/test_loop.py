@@ -212,6 +212,14 @@ def test_a_response_is_bounded(limit, answer):
     assert not of_type(caught.value.turn, "tool.call.requested")
 
 
+def test_half_a_surrogate_pair_in_arguments_does_not_void_the_call():
+    async def speak(reply):
+        reply.call(0, name="act", arguments=r'{"text": "\ud83e\udd89 \uD83E"}')
+
+    turn = Agent(Speaking(speak), tools=[as_tool(lambda text: text)], max_steps=1).run("go")
+    assert [event.result for event in of_type(turn, "tool.call.completed")] == ["🦉 \ufffd"]
+
+
 @manual_time
 async def test_deltas_are_gathered_bounded_and_whole():
     pieces = ["x"] * 10_000 + ["\ud83e", "\udd89"] * 3000 + ["\ud83e"]
