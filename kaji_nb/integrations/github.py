@@ -143,7 +143,7 @@ def _pack(allowed: tuple[str, ...]) -> Integration:
 
 
 def _headers(variant: str = "") -> dict[str, str]:
-    token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN", "")).strip()
+    token = os.environ.get("GITHUB_TOKEN", "").strip()
     protect(token)
     if not re.fullmatch(r"[!-~]+", token):
         raise ToolError(

@@ -40,10 +40,10 @@ class Integration:
         self.description = description
         self.needs = needs
         self.account = account
-        self.declared = ToolRegistry()
+        declared = ToolRegistry()
         for tool in tools:
-            self.declared.add(tool)
-        self.tools = {name: self._catalogued(tool) for name, tool in self.declared.items()}
+            declared.add(tool)
+        self.tools = {name: self._catalogued(tool) for name, tool in declared.items()}
         """As they are registered, by the names that they were declared with."""
 
     def register(self, registry: ToolRegistry) -> None:

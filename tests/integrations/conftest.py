@@ -19,7 +19,6 @@ def web(monkeypatch, vault):
             monkeypatch.setattr(service, "origin", web.url)
         monkeypatch.setattr(google_account, "CONSENT_URL", f"{web.url}/consent")
         monkeypatch.setattr(gmail.ACCOUNT, "_access", {})
-        monkeypatch.delenv("GH_TOKEN", raising=False)
         monkeypatch.setenv("GITHUB_TOKEN", "fake-github-token-5")
         monkeypatch.setenv(github.ALLOW_LIST, "acme/data, Acme/Site.js")
         yield web

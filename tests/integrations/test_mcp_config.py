@@ -107,6 +107,29 @@ def test_variables_and_the_home_folder_are_filled_in(monkeypatch):
     assert added("a -e PLACE -e B=c=d x").env == {"PLACE": "here", "B": "c=d"}
 
 
+@pytest.mark.parametrize("editor", [".vscode", ".cursor"])
+def test_an_editors_file_means_its_own_project(tmp_path, editor):
+    (file := tmp_path / "pro ject" / editor / "mcp.json").parent.mkdir(parents=True)
+    arguments = ["${workspaceFolder}${/}a.py", "${workspaceFolderBasename}", "${userHome}"]
+    file.write_text(json.dumps({"servers": {"a": {"command": "x", "args": arguments}}}))
+    server, project = added(f'"{file}"'), file.parents[1]
+    assert server.command[1:] == (str(project / "a.py"), "pro ject", str(Path.home()))
+    assert server.cwd == str(project)
+
+
+@pytest.mark.parametrize("folder", ["$PLACE/Application Support", r"${PLACE}/Application\ Support"])
+def test_a_path_may_be_pasted_from_a_clients_manual(tmp_path, monkeypatch, folder):
+    monkeypatch.setenv("PLACE", str(tmp_path))
+    (file := tmp_path / "Application Support" / "config.json").parent.mkdir()
+    file.write_text(CLEAN, "utf-8")
+    request = AddCommand(split(f"{folder}/config.json --trust-hints"), None)
+    assert request.entries == ENTRIES and request.trust_hints
+
+
+def test_a_command_without_arguments_may_be_a_whole_line():
+    assert from_entry("a", {"command": "npx -y thing", "args": []}).command == ("npx", "-y", "thing")
+
+
 def test_a_command_keeps_its_own_options_and_backslashes():
     assert added(r'a --trust-hints docker run -e X "C:\My data"').command == (
         "docker",

@@ -1,5 +1,6 @@
 """The words after `%kaji_mcp add`, read as entries of the `mcpServers` JSON."""
 
+import os
 from typing import Any
 
 from kaji_nb.events.errors import KajiError
@@ -43,7 +44,9 @@ class AddCommand:
                 raise _misuse(f"There is no option {flag}")
             else:
                 others.append(word)
-                if len(others) == 2 and not is_url(word):
+                if len(others) > 1 and os.path.isfile(config.locate(path := " ".join(others))):  # noqa: PTH113
+                    others = [path]  # Claude Desktop's is under "Application Support".
+                elif len(others) == 2 and not is_url(word):
                     others += rest
                     if "--trust-hints" in others:
                         raise _misuse("After the command, --trust-hints would go to the server")

@@ -1,6 +1,7 @@
 """Reading the `mcpServers` JSON that editors and desktop clients keep."""
 
 import json
+import os
 import re
 from collections import Counter
 from pathlib import Path
@@ -18,11 +19,16 @@ _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+(?:[]}]|\Z))")
 _TITLE = re.compile(r'\A[^{["]*\n')
 
 
+def locate(path: str) -> Path:
+    """Clients' manuals write ~, $HOME or %APPDATA%, and a shell escapes spaces."""
+    return Path(os.path.expanduser(os.path.expandvars(path.replace("\\ ", " "))))  # noqa: PTH111
+
+
 def read(path: str) -> dict[str, Any]:
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with (found := locate(path)).open("rb") as file:
             data = file.read(MAX_BYTES + 1)
-    except (OSError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError) as error:
         hint = "Give a JSON file, or a name followed by a command or a URL."
         raise _unreadable(
             path, f"cannot be read: {getattr(error, 'strerror', None) or error}", hint
@@ -32,12 +38,12 @@ def read(path: str) -> dict[str, Any]:
             path, f"is larger than {MAX_BYTES >> 20} MB", "Copy its servers to a file of their own."
         )
     try:
-        return parse(data.decode(json.detect_encoding(data)), path)
+        return parse(data.decode(json.detect_encoding(data)), path, _workspace(found))
     except UnicodeDecodeError:
         raise _unreadable(path, "is neither UTF-8 nor UTF-16", "Save it as UTF-8.") from None
 
 
-def parse(text: str, source: str) -> dict[str, Any]:
+def parse(text: str, source: str, workspace: Path | None = None) -> dict[str, Any]:
     """The entries by name. As in editors, comments and trailing commas are allowed."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -53,7 +59,7 @@ def parse(text: str, source: str) -> dict[str, Any]:
     if text.lstrip().startswith('"'):  # Instructions often leave out the outer braces.
         text = f"{{{text}}}"
     try:
-        document = json.loads(text, object_pairs_hook=unique)
+        document = json.loads(_filled(text, workspace or Path.cwd()), object_pairs_hook=unique)
     except json.JSONDecodeError as error:
         cause = f"is not JSON at line {error.lineno}, column {error.colno}: {error.msg.removesuffix(' at')}"
         hint = "In a Windows path, write / or \\\\ for each \\." if "escape" in error.msg else _SHAPE
@@ -62,7 +68,24 @@ def parse(text: str, source: str) -> dict[str, Any]:
         raise _unreadable(source, "nests too deep, or holds a huge number", _SHAPE) from None
     if not (entries := _entries(document)):
         raise _unreadable(source, "names no MCP server", _SHAPE)
+    for entry in entries.values():
+        if workspace and isinstance(entry, dict):
+            entry.setdefault("cwd", str(workspace))
     return entries
+
+
+def _workspace(file: Path) -> Path | None:
+    """The project that an editor's own file belongs to."""
+    folder = file.absolute().parent
+    return folder.parent if folder.name in (".vscode", ".cursor") and folder.parent != Path.home() else None
+
+
+def _filled(text: str, workspace: Path) -> str:
+    """With the variables of VS Code and Cursor."""
+    variables = {"workspaceFolder": workspace, "workspaceFolderBasename": workspace.name}
+    for name, value in {**variables, "userHome": Path.home(), "pathSeparator": os.sep, "/": os.sep}.items():
+        text = text.replace(f"${{{name}}}", json.dumps(str(value))[1:-1])
+    return text
 
 
 def _entries(document: object) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -91,7 +92,7 @@ def _read(name: str, entry: object) -> Server:
     arguments = entry.get("args") or []
     if not isinstance(arguments, list):
         raise _Fault('has "args" that are not a list', 'Write "args": ["first", "second"].')
-    is_whole_line = "args" not in entry and not os.path.exists(_home(program))  # noqa: PTH110
+    is_whole_line = not (arguments or os.path.exists(_home(program)) or shutil.which(program))  # noqa: PTH110
     words = [*(split(program) if is_whole_line else [program]), *(_text("args", word) for word in arguments)]
     cwd = Path(_home(_text("cwd", entry.get("cwd") or "."))).absolute()
     return Server(name, tuple(map(_home, words)), env, str(cwd), "", {}, False)
@@ -126,12 +127,11 @@ def _expand(match: re.Match[str]) -> str:
     name, default, bare = match.groups()
     if bare:  # It may be part of a password or of a script.
         return os.environ.get(bare, match[0])
-    editors = {"workspaceFolder": str(Path.cwd()), "userHome": _home("~")}
-    if (value := os.environ.get(name) or editors.get(name, default)) is not None:
+    if (value := os.environ.get(name) or default) is not None:
         return value
     if ":" in name:
         raise _Fault(
-            f"uses {match[0]}, which only an editor fills in", "Write ${NAME} of a variable instead."
+            f"uses {match[0]}, which only an editor fills in", "Write ${env:NAME}, and set that variable."
         )
     raise _Fault(f"needs the variable {name}, which is not set", "Set it in the kernel's environment.")
 
