@@ -72,6 +72,8 @@ class Known:
                 for key in keys.split():
                     if key not in self.answers or answer.fit(task) >= self.answers[key].fit(task):
                         self.answers[key] = answer
+        if entry.get("named", "") != task.named:  # Another model may succeed, and has a budget of its own.
+            return
         for keys, code, message, hint in entry.get("errors", ()):
             self.errors |= dict.fromkeys(keys.split(), KajiError(code + "", message + "", hint=hint + ""))
         self.budgets |= dict(entry.get("budgets", {}))
@@ -84,6 +86,7 @@ class Memory:
     answers: dict[str, dict[str, Answer]] = field(default_factory=dict)
     """By the model that a call named, and then by item."""
     failed: set[str] = field(default_factory=set)
+    """Items that were asked in vain."""
     calls: set[tuple[str, str]] = field(default_factory=set)
     """Each one's named model, and the digest of its items."""
 

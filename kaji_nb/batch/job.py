@@ -44,7 +44,8 @@ class Job:
         self.journal: Journal | None = None
         self._values: dict[str, Any] = {}
         self._memory = memory_of(task)
-        self.is_repeat = (task.named, self._inputs) in self._memory.calls
+        is_repeat = (task.named, self._inputs) in self._memory.calls
+        self.is_retry = is_repeat or not self._memory.failed.isdisjoint(self._copies)
         self._memory.calls.add((task.named, self._inputs))
         self._remembered = self._memory.answers.setdefault(task.named, {})
         self._failed_before = set(self._memory.failed)
@@ -135,6 +136,7 @@ class Job:
             self._write(Known({key: self.known.answers[key]}))
             return
         self._reject(key, error)
+        self._memory.failed.add(key)
         self._write(Known(errors={key: error}))
         if key not in self._failed_before and self.asked < self.to_ask:
             self._streak.extend(error)
@@ -186,7 +188,6 @@ class Job:
 
     def _reject(self, key: str, error: KajiError) -> None:
         self.known.errors[key] = self.latest_error = error
-        self._memory.failed.add(key)
         self.failed += self._copies[key]
 
     def _give_up_on_the_rest(self) -> bool:

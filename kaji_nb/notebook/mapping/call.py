@@ -61,7 +61,7 @@ class NotebookMap:
         entries = [*(own.maps if tapes.mode != "off" else ()), *(named.maps if named is not None else ())]
         recorded = Known.read(entries, task, job.note)
         job.recall(recorded)
-        if tapes.mode == "only" or (tapes.mode == "auto" and not (task.live or job.is_repeat)):
+        if tapes.mode == "only" or (tapes.mode == "auto" and not (task.live or job.is_retry)):
             job.recall_failures(recorded)
         if job.would_ask:
             if tapes.mode == "only":

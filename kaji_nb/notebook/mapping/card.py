@@ -56,7 +56,8 @@ class ProgressCard:
     def html(self) -> str:
         job = self._job
         amount = f'max="{max(job.total, 1)}" value="{job.done + job.failed + job.missing}"'
-        parts = [f'<p><progress aria-label="Items" {amount}></progress> {text_html(self._counts())}</p>']
+        bar = f'<progress aria-label="Items" {amount}></progress>'
+        parts = [f'<p class="k-progress">{bar} {text_html(self._counts())}</p>']
         if sample := self._sample():
             rows = "".join(_row("td", *row) for row in sample)
             parts.append(f"<table><thead>{_row('th', 'Item', 'Answer')}</thead><tbody>{rows}</tbody></table>")

@@ -71,6 +71,19 @@ def test_after_a_replay_the_next_run_tries_the_failures_again(kernel, oracle, tm
     assert "failed" not in kernel.run(CALL).text and oracle.asked == ["bad"]
 
 
+def test_the_failed_items_alone_can_be_tried_again(kernel, oracle):
+    kernel.run(CALL)
+    oracle.reply = str.upper
+    assert kernel.run("again = kaji_nb.map(['bad'], 'Shout it.')").status == "ok"
+    assert kernel.value("again.values") == ["BAD"]
+
+
+def test_another_model_does_not_inherit_a_spent_budget(kernel, oracle):
+    for name in "xy":
+        kernel.run(f"kaji_nb.map(range(9), 'Go.', model='openai-chat:{name}', budget=0.02, price={PRICE})")
+    assert oracle.asked == list("0101")
+
+
 def test_a_replay_does_not_spend_the_budget_again(kernel, oracle, tmp_path):
     call = f"%config Kaji.budget = 0.025\nkaji_nb.map(range(9), 'Say it.', price={PRICE});"
     restart_with(kernel, kernel.run(call), tmp_path)
