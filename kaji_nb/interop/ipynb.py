@@ -52,7 +52,7 @@ def cells(notebook: dict[str, Any]) -> list[Cell]:
         Cell(
             str(cell.get("id", "")),
             cell["cell_type"],
-            _joined(cell.get("source", "")),
+            _joined(cell.get("source", "")).replace("\r\n", "\n"),
             [
                 output
                 for output in cell.get("outputs", ())

@@ -50,6 +50,9 @@ class Key:
     type: str = ""
     cell: bool = False
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "prompt", self.prompt.replace("\r\n", "\n"))
+
     @property
     def notes(self) -> dict[str, Any]:
         """Its part of the prompt's metadata."""
@@ -109,7 +112,7 @@ class Record:
     def key(self) -> Key:
         prompt, notes = self.data["events"][0]["content"], self.notes
         attachments = tuple(notes.get("attachments", ()))
-        return Key(self.data["session"], prompt + "", attachments, notes.get("type", ""), "cell" in notes)
+        return Key(self.data["session"], prompt, attachments, notes.get("type", ""), "cell" in notes)
 
     @property
     def place(self) -> Place:

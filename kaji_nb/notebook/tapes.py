@@ -141,7 +141,7 @@ class Tapes:
     def _open_own(self, path: Path | None) -> Tape:
         tape, written = Tape(path), 0.0
         try:
-            if path and path.exists():
+            if path and path.exists() and path.stat().st_size:  # Some editors begin with an empty file.
                 written, tape = path.stat().st_mtime, Tape.read(path, warn)
         except KajiError as error:  # Loading the extension must work, and a model must not be asked unawares.
             hint = f"{error.hint} To ask the model regardless, add --live."

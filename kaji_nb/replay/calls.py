@@ -48,13 +48,11 @@ class RecordedCall:
         if tool.risk not in ("read", "write"):
             return "it acts outside the kernel"
         if tool._diff is None:
-            path = Path(str(self.arguments.get("path")))
-            if (
-                tool.risk == "read"
-                and path in self.later_changes
-                and self.later_changes[path] == _digest(path)
-            ):
-                return f"`{path}` already has this turn's change"
+            named = Path(str(self.arguments.get("path", ".")))
+            for path, after in self.later_changes.items() if tool.risk == "read" else ():
+                is_listed = tool.name == "list_files" and named in path.parents
+                if (path == named or is_listed) and after == _digest(path):
+                    return f"`{path}` already has this turn's change"
             return None
         change = next((event for event in self.events if isinstance(event, FileChanged)), None)
         if change is None:

@@ -18,6 +18,8 @@ _NOISE = [
         ),
         (rf"(?i)^({_LABEL})(:? ){_DURATION}", r"\1\2…"),
         (r"(?i)^(elapsed(?: time)?|time taken|took)(:? )\d+\.\d{3,}(?:e-\d+)?$", r"\1\2…"),  # With no unit.
+        # In a listing. The notebook and its tape grow with each turn.
+        (r"(\.ipynb|\.jsonl) \([\d,]+ bytes\)$", r"\1 (… bytes)"),
         (r"^(CPU times|Wall time): .*", r"\1: …"),
         (r"^\d.{0,40} per loop \(mean ± std\. dev\..*", "… per loop"),
         (r"\[[\d:]+(?:<[\d:?]+)?, +[\d.?]+ ?\w*/\w+", "[…"),  # tqdm
@@ -45,4 +47,5 @@ def same_result(recorded: str, now: str) -> bool:
 def _comparable(text: str) -> list[str]:
     # Where a library's own frames are depends on its version.
     text = re.sub(r'^  File "(?!<code>).*(?:\n    .*)*', "", steady(text), flags=re.MULTILINE)
-    return [line.rstrip() for line in text.split("\n") if line.strip() not in ("", "(no output)")]
+    lines = (line.rstrip() for line in text.split("\n") if not line.endswith(" (… bytes)"))
+    return [line for line in lines if line.strip() not in ("", "(no output)", "(no files)")]

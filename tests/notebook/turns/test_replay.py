@@ -344,8 +344,8 @@ def test_running_a_stopped_replay_again_finishes_it(book):
 
 def test_a_turn_that_reads_a_file_and_then_changes_it_is_not_stale(book):
     (book.folder / "a.txt").write_text("old")
-    calls = Call("read_file", {"path": "./a.txt"}), Call("write_file", {"path": "a.txt", "content": "new"})
-    book.add("%%kaji --allow write\ngo", *calls, "Done.")
+    calls = Call("read_file", {"path": "./a.txt"}), Call("write_file", {"path": "a.txt", "content": "newer"})
+    book.add("%%kaji --allow write\ngo", Call("list_files"), *calls, "Done.")
     book.reopen()
     assert "stale" not in book.run_all()[0].text
 
@@ -412,3 +412,31 @@ def test_a_new_cell_that_asks_the_same_live_leaves_the_old_cell_its_record(book)
     book.run(book.cells[0])
     book.add("%kaji --live hello", "Second.")
     assert "First." in book.run(page).text
+
+
+def test_a_listing_is_stale_when_the_data_changes_and_not_when_the_notebook_grows(book):
+    (book.folder / "data.csv").write_text("1")
+    (book.folder / "me").mkdir(exist_ok=True)
+    book.add("%%kaji\nwhat is here?", Call("list_files"), "One table.")
+    texts = []
+    for data in ("1", "1", "1,2"):
+        (book.folder / "data.csv").write_text(data)
+        book.reopen()
+        texts.append(book.run_all()[0].text)
+    assert ["stale" in text for text in texts] == [False, False, True]
+    assert texts[0] == texts[1]
+
+
+def test_windows_line_ends_in_a_prompt_match_too(book):
+    page = book.add("%%kaji\nhello\nthere", "Hi.")
+    page.source = page.source.replace("\n", "\r\n")
+    book.reopen()
+    assert replayed(book.run_all()) == [True]
+
+
+def test_a_notebook_that_is_still_an_empty_file_asks_the_model(book):
+    book.path.touch()
+    book.restart()
+    book.run(book.cells[0])
+    book.add("%kaji hello", "Hi.")
+    assert book.last.status == "ok"
