@@ -28,7 +28,9 @@ def last_prompt(model):
         ("%kaji\nTwo\nlines?", "Two\nlines?"),
         ("\n%kaji --no-tools\nBelow the options?", "Below the options?"),
         ("%%kaji Is this\n>>> 1 +\n... 2\n!right?", "Is this\n>>> 1 +\n... 2\n!right?"),
-        ("%%kaji\r\nFrom\r\nWindows?\r\n", "Windows?"),
+        ("%%kaji\r\nFrom\r\nWindows?\r\n", "From\nWindows?"),
+        ("# Ask\n#| echo: false\n\n%%kaji\n# Title\nwhy?", "# Title\nwhy?"),
+        ("\ufeff# Ask\n%kaji\nwhy?", "why?"),
         ("%kaji -- --budget is what?", "--budget is what?"),
     ],
 )
@@ -37,6 +39,13 @@ def test_a_prompt_reaches_the_model_as_it_was_typed(kernel, model, source, promp
     cell = kernel.run(source)
     assert cell.status == "ok", cell.error
     assert last_prompt(model).endswith(prompt)
+
+
+def test_a_hint_for_a_fix_may_end_in_a_question_mark(kernel, model):
+    model.answer("```python\n1 / 1\n```")
+    kernel.run("1 / 0")
+    kernel.run("%kaji_fix is it the zero?")
+    assert "is it the zero?" in last_prompt(model)
 
 
 def test_a_quote_in_a_one_line_prompt_does_not_swallow_the_next_line(kernel, model):

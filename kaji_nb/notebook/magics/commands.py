@@ -11,7 +11,7 @@ from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from traitlets import observe
 
 from kaji_nb.notebook.context.activity import Activity
-from kaji_nb.notebook.magics.options import COMMANDS, TURN, describe, parse, parse_command
+from kaji_nb.notebook.magics.options import COMMANDS, TURN, describe, parse, parse_command, parse_turn
 from kaji_nb.notebook.magics.settings import Settings
 from kaji_nb.notebook.runs import Runs
 
@@ -61,8 +61,8 @@ class Kaji(Magics, Settings):
     def kaji(self, line: str, cell: str | None = None) -> None:
         from kaji_nb.notebook.turns.asking import ask
 
-        options, start = parse(line, TURN)
-        ask(self.notebook, f"{start}\n{cell or ''}".strip("\n").rstrip(), **options)
+        options, prompt = parse_turn(line, cell)
+        ask(self.notebook, prompt, **options)
 
     kaji.__doc__ = f"""Ask the agent. It sees your variables, and asks before it runs anything.
 
@@ -115,7 +115,7 @@ Settings: %config Kaji
         """
         from kaji_nb.notebook.turns.asking import ask
 
-        options, hint = parse(line, COMMANDS["kaji_fix"])
+        options, hint = parse(line, COMMANDS["kaji_fix"], "kaji_fix")
         ask(self.notebook, f"Fix the cell that failed. {hint}".strip(), cell=True, fix=True, **options)
 
     @_command

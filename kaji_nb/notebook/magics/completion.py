@@ -11,11 +11,11 @@ from typing import Any
 from kaji_nb.events.errors import KajiError
 from kaji_nb.notebook.magics import options
 from kaji_nb.notebook.magics.options import Option
+from kaji_nb.notebook.magics.syntax import prompt_cell
 
 MAX_FILES = 5_000
 
 _MAGIC = re.compile(r"\s*%%?(kaji\w*)[ \t]+(.*)")
-_PROMPT_CELL = re.compile(r"\s*(%%kaji\s|%kaji[ \t]*(-.*)?\n)")
 _WORD = re.compile(r"""(?:"[^"]*"?|'[^']*'?|[^\s"'])+""")
 _SPEC = re.compile(r"(?:%kaji.* (?:-m|--model)[ =]|Kaji\.model *= *)[\"']?([\w-]+:[^\s\"']+)")
 _TAKE_A_FILE = ("kaji_save", "kaji_load", "kaji_tape")
@@ -49,7 +49,7 @@ class _Matcher:
     def _choices(self, line: str, cell: str) -> tuple[str, str, Iterable[str]]:
         """What is typed of the word at the cursor, what kind of word it is, and what it may become."""
         magic = _MAGIC.fullmatch(line)
-        in_prompt = magic[1] in ("kaji", "kaji_fix") if magic else _PROMPT_CELL.match(cell)
+        in_prompt = magic[1] in ("kaji", "kaji_fix") if magic else prompt_cell(cell)
         if in_prompt and line.count("`") % 2 and (name := re.search(r"`(\w*)$", line)):
             return name[1], "instance", self.variables(name[1])
         if not magic:

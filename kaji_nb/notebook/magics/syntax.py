@@ -9,7 +9,16 @@ from IPython.core.inputtransformer2 import EscapedCommand
 from kaji_nb.events.errors import KajiError
 from kaji_nb.notebook.magics.options import TURN, parse
 
-_FIRST_LINE = re.compile(r"(%%?)kaji(?:[ \t]+(.*))?$")
+# Comments may stand above it, such as Quarto's cell options.
+_CELL = re.compile(r"(?:[\s\ufeff]|#.*+)*+(%%?)kaji(?!\S)(.*)\n?")
+
+
+def prompt_cell(source: str) -> tuple[str, str] | None:
+    """The magic's line and body, if the whole cell is one prompt."""
+    magic = _CELL.match(source)
+    if not magic or (magic[1] == "%" and _has_prompt(magic[2])):
+        return None
+    return magic[2].strip(), source[magic.end() :]
 
 
 class _PromptCell:
@@ -18,11 +27,10 @@ class _PromptCell:
     has_side_effects = True  # Makes a terminal skip it when judging whether the cell is complete.
 
     def __call__(self, lines: list[str]) -> list[str]:
-        first, _, body = "".join(lines).lstrip().partition("\n")
-        magic = _FIRST_LINE.match(first.rstrip())
-        if not magic or (magic[1] == "%" and _has_prompt(magic[2] or "")):
+        if not (magic := prompt_cell("".join(lines))):
             return lines
-        return [f"get_ipython().run_cell_magic('kaji', {magic[2] or ''!r}, {body or ' '!r})\n"]
+        line, body = magic
+        return [f"get_ipython().run_cell_magic('kaji', {line!r}, {body or ' '!r})\n"]
 
 
 class _PromptLine(EscapedCommand):
@@ -35,7 +43,7 @@ class _PromptLine(EscapedCommand):
         prompts = [
             line
             for line in tokens_by_line
-            if line and re.match(r"\s*%kaji[ \t]+[^\s?]", line[-1].line or line[0].line)
+            if line and re.match(r"\s*%kaji(_fix)?[ \t]+[^\s?]", line[-1].line or line[0].line)
         ]
         return super().find(prompts)  # type: ignore[no-untyped-call]
 
