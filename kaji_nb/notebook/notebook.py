@@ -92,7 +92,7 @@ class Notebook:
 
     def withdraw(self, session: Session, turn_ids: Sequence[str], reason: Literal["undo", "rerun"]) -> None:
         session.append(TurnsWithdrawn(turn_ids=tuple(turn_ids), reason=reason))
-        self.context.forget(session.id)  # What they had told the model goes with them.
+        self.context.withdraw(session.id, turn_ids)
 
     def reset(self, session: str | None = None) -> str:
         name: str = session or self.settings.value("session")

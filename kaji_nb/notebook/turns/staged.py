@@ -75,6 +75,7 @@ class StagedTurn(ABC):
             return {}
         turn = self.session.turn(first[0].turn_id or "")
         self.notebook.reruns.note(self.session, turn)
+        self.notebook.trail.settle(self.session.id, turn.id)
         if turn.status == "failed" or any(isinstance(event, Compacted) for event in turn.events):
             self.notebook.context.forget(self.session.id)  # The model may have lost what it was told.
         else:
