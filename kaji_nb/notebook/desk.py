@@ -17,6 +17,7 @@ from kaji_nb.runtime.cancellation import invoke
 from kaji_nb.runtime.provider import Message, ToolCall
 from kaji_nb.runtime.tools import RISKS, Tool
 from kaji_nb.transcript.blocks import code_argument
+from kaji_nb.transcript.calls import CUT
 
 _UNANSWERED = Decision("unavailable", "Nobody is there to approve it")
 
@@ -87,6 +88,11 @@ class Approval(Question):
         """The argument to edit as plain code, if that is all there is to the call."""
         code = code_argument(self.call.arguments)
         return code[0] if code and len(self.call.arguments) == 1 else None
+
+    @property
+    def diff_is_whole(self) -> bool:
+        """Then it says all that the arguments do."""
+        return self.diff.startswith("--- ") and not CUT.search(self.diff)
 
     @property
     def editable(self) -> str:

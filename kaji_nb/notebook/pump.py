@@ -7,6 +7,7 @@ widgets again. All others, queued cells included, stay where they are and keep t
 
 import inspect
 import logging
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -27,6 +28,8 @@ class CellRequest:
     cell_id: str = ""
     source: str = ""
     allows_input: bool = False
+    is_callback: bool = False
+    """A widget's message set the code going, and no cell."""
 
 
 def cell_request(kernel: Any) -> CellRequest:
@@ -37,7 +40,14 @@ def cell_request(kernel: Any) -> CellRequest:
         cell_id=(parent.get("metadata") or {}).get("cellId") or "",
         source=parent.get("content", {}).get("code", ""),
         allows_input=bool(getattr(kernel, "_allow_stdin", False)),
+        is_callback=parent.get("header", {}).get("msg_type") == "comm_msg",
     )
+
+
+def is_in_output_widget(request: CellRequest) -> bool:
+    """Within `with output:`. ipywidgets has no public list of its widgets."""
+    widgets = getattr(sys.modules.get("ipywidgets.widgets.widget"), "_instances", {})
+    return any(getattr(widget, "msg_id", None) == request.id for widget in list(widgets.values()))
 
 
 def can_pump(kernel: Any) -> bool:

@@ -8,12 +8,13 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, TypeVar
 
 from anyio import CapacityLimiter, to_thread
+from IPython.core.displaypub import CapturingDisplayPublisher
 
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.desk import Desk, Grants
 from kaji_nb.notebook.main_thread import MainThread, on_main_thread
-from kaji_nb.notebook.pump import can_pump, cell_request
+from kaji_nb.notebook.pump import can_pump, cell_request, is_in_output_widget
 from kaji_nb.notebook.views.base import Panel, Scene, Seal, View
 from kaji_nb.notebook.views.terminal import TerminalView
 from kaji_nb.notebook.views.updating import UpdatingView
@@ -44,7 +45,10 @@ def front_end(shell: Any) -> type[View]:
         return View
     if kernel is None:
         return TerminalView
-    if not cell_request(kernel).allows_input:
+    request = cell_request(kernel)
+    # A question that nobody can see would wait for ever.
+    is_unseen = request.is_callback and not is_in_output_widget(request)
+    if not request.allows_input or is_unseen or isinstance(shell.display_pub, CapturingDisplayPublisher):
         return View
     if not can_pump(kernel):
         return UpdatingView

@@ -32,8 +32,10 @@ class Stream(Block):
         return self.pieces[0]
 
 
+@dataclass(eq=False)
 class Prose(Stream):
-    pass
+    is_typed: bool = False
+    """The turn wants a value of some type, so this may be JSON."""
 
 
 class Thinking(Stream):
@@ -130,6 +132,8 @@ class Call(Block):
     approval: str = ""
     reason: str = ""
     """Why it needed approval."""
+    is_previewed: bool = False
+    """Its approval shows all that it changes, as a diff."""
     nest: Nest | None = None
     outputs: list[Stream | Display] = field(default_factory=list)
     displays: dict[object, Display] = field(default_factory=dict)

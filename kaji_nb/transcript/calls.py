@@ -19,7 +19,7 @@ _FAILURES: dict[str | None, CallState] = {
     "TOOL_CANCELLED": "stopped",
     "TOOL_OUTCOME_UNKNOWN": "stopped",
 }
-_CUT = re.compile(r"\n\[… [\d,]+ characters left out …\]\n")
+CUT = re.compile(r"\n\[… [\d,]+ characters left out …\]\n")
 
 
 def apply_to_call(call: Call, event: models.ToolEvent) -> None:
@@ -97,7 +97,7 @@ def _without(shown: list[str], result: str) -> str:
             result = result.replace(f"\n{text}\n", "\n\n", 1)
         else:
             unseen.update(text.split("\n"))
-    if not (unseen and (cut := _CUT.search(result))):
+    if not (unseen and (cut := CUT.search(result))):
         return result[1:-1]
     head, tail = result[: cut.start()].split("\n"), result[cut.end() :].split("\n")
     if any(line.startswith(head[-1]) for line in unseen):

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
@@ -38,7 +38,7 @@ class Transcript:
         self.changed: set[Block] = set()
         """Blocks that a live view has yet to draw. The view empties it."""
         self.prompt = self.model = self.host = ""
-        self.replayed = self._holds_results = False
+        self.replayed = self.is_typed = self._holds_results = False
         self.is_execution = False
         """One call that no model made."""
         self.status: ext.Status = "waiting"
@@ -93,10 +93,7 @@ class Transcript:
             case models.MessageCompleted():
                 self._settle(Prose, event.content)
             case ext.ResponseEnded():
-                self.responses.append(event)
-                self._settle(Thinking, event.thinking)
-                self._settle(Prose, event.partial)
-                self._end_thinking()
+                self._end_response(event)
             case ext.RequestRetrying():
                 self._drop(*reversed(self._step))
                 self._drafts.clear()
@@ -114,12 +111,15 @@ class Transcript:
             case ext.TurnEnded():
                 self.status = event.status
                 self._abandon_drafts()
+                is_blank = all(isinstance(block, Context | Thinking | Note) for block in self.blocks)
+                if is_blank and self.responses and self.status == "completed":
+                    self._add(Note("The model's answer was empty.", "warning"))
             case models.SessionCreated() | models.CancellationCompleted():
                 pass
             case ext.TurnsWithdrawn() | ext.SessionTitled():
                 pass
             case _:
-                self._add(Raw(event.type, event.to_json()))
+                self._add(Raw(event.type, _payload(event)))
         return None
 
     def _ask(self, event: models.UserMessage) -> None:
@@ -129,7 +129,16 @@ class Transcript:
             self._is_asked, self.prompt = True, event.content
             self.model, self.host = noted(event, "model"), noted(event, "host")
             self.replayed |= "replayed" in event.metadata
+            self.is_typed = "type" in event.metadata
             self._holds_results = "holds_results" in event.metadata
+
+    def _end_response(self, event: ext.ResponseEnded) -> None:
+        self.responses.append(event)
+        self._settle(Thinking, event.thinking)
+        self._settle(Prose, event.partial)
+        self._end_thinking()
+        if event.thinking and isinstance(prose := self._step.get(Prose), Prose) and not prose.done:
+            self._drop(Prose)  # It streamed as text, and turned out to be thinking.
 
     def _hand_down(self, event: models.Event, parent: str) -> None:
         if parent not in self._nests:
@@ -211,6 +220,8 @@ class Transcript:
             # A log without deltas has the thinking last, though it came first.
             before = self._step.get(Prose) if kind is Thinking else None
             block = self._step[kind] = self._add(kind(), before)
+            if isinstance(block, Prose):
+                block.is_typed = self.is_typed
         self.changed.add(block)
         return block
 
@@ -239,3 +250,10 @@ class Transcript:
     def _position(self, block: Block) -> int:
         """From the end, near which it is."""
         return next(n for n in reversed(range(len(self.blocks))) if self.blocks[n] is block)
+
+
+def _payload(event: models.Event) -> dict[str, Any]:
+    """Without the fields that every event has."""
+    data = event.to_json()
+    envelope = set(models.Event.model_fields) - ({"metadata"} if event.metadata else set())
+    return {name: value for name, value in data.items() if name not in envelope}

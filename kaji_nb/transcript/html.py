@@ -1,15 +1,14 @@
 """Blocks as HTML. It is plain enough to read well where a viewer strips the styles."""
 
-import json
 import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from html import escape
 from pathlib import Path
 from typing import Any
 
+from kaji_nb.transcript.answers import as_data
 from kaji_nb.transcript.artifacts import RemoteBlock
 from kaji_nb.transcript.blocks import (
     Aside,
@@ -46,10 +45,12 @@ def block_html(block: Block, now: float = 0, opened: bool | None = None) -> str:
     """`opened` overrides whether a foldable block is open."""
     match block:
         case Prose():
-            return prose_html(_data_html(block.text) or markdown_html(block.text))
+            text, is_json = as_data(block)
+            draw = code_html if block.done else growing_code_html
+            return prose_html(draw(text, "json") if is_json else markdown_html(text))
         case Thinking():
             last = block.text.rstrip().rpartition("\n")[2][-100:]
-            line = "Thought" if block.done else f'Thinking <span class="k-meta">{text_html(last)}</span>'
+            line = "Thought" if block.done else f"Thinking{_meta(last)}"
             return _foldable("k-aside", line, f"<p>{text_html(block.text.strip())}</p>", bool(opened))
         case Call():
             return _call(block, opened is not False or block.state == "asking")
@@ -70,7 +71,7 @@ def block_html(block: Block, now: float = 0, opened: bool | None = None) -> str:
         case RemoteBlock():
             return block.html(opened)
         case Context():
-            label = f'{block.label} <span class="k-meta">{text_html("; ".join(block.summaries))}</span>'
+            label = block.label + _meta("; ".join(block.summaries))
             text = (
                 "\n\n".join(block.texts)
                 or "It is not saved with the notebook. %kaji_history --context shows it."
@@ -155,7 +156,7 @@ def _rules() -> list[tuple[list[set[str]], str]]:
 
 def _call(call: Call, opened: bool) -> str:
     is_repeated = _repeats_arguments(call)
-    title, arguments = call_parts(call, "path" if is_repeated else "")
+    title, arguments = call_parts(call, _subject(call) if is_repeated or call.state != "asking" else "")
     about = f' <span class="k-title">{escape(title)}</span>' if title else ""
     head = (
         f'<span class="k-mark" aria-hidden="true">{MARKS.get(call.state, "●")}</span> '
@@ -179,14 +180,22 @@ def _call(call: Call, opened: bool) -> str:
     for remark in call_remarks(call):
         named = re.sub(r"`([^`]+)`", r"<code>\1</code>", text_html(remark))
         result += f'<p class="k-remark">{named}</p>'
+    # A quote stands apart from the code even where styles are stripped.
+    body += result and f'<blockquote class="k-result">{result}</blockquote>'
     terminal = " k-term" if code_argument(arguments) == ("command", "bash") else ""
-    return _foldable(f"k-call k-{call.state}{terminal}", head, body + result, opened)
+    return _foldable(f"k-call k-{call.state}{terminal}", head, body, opened)
+
+
+def _subject(call: Call) -> str:
+    """The argument that reads well in the row's heading."""
+    return "name" if call.name == "inspect_variable" else "path"
 
 
 def _repeats_arguments(call: Call) -> bool:
     """A diff, or a subagent's prompt, says the same and says it better."""
     delegates = call.nest and call.nest.inner.prompt == call.arguments.get("prompt")
-    return bool(delegates) or any(DIFF in display.bundle for display in call.displays.values())
+    previewed = call.is_previewed and call.state in ("asking", "queued") and call.proposed is None
+    return bool(delegates) or previewed or any(DIFF in display.bundle for display in call.displays.values())
 
 
 def _prompt(text: str) -> str:
@@ -194,15 +203,7 @@ def _prompt(text: str) -> str:
 
 
 def _meta(text: str) -> str:
-    return f' <span class="k-meta">{text_html(text)}</span>' if text else ""
-
-
-def _data_html(text: str) -> str:
-    """A typed answer is bare JSON, which Markdown would run into one paragraph."""
-    with suppress(ValueError, RecursionError):
-        if text.lstrip().startswith(("{", "[{")):
-            return code_html(pretty(json.loads(text)), "json")
-    return ""
+    return f' <small class="k-meta">{text_html(text)}</small>' if text else ""
 
 
 def _caption(text: str) -> str:

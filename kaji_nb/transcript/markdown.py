@@ -10,10 +10,10 @@ from markdown_it.rules_inline import StateInline
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from kaji_nb.transcript.code import code_html, growing_code_html
+from kaji_nb.transcript.maths import MAX_TEX, maths_html
 from kaji_nb.transcript.plain import plain
 from kaji_nb.transcript.sanitize import sanitize
 
-MAX_TEX = 2_000
 PAGE = 3_000
 _PAGE_ENDS = {
     # Between words if it has any, and never in a line that may begin another kind of block.
@@ -23,6 +23,7 @@ _PAGE_ENDS = {
     "ordered_list_open": re.compile(r".+\n(?=\d+[.)] )", re.DOTALL),
 }
 _BRACKETED = re.compile(rf"\\\((.{{1,{MAX_TEX}}}?)\\\)|\\\[(.{{1,{MAX_TEX}}}?)\\\]", re.DOTALL)
+_BREAK = re.compile(r"<br ?/?>\n?")
 _FENCE = re.compile(r"\n*(?P<marker>`{3,}|~{3,})(?P<language>[\w+#-]*)\n")
 _PRICE = re.compile(rf"\$\d[^$]{{0,{MAX_TEX}}}[(\[\"“]\$")
 
@@ -38,6 +39,7 @@ class StreamedMarkdown:
     """
 
     def __init__(self) -> None:
+        self.text = ""
         self._settled: list[str] = []
         self._offset = 0
         self._pages: list[str] = []
@@ -46,7 +48,7 @@ class StreamedMarkdown:
 
     def update(self, text: str) -> list[str]:
         """The HTML of `text`, in pieces. Each call's text must extend the last one's."""
-        rest = text[self._offset :]
+        self.text, rest = text, text[self._offset :]
         if (fence := _FENCE.match(rest)) and fence["marker"] not in (code := rest[fence.end() :]):
             # Nothing but its marker ends a fence, so there is nothing to parse.
             return [*self._settled, growing_code_html(plain(code).removesuffix("\n"), fence["language"])]
@@ -82,11 +84,12 @@ def _blocks(text: str) -> list[tuple[str, int]]:
 
 @cache
 def _parser() -> MarkdownIt:
-    parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+    parser = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
     # Prices stay text: maths has no space inside its dollars, and no digit just outside them.
     dollarmath_plugin(parser, allow_labels=False, allow_space=False, allow_digits=False, double_inline=True)
     parser.inline.ruler.before("escape", "math_brackets", _bracketed_math)
     parser.inline.ruler.before("math_inline", "price", _price)
+    parser.inline.ruler.before("autolink", "break_tag", _break_tag)
     parser.add_render_rule("td_open", _cell)
     parser.add_render_rule("th_open", _cell)
     for kind in ("math_inline", "math_inline_double", "math_block"):
@@ -119,6 +122,16 @@ def _price(state: StateInline, silent: bool) -> bool:
     return True
 
 
+def _break_tag(state: StateInline, silent: bool) -> bool:
+    """The one tag that is markup, since a table's cell has no other way to begin a line."""
+    if not (match := _BREAK.match(state.src, state.pos, state.posMax)):
+        return False
+    if not silent:
+        state.push("hardbreak", "br", 0)
+    state.pos = match.end()
+    return True
+
+
 def _cell(renderer: object, tokens: Any, index: int, options: object, env: object) -> str:
     """Alignment as an attribute, since styles are stripped."""
     tag, side = tokens[index].tag, tokens[index].attrs.get("style", "").removeprefix("text-align:")
@@ -126,20 +139,9 @@ def _cell(renderer: object, tokens: Any, index: int, options: object, env: objec
 
 
 def _math(renderer: object, tokens: Any, index: int, options: object, env: object) -> str:
-    from latex2mathml.converter import convert
-
-    tex = tokens[index].content.strip()
-    display = "inline" if tokens[index].type == "math_inline" else "block"
-    try:
-        mathml = convert(tex) if len(tex) <= MAX_TEX and not re.search(r"<[A-Za-z/!][^<]*>", tex) else ""
-    except Exception:  # It raises many kinds, with no common base.
-        mathml = ""
-    if not mathml:
-        return f"<code>{escape(tex)}</code>"
-    body = mathml.partition(">")[2].removesuffix("</math>")
-    # Viewers that strip MathML, such as an untrusted notebook, are left with the annotation.
-    source = f"<annotation> ({escape(tex)})</annotation>" if re.search(r"[\\^_]", tex) else ""
-    return f'<math display="{display}"><semantics>{body}{source}</semantics></math>'
+    kind = tokens[index].type
+    html = maths_html(tokens[index].content.strip(), "inline" if kind == "math_inline" else "block")
+    return f"<p>{html}</p>" if kind == "math_block" else html
 
 
 def _code(renderer: object, tokens: Any, index: int, options: object, env: object) -> str:

@@ -10,7 +10,8 @@ _TAGS = """a b blockquote br caption code dd del details div dl dt em h1 h2 h3 h
     small span strong sub summary sup table tbody td tfoot th thead tr u ul"""
 _MATHML = """annotation math menclose mfrac mi mmultiscripts mn mo mover mpadded mphantom mroot mrow ms mspace
     msqrt mstyle msub msubsup msup mtable mtd mtext mtr munder munderover semantics"""
-_MATHML_ATTRIBUTES = "accent columnalign display displaystyle fence form linethickness mathvariant stretchy"
+_MATHML_ATTRIBUTES = """accent columnalign display displaystyle fence form linethickness mathvariant maxsize
+    minsize movablelimits notation scriptlevel stretchy width"""
 _CELL = {"align", "colspan", "rowspan"}
 
 
@@ -27,11 +28,12 @@ def _cleaner() -> nh3.Cleaner:
             "a": {"href"},
             "img": {"src", "alt"},
             "ol": {"start"},
+            "span": {"hidden"},
             "td": _CELL,
             "th": _CELL,
             **{tag: set(_MATHML_ATTRIBUTES.split()) for tag in _MATHML.split()},
         },
-        allowed_classes={"pre": CLASSES, "span": CLASSES},
+        allowed_classes={"pre": CLASSES, "span": {*CLASSES, "k-math"}, "code": {"k-tex"}},
         attribute_filter=_safe_address,
         url_schemes={"http", "https", "mailto", "data"},
         set_tag_attribute_values={"a": {"target": "_blank"}},

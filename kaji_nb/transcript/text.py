@@ -3,6 +3,7 @@
 from textwrap import indent
 from typing import Any
 
+from kaji_nb.transcript.answers import as_data
 from kaji_nb.transcript.artifacts import RemoteBlock
 from kaji_nb.transcript.blocks import (
     Aside,
@@ -36,7 +37,7 @@ def card_text(transcript: Transcript, prompt: bool = False) -> str:
 def block_text(block: Block, now: float) -> str:
     match block:
         case Prose():
-            return plain(block.text).strip()
+            return plain(as_data(block)[0]).strip()
         case Thinking():
             return "(thought)"
         case Call():

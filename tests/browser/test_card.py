@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.lab import playing
 from tests.support.vendor import Call, Gate, Thinking
+from tests.support.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -215,3 +216,23 @@ def test_a_page_that_is_busy_while_the_card_loads_still_gets_buttons(notebook, m
     notebook.button("Approve").click()
     notebook.wait_until_done()
     assert notebook.page.evaluate("window.wasSlow")
+
+
+def test_a_widgets_callback_has_a_card_in_an_output_and_waits_for_nobody_elsewhere(notebook, model):
+    source = """%reload_ext kaji_nb
+import ipywidgets, kaji_nb
+out, shown, bare = ipywidgets.Output(), *(ipywidgets.Button(description=d) for d in ("Shown", "Bare"))
+shown.on_click(out.capture()(lambda _: kaji_nb.ask("Go", live=True)))
+bare.on_click(lambda _: kaji_nb.ask("Go on", live=True))
+display(shown, bare, out)"""
+    for text in ("Approved and done.", "Not let."):
+        model.answer(python("1"))
+        model.answer(text)
+    notebook.set_source(0, source)
+    notebook.run(0)
+    notebook.page.get_by_role("button", name="Shown").click()
+    notebook.button("Approve").click()
+    expect(notebook.output(0).locator(".kaji:not(.kaji-live)")).to_contain_text("Approved and done.")
+    notebook.page.get_by_role("button", name="Bare").click()
+    until(lambda: len(model.requests) == 4)
+    assert "Nobody is there" in model.requests[-1]["messages"][-1]["content"]

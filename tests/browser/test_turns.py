@@ -93,7 +93,7 @@ def test_a_saved_turn_reopens_trusted_or_not_and_holds_no_key(lab, model):
     png = base64.b64encode(picture.getvalue()).decode()
     code = f"import os\nprint(dict(os.environ))\ndisplay({{'image/png': {png!r}}}, raw=True)"
     model.answer(python(code))
-    model.answer("It is **red**, for $3 or $8.\n\n| shade |\n|-|\n| scarlet |")
+    model.answer("It is **red**, for $3 or $8.\n\n| shade |\n|-|\n| scarlet |\n\n$x^2$")
     with lab.notebook(LOAD, "%kaji --allow write Go", "%config Kaji") as notebook:
         notebook.run_all()
         notebook.wait_until_done()
@@ -111,6 +111,8 @@ def test_a_saved_turn_reopens_trusted_or_not_and_holds_no_key(lab, model):
             expect(card.get_by_role("cell", name="scarlet")).to_be_visible()
             expect(card.locator("img")).to_have_js_property("naturalWidth", 40)
             expect(card.locator("style")).to_have_count(int(trusted))
+            expect(card.locator(".k-math")).to_be_visible(visible=trusted)
+            expect(card.get_by_text("x^2")).to_be_visible(visible=not trusted)
             assert "border-radius" not in card.inner_text()
 
 

@@ -210,3 +210,44 @@ def test_an_answer_that_is_json_is_shown_as_code():
 
     assert '<pre class="k-code">' in card('{"a": "<b>*x*</b>"}') and "<b>" not in card('{"a": "<b>*x*</b>"}')
     assert "<pre" not in card("{a} is a set")
+
+
+@pytest.mark.parametrize(
+    ("answer", "shown"),
+    [
+        ('{"value": ["a_b_", "*c*"]}', '["a_b_", "*c*"]'),
+        ('{"value": "Two\\nlines"}', "Two\nlines"),
+        ('{"value": 3, "unit": "kg"}', '{"value": 3, "unit": "kg"}'),
+    ],
+)
+def test_a_typed_answer_is_shown_without_the_object_that_carried_it(answer, shown):
+    said = models.MessageCompleted(content=answer)
+    assert card_text(typed := folded(said, type="T")).startswith(f"{shown}\n\n")
+    assert ('"value"' in card_html(typed)) == ('"value"' in shown) and '"value"' in card_text(folded(said))
+
+
+def test_a_typed_answer_streams_as_code():
+    html = card_html(folded(models.MessageDelta(delta='{"value": ["a", '), type="T"))
+    assert '"value"' not in html and '<pre class="k-code"><code>[' in html
+
+
+def test_text_that_turns_out_to_be_thinking_is_shown_once():
+    ended = ext.ResponseEnded(stop_reason="tool_calls", thinking="Hm")
+    transcript = folded(models.MessageDelta(delta="Hm</think>"), ended, *call({}))
+    assert [type(block) for block in transcript.blocks] == [Thinking, Call]
+
+
+def test_an_empty_answer_says_so():
+    assert "answer was empty" in card_text(folded(ext.ResponseEnded(stop_reason="end")))
+    assert "answer was empty" not in card_text(folded(*step()))
+
+
+def test_a_call_names_its_file_in_its_heading_and_its_result_stands_apart():
+    html = card_html(folded(*call({"path": "a.csv"}, "1,2", name="read_file")))
+    assert '"path"' not in html and "a.csv" in html.partition("</summary>")[0]
+    assert "1,2</pre></blockquote>" in html
+
+
+def test_an_event_with_no_look_of_its_own_shows_only_what_it_says():
+    event = models.Event(type="weather.changed", metadata={"sky": "blue"})
+    assert '[weather.changed] {"metadata": {"sky": "blue"}}' in card_text(folded(event))

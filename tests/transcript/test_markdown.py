@@ -7,6 +7,7 @@ import pytest
 from kaji_nb.transcript import code, markdown
 from kaji_nb.transcript.markdown import StreamedMarkdown, markdown_html
 
+MATHS = '<span class="k-math"'
 BLOCKS = [
     "# Title",
     "Setext\n===",
@@ -24,8 +25,8 @@ BLOCKS = [
 
 
 def test_a_price_before_bracketed_maths():
-    assert markdown_html("It fell by $30 ($x^2$).").startswith("<p>It fell by $30 (<math")
-    assert markdown_html("$2(x+1)$").startswith("<p><math")
+    assert markdown_html("It fell by $30 ($x^2$).").startswith(f"<p>It fell by $30 ({MATHS}")
+    assert markdown_html("$2(x+1)$").startswith(f"<p>{MATHS}")
 
 
 def test_columns_keep_their_alignment():
@@ -35,13 +36,33 @@ def test_columns_keep_their_alignment():
 def test_prices_stay_text_maths_is_typeset_and_code_is_untouched():
     html = markdown_html("Tea is $3, cake is $8, and $x^2$ grows.\n\n```\necho $PATH \\( $HOME\n```")
 
-    assert "Tea is $3, cake is $8, and <math" in html and html.count("<math") == 1 and "<msup>" in html
+    assert f"Tea is $3, cake is $8, and {MATHS}" in html and html.count("<math") == 1 and "<msup>" in html
     assert "<code>echo $PATH \\( $HOME</code>" in html
 
 
 @pytest.mark.parametrize(("text", "is_maths"), [(r"\(a+b\)", True), (r"\[a+b\]", True), (r"\[1\]", False)])
 def test_bracketed_maths(text, is_maths):
     assert ("<math" in markdown_html(text)) == is_maths
+
+
+@pytest.mark.parametrize(
+    ("tex", "sign"),
+    [
+        (r"\begin{aligned} a &= b \\ c &= d \end{aligned}", "</mtr><mtr>"),
+        (r"a = b \\ c = d", "</mtr><mtr>"),
+        (r"a \quad b", 'width="1em"'),
+        (r"\sum_{i=1}^n i", "<munderover>"),
+        (r"\text{net\_5\%}", "<mtext>net_5%</mtext>"),
+        (r"\unheardof{x}", r"<p><code>\unheardof{x}</code>"),
+    ],
+)
+def test_maths_as_models_write_it(tex, sign):
+    assert sign in markdown_html(f"$$\n{tex}\n$$")
+
+
+def test_lines_break_where_they_were_written_and_in_table_cells():
+    assert markdown_html("a\nb").count("<br>") == 1 and "<br>" not in markdown_html("`a<br>b`")
+    assert "<td>1<br>\n2</td>" in markdown_html("| a |\n|-|\n| 1<br/>2 |")
 
 
 @pytest.mark.parametrize("seed", range(25))

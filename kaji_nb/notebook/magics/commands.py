@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from textwrap import dedent
+from textwrap import dedent, fill
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
@@ -76,7 +76,9 @@ A turn is recorded in its output, and replays without a model. To ask again, run
 
 {describe(TURN)}
 
-Commands: {", ".join(f"%{name}" for name in COMMANDS)}, %kaji_mcp. Each has its own help.
+Options come before the prompt. To begin a prompt with a dash, put -- before it.
+
+{fill(f"Commands: %{', %'.join(COMMANDS)}, %kaji_mcp. Each has its own help.", 100)}
 Settings: %config Kaji
 """
 

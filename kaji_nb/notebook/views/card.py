@@ -42,7 +42,7 @@ class CardView(UpdatingView):
         self._parts, self._patches = Parts(self.transcript), Patches()
         self._question: dict[tuple[str, str], str] = {}
         self._live, self._reloaded = True, False
-        expected = self.has_widgets.get(self.request.client, self.takes_updates)
+        expected = self.has_widgets.get(self.request.client, self.takes_updates or self.request.is_callback)
         self._give_up = time.monotonic() + (FIRST_LOAD if expected else NO_WIDGET_EXPECTED)
         if self.has_widgets.get(self.request.client):
             self._give_up = math.inf
@@ -90,13 +90,21 @@ class CardView(UpdatingView):
     def _draw(self) -> dict[str, str]:
         desk, now = self.scene.desk, time.time()
         question = desk.question
-        asked = question.call.id if isinstance(question, Approval) else None
+        approval = question if isinstance(question, Approval) else None
         parts = {"panel": self.scene.panel.html()} if self.scene.panel else {}
         for block in self.transcript.blocks:
-            parts |= self._parts.of(block, now)
-            if question and isinstance(block, Call) and block.id == asked and block.state == "asking":
-                parts[question.id] = self._question_html(question)
-        if question and not asked:
+            if (
+                approval
+                and isinstance(block, Call)
+                and (block.id, block.state) == (approval.call.id, "asking")
+            ):
+                if approval.diff_is_whole and not block.is_previewed:
+                    block.is_previewed = True
+                    self.transcript.changed.add(block)
+                parts |= self._parts.of(block, now) | {approval.id: self._question_html(approval)}
+            else:
+                parts |= self._parts.of(block, now)
+        if question and not approval:
             parts[question.id] = self._question_html(question)
         if desk.underway:
             parts["progress"] = progress_html(desk.underway)

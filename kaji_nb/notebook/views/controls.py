@@ -4,7 +4,8 @@ from html import escape
 
 from kaji_nb.notebook.desk import Approval, Consent, Inquiry, Progress, Question, Release
 from kaji_nb.transcript.code import code_html
-from kaji_nb.transcript.html import text_html
+from kaji_nb.transcript.html import prose_html, text_html
+from kaji_nb.transcript.markdown import markdown_html
 from kaji_nb.transcript.outputs import bundle_html
 
 
@@ -20,9 +21,8 @@ def question_html(question: Question) -> str:
     if isinstance(question, Inquiry):
         field = '<input aria-label="Your answer" placeholder="Your answer">'
         row = _row(field, _button("Answer", "answer", primary=True), _button("Later", "reject"))
-        return _box(
-            question, "", "Question", f'<p>{text_html(question.text)}</p><div data-for="answer">{row}</div>'
-        )
+        asked = prose_html(markdown_html(question.text))
+        return _box(question, "", "Question", f'{asked}<div data-for="answer">{row}</div>')
     assert isinstance(question, Approval)
     back = '<button data-show="choose">Back</button>'
     choose = _row(

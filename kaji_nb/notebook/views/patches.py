@@ -19,12 +19,18 @@ class Parts:
     def of(self, block: Block, now: float) -> dict[str, str]:
         if block in self._transcript.changed or isinstance(block, Retry):
             self._transcript.changed.discard(block)
-            if isinstance(block, Prose):
-                pieces = self._markdown.setdefault(block, StreamedMarkdown()).update(block.text)
-                self._drawn[block] = {f"{block.key}.{n}": prose_html(html) for n, html in enumerate(pieces)}
+            if isinstance(block, Prose) and not block.is_typed:
+                pieces = enumerate(self._pieces(block))
+                self._drawn[block] = {f"{block.key}.{n}": prose_html(html) for n, html in pieces}
             else:
                 self._drawn[block] = {block.key: block_html(block, now)}
         return self._drawn[block]
+
+    def _pieces(self, prose: Prose) -> list[str]:
+        # A finished message may differ from what streamed.
+        if prose not in self._markdown or not prose.text.startswith(self._markdown[prose].text):
+            self._markdown[prose] = StreamedMarkdown()
+        return self._markdown[prose].update(prose.text)
 
 
 class Patches:

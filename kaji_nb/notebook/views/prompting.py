@@ -4,23 +4,23 @@ from kaji_nb.notebook.desk import Approval, Consent, Inquiry, Question, Release
 from kaji_nb.notebook.views.base import Scene
 from kaji_nb.transcript.plain import plain, revealed
 
-_ACTIONS = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject", "e": "edit", "edit": "edit"}
-_ACTIONS |= {"a": "always", "always": "always", "s": "stop", "stop": "stop"}
+TRIES = 3
+"""After so many answers that are none of the choices, it is a no."""
+
+_WORDS = {
+    "approve": ("y", "yes", "approve"),
+    "reject": ("n", "no", "reject"),
+    "edit": ("e", "edit"),
+    "always": ("a", "always"),
+    "stop": ("s", "stop"),
+}
 
 
 def ask_by_input(scene: Scene, question: Question, shown: str = "") -> None:
-    """Ask once. An answer that settles nothing leaves the question open, and it is asked again."""
+    """An edit that is not valid leaves the question open, and it is asked again."""
     try:
         with scene.main.interruptible():
-            line = input(shown + _prompt(question)).strip()
-            word, _, text = line.partition(" ")
-            action = _ACTIONS.get(word.lower().rstrip(",:"), "")
-            if text and action in ("approve", "always"):  # As in "a bit risky", or "yes, but".
-                action = ""
-            if isinstance(question, Inquiry):
-                action, text = "answer" if line else "reject", line
-            if action == "edit" and isinstance(question, Approval):
-                text = text or _read_lines("code" if question.code_name else "arguments as JSON")
+            action, text = _read_answer(question, shown)
     except KeyboardInterrupt:
         action = "stop"
     except (EOFError, OSError, NotImplementedError):
@@ -29,6 +29,22 @@ def ask_by_input(scene: Scene, question: Question, shown: str = "") -> None:
         scene.main.stop()
     else:
         scene.desk.answer(question.id, action, text)
+
+
+def _read_answer(question: Question, shown: str) -> tuple[str, str]:
+    choices = _WORDS if isinstance(question, Approval) else ("approve", "reject", "stop")
+    for attempt in range(TRIES):
+        again = "That is none of the choices.\n" if attempt else ""
+        line = input(again + shown + _prompt(question)).strip()
+        if isinstance(question, Inquiry):
+            return "answer" if line else "reject", line
+        word, _, text = line.partition(" ")
+        action = next((choice for choice in choices if word.lower().rstrip(",:") in _WORDS[choice]), "")
+        if action == "edit" and isinstance(question, Approval):
+            return action, text or _read_lines("code" if question.code_name else "arguments as JSON")
+        if action and not (text and action in ("approve", "always")):  # As in "a bit risky", or "yes, but".
+            return action, text
+    return "reject", ""
 
 
 def _prompt(question: Question) -> str:

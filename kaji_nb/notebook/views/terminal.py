@@ -10,7 +10,7 @@ from kaji_nb.notebook.desk import Question
 from kaji_nb.notebook.views.base import Scene, View
 from kaji_nb.notebook.views.prompting import ask_by_input
 from kaji_nb.transcript.artifacts import Made, RemoteBlock, parts_text
-from kaji_nb.transcript.blocks import Call, Thinking
+from kaji_nb.transcript.blocks import Call, Prose, Thinking
 from kaji_nb.transcript.outputs import bundle_text
 from kaji_nb.transcript.plain import plain
 from kaji_nb.transcript.summary import footer
@@ -43,12 +43,16 @@ class TerminalView(View):
     def on_event(self, event: models.Event) -> None:
         changed, self.transcript.changed = self.transcript.changed, set()
         block = next(iter(changed), None)
+        is_whole = (
+            self.transcript.replayed or self.transcript.is_typed
+        )  # Its text is shown once it has ended.
         match event, block:
-            case models.MessageDelta(delta=text), _:
+            case models.MessageDelta(delta=text), _ if not is_whole:
                 self._switch_to("text")
                 self._print(text)
-            case models.MessageCompleted(content=text), _ if self.transcript.replayed:
-                self._switch_to(block, text)
+            case models.MessageCompleted() | ext.ResponseEnded(), _ if is_whole:
+                for prose in (each for each in changed if isinstance(each, Prose) and each.done):
+                    self._switch_to(prose, block_text(prose, event.timestamp))
             case ext.ThinkingDelta(), Thinking():
                 self._switch_to(block, "Thinking…")
             case remote.ArtifactEvent(), Made() as made:

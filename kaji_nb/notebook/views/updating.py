@@ -6,7 +6,7 @@ from typing import Any
 
 from kaji_nb.events.secrets import redact
 from kaji_nb.notebook.desk import Approval, Progress, Question
-from kaji_nb.notebook.pump import cell_request
+from kaji_nb.notebook.pump import cell_request, is_in_output_widget
 from kaji_nb.notebook.views.base import Scene, View
 from kaji_nb.notebook.views.prompting import ask_by_input
 from kaji_nb.transcript.plain import plain
@@ -58,7 +58,7 @@ class UpdatingView(View):
         pass  # It is drawn in the output, where a bar on stderr would stay in the notebook.
 
     def finish(self, output: dict[str, str], metadata: dict[str, Any]) -> None:
-        if self.takes_updates and output:
+        if self.takes_updates and output and not is_in_output_widget(self.request):  # That drops updates.
             self.update(output, metadata)
         else:
             self.update({"text/plain": ""})

@@ -2,6 +2,10 @@
 
 import re
 
+import pytest
+
+from kaji_nb.notebook.desk import Inquiry
+from kaji_nb.notebook.views.controls import question_html
 from tests.support.kernel import WIDGET_VIEW
 from tests.support.vendor import Call, Gate, Thinking
 
@@ -110,3 +114,25 @@ def test_a_card_that_cannot_be_drawn_fails_the_cell_and_does_not_hang(kernel, mo
     assert cell.reply["ename"] == "ZeroDivisionError" and WIDGET_VIEW not in cell.outputs[0]["data"]
     model.answer("Still here.")
     assert "Still here." in kernel.run("%kaji hi").text
+
+
+def test_a_captured_cell_does_not_wait_for_a_click_that_cannot_come(kernel, model):
+    model.answer(Call("run_python", {"code": "1"}))
+    model.answer("Not let.")
+    assert "--allow run_python" in kernel.finish(kernel.start("%%capture\n%kaji go"), 20).error
+
+
+@pytest.mark.parametrize(("lines", "is_folded"), [(2, True), (30_000, False)])
+def test_a_diff_stands_for_the_arguments_unless_it_was_cut(kernel, model, lines, is_folded):
+    (kernel.folder / "old.txt").write_text("an old line\n" * lines)
+    model.answer(Call("write_file", {"path": "old.txt", "content": "a line\n"}))
+    model.answer("Fine.")
+    turn = kernel.start("%kaji go")
+    kernel.question(turn)
+    assert "+a line" in turn.card and ("<summary>Arguments" in turn.card) == is_folded
+    kernel.click(turn, "reject")
+    assert "<summary>Arguments" not in kernel.finish(turn).html
+
+
+def test_a_remote_agents_question_is_markdown():
+    assert "<strong>date</strong>" in question_html(Inquiry("Which **date**?"))

@@ -1,7 +1,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kaji_nb.notebook.views.patches import Patches
+from kaji_nb.events.models import MessageCompleted, MessageDelta
+from kaji_nb.notebook.views.patches import Parts, Patches
+from kaji_nb.transcript.fold import Transcript
 from tests.support.kernel import Cell
 
 drawings = st.dictionaries(st.sampled_from("abcd"), st.text("xy😀é", max_size=6))
@@ -26,3 +28,11 @@ def test_growing_text_sends_only_what_is_new():
     patches = Patches()
     patches.to({"a": "x" * 10_000})
     assert patches.to({"a": "x" * 10_000 + "y"})["parts"] == [["a", 10_000, "y"]]
+
+
+def test_a_finished_message_replaces_other_text_that_streamed():
+    transcript = Transcript([MessageDelta(delta="Hm.\n\nLet me see.\n\nSo\n</think>Four.")])
+    parts, [prose] = Parts(transcript), transcript.blocks
+    parts.of(prose, 0)
+    transcript.apply(MessageCompleted(content="Four."))
+    assert list(parts.of(prose, 0).values()) == ['<div class="k-prose"><p>Four.</p>\n</div>']

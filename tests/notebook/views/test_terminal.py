@@ -129,3 +129,19 @@ def test_a_retry_is_announced_and_a_failure_is_one_line(terminal, model):
     terminal.enter("%kaji go")
     shown = terminal.finish()
     assert "Trying again in" in shown and shown.count("Not like that") == 1 and "Traceback" not in shown
+
+
+def test_three_answers_that_are_none_of_the_choices_are_a_no(terminal, model):
+    model.answer(Call("run_python", {"code": "print(4000 + 321)"}))
+    model.answer("Fine.")
+    terminal.enter("%kaji go")
+    for number, answer in enumerate(["", "maybe", "yes, but"]):
+        assert ("none of the choices" in terminal.see("[s]top: ")) == (number > 0)
+        terminal.enter(answer)
+    assert "Rejected" in (rest := terminal.finish()) and "4321" not in rest
+
+
+def test_a_typed_answer_is_printed_once_as_its_value(terminal, model):
+    model.answer('{"value": ', "[4,3]}")
+    terminal.enter("%kaji --type list[int] go")
+    assert (shown := terminal.finish()).count("[4, 3]") == 1 and "value" not in shown
