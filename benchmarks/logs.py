@@ -1,12 +1,16 @@
-"""Time and memory of loading Harness logs of 10 and 100 MB, each in a process of its own."""
+"""Time and memory of loading Harness logs and A2A captures of 10 and 100 MB, each in a process of its own."""
 
 import json
 import random
 import subprocess
 import sys
 import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
+from tests.interop.a2a import forms
 from tests.interop.kit import EARLY, Log
 
 SIZES = (10, 100)
@@ -43,22 +47,53 @@ def chat(log: Log, chance: random.Random) -> None:
         log.answer(prose(chance, 5), streams=False)
 
 
+def harness(
+    version: int, add_turn: Callable[[Log, random.Random], None], chance: random.Random
+) -> Iterator[bytes]:
+    log = Log(version)
+    while True:
+        add_turn(log, chance)
+        yield log.data
+        log.rows.clear()
+
+
+def a2a(chunks: int, chance: random.Random) -> Iterator[bytes]:
+    """JSON Lines. Its ids are UUIDs, as a2a-sdk makes them."""
+
+    def new_id() -> str:
+        return str(uuid.UUID(int=chance.getrandbits(128)))
+
+    while True:
+        ids = {"taskId": new_id(), "contextId": new_id()}
+        prompt = forms.message("user", prose(chance, 20), id=new_id())
+        task = forms.task("submitted", id=ids["taskId"], history=[prompt | ids])["task"]
+        results = [{"task": task | {"contextId": ids["contextId"]}}]
+        for state in ("working", "completed"):
+            said = forms.message("agent", prose(chance, 5), id=new_id(), **ids)
+            results.append({"statusUpdate": {**ids, "status": forms.status(state) | {"message": said}}})
+        results[2:2] = (
+            {"artifactUpdate": {**ids, "artifact": forms.artifact("log", prose(chance, 3)), "append": True}}
+            for _ in range(chunks)
+        )
+        exchanges = forms.exchanges([(("SendStreamingMessage", {"message": prompt}), results)])
+        yield forms.FORMS["lines"](exchanges).encode()
+
+
 SHAPES = {
-    "tool work, version 4": (4, work),
-    "tool work, packed rows": (1, work),
-    "tool work, a line for each chunk": (EARLY, work),
-    "five-word turns, no chunks": (4, chat),
+    "tool work, version 4": partial(harness, 4, work),
+    "tool work, packed rows": partial(harness, 1, work),
+    "tool work, a line for each chunk": partial(harness, EARLY, work),
+    "five-word turns, no chunks": partial(harness, 4, chat),
+    "A2A, 1,000 chunks to a task": partial(a2a, 1000),
+    "A2A, 3 chunks to a task": partial(a2a, 3),
 }
 
 
 def write(path: Path, shape: str, megabytes: int) -> None:
-    version, add_turn = SHAPES[shape]
-    log, chance = Log(version), random.Random(0)
+    turns = SHAPES[shape](random.Random(0))
     with path.open("wb") as file:
         while file.tell() < megabytes * 10**6:
-            add_turn(log, chance)
-            file.write(log.data)
-            log.rows.clear()
+            file.write(next(turns))
 
 
 def main() -> int:
