@@ -49,7 +49,7 @@ def _advise(failure: Failure, model: Model) -> _Advice:
         case "unreachable":
             return _Advice(f"Cannot reach {host}", _way_through(failure, model), lasting=True)
         case "unsent":
-            cure = "Check the client, and any proxy variables."
+            cure = "Check the client, any proxy variables, and SSL_CERT_FILE."
             return _Advice(f"The request to {host} could not be sent", cure, lasting=True)
         case "silent":
             return _Advice(f"{host} went silent", "Try again, or raise the setting `read_timeout`.")

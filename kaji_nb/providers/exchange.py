@@ -1,26 +1,33 @@
 """One request and its response. Each wire format fills in how they are written and read."""
 
-import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from kaji_nb.events.canonical import well_formed
-from kaji_nb.events.extensions import Image, Usage
+from kaji_nb.events.extensions import Usage
 from kaji_nb.providers.failures import Failure, ended_early
+from kaji_nb.providers.parts import Json, Kind, Part, Snapshots, arguments_text
 from kaji_nb.providers.quirks import Concessions, Quirk
 from kaji_nb.providers.settings import ModelSettings
-from kaji_nb.providers.think_tags import ThinkTags
+from kaji_nb.providers.think_tags import ThinkTags, unopened_tag
 from kaji_nb.providers.vendors import Endpoint, Vendor
-from kaji_nb.runtime.provider import Finish, Message, Reply, Request, ToolCall, ToolSpec
+from kaji_nb.providers.writing import merged, present
+from kaji_nb.runtime.provider import Finish, Reply, Request
 
-Json = dict[str, Any]
 Reason = Literal["stop", "length", "refusal"]
 
-_COUNT = re.compile(r"(\d{1,12})(\.0*)?")
+_REASONS: dict[str, Reason] = {
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+    **dict.fromkeys(("model_context_window_exceeded", "pause_turn"), "length"),
+    **dict.fromkeys(("content_filter", "refusal", "safety", "recitation", "prohibited_content"), "refusal"),
+    "schema_enforcement_failed": "refusal",
+}
+_BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource", "malformed_function_call")
+_CALL_MARKS = ("<tool_call>", "[TOOL_CALLS]", "<function=", "<|python_tag|>")
+_CALL_AS_JSON = re.compile(r'\s*(?:```\w*\s*)?\{\s*"name":\s*"([\w-]+)",\s*"(?:arguments|parameters)"')
 
 
 @dataclass(frozen=True)
@@ -37,21 +44,6 @@ class Model:
         return self.vendor.url in ("", self.endpoint.url)
 
 
-@dataclass
-class Part:
-    """A stretch of a response: text, thinking or one call."""
-
-    kind: Literal["text", "thinking", "call"]
-    position: int
-    data: Json = field(default_factory=dict)
-    pieces: list[str] = field(default_factory=list)
-    is_closed: bool = False
-
-    @property
-    def text(self) -> str:
-        return well_formed("".join(self.pieces))
-
-
 class Exchange(ABC):
     path: ClassVar[str]
 
@@ -60,6 +52,7 @@ class Exchange(ABC):
         self.request = concessions.apply(request)
         self.system = well_formed(request.system)
         self.quirks = concessions.quirks
+        self.effort = None if Quirk.NO_EFFORT in self.quirks else model.settings.effort
         self.reply = reply
         self.text = ThinkTags(reply)
         self.parts: list[Part] = []
@@ -73,7 +66,7 @@ class Exchange(ABC):
         settings = self.model.settings
         temperature = None if Quirk.NO_TEMPERATURE in self.quirks else settings.temperature
         common = {"model": self.model.name, "stream": settings.stream, "temperature": temperature}
-        return _merged(present(common | self.fields()), settings.extra_body)
+        return merged(present(common | self.fields()), settings.extra_body)
 
     @property
     def output_schema(self) -> Json | None:
@@ -90,7 +83,9 @@ class Exchange(ABC):
         )
 
     def receive(self, event: Json) -> None:
-        if event.get("error") or event.get("type") == "error" or event.get("object") == "error":
+        if (error := event.get("error")) and not (isinstance(error, dict) and not any(error.values())):
+            raise Failure.from_body(event)
+        if event.get("type") == "error" or event.get("object") == "error":
             raise Failure.from_body(event)
         try:
             self.read(event)
@@ -98,17 +93,39 @@ class Exchange(ABC):
             raise Failure(json.dumps(event), problem="unreadable") from None
 
     def finish(self) -> Finish:
+        for part in self.parts:
+            self.settle(part)
+            if part.kind == "call" and not part.pieces and self.reason:
+                self.extend(part, arguments_text(part.data.get("arguments")))
         self.text.close()
         if self.reason is None:
             raise ended_early()
-        kept = self.keep()
-        if self.reason == "stop" and any(map(_is_cut_short, self.parts)):  # Mislabelled as finished.
-            self.reply.notice(
-                "A call broke off, most likely at the output cap. If it recurs, raise `max_tokens`."
+        kept, said = self.keep(), "".join(["".join(p.pieces) for p in self.parts if p.kind == "text"])
+        if self.reason == "stop" and (remark := self._remark(said if self.text.has_answer else "")):
+            self.reply.notice(remark)
+        if kept:  # It is stored and sent again as it came, so half a surrogate pair may be anywhere in it.
+            kept = json.loads(well_formed(json.dumps({"by": self.model.spec, **kept}, ensure_ascii=False)))
+        mark = unopened_tag(said)
+        if mark and (self.text.markup or any(part.kind == "thinking" for part in self.parts)):
+            mark = ""  # Its thinking came some other way, so it is writing about the tag.
+        return Finish(self.reason, self.usage, provider_data=kept or None, thinking_mark=mark)
+
+    def _remark(self, said: str) -> str:
+        """What is wrong with a response that claims to have ended well."""
+        name, tools = self.model.name, self.request.tools
+        if calls := [part for part in self.parts if part.kind == "call"]:
+            cut = "A call broke off, most likely at the output cap. If it recurs, raise `max_tokens`."
+            return cut if any(call.is_cut_short for call in calls) else ""
+        if not said:
+            is_owed = self.request.messages and self.request.messages[-1].role == "user"
+            return f"{name} gave an empty answer. Ask again, or choose another model." if is_owed else ""
+        named = _CALL_AS_JSON.match(said)
+        is_marked = any(map(said.__contains__, _CALL_MARKS))
+        if any(tool.name in said if is_marked else named and named[1] == tool.name for tool in tools):
+            return (
+                f"{name} wrote a call as text, so nothing ran. Check its server's tool parser and template."
             )
-        return Finish(
-            self.reason, self.usage, provider_data={"by": self.model.spec, **kept} if kept else None
-        )
+        return ""
 
     @abstractmethod
     def fields(self) -> Json:
@@ -126,13 +143,8 @@ class Exchange(ABC):
         """Whether the model only paused. If so, `body()` now asks it to go on."""
         return False
 
-    def kept(self, message: Message) -> Json:
-        """What `keep` stored. To any other model it is at best meaningless."""
-        data = message.provider_data or {}
-        return data if data.get("by") == self.model.spec else {}
-
-    def open(self, kind: Literal["text", "thinking", "call"], **data: Any) -> Part:
-        self.parts.append(Part(kind, len(self.parts), data))
+    def open(self, kind: Kind, **data: Any) -> Part:
+        self.parts.append(Part(kind, len(self.parts), data, snapshots=Snapshots(kind)))
         return self.parts[-1]
 
     def extend(self, part: Part, piece: str | None) -> None:
@@ -140,6 +152,11 @@ class Exchange(ABC):
             return
         if not isinstance(piece, str):
             raise TypeError
+        if part.snapshots:
+            if (news := part.snapshots.news(piece)) is None:
+                self.settle(part)
+            elif not (piece := news):
+                return
         part.pieces.append(piece)
         if part.kind == "text":
             self.text.add(piece)
@@ -148,114 +165,31 @@ class Exchange(ABC):
         else:
             self.reply.call(part.position, name=part.data.get("name") or "", arguments=piece)
 
+    def settle(self, part: Part) -> None:
+        """From here on, its pieces are ordinary ones, and so were any that were in doubt."""
+        if snapshots := part.snapshots:
+            part.snapshots = None
+            self.extend(part, snapshots.held)
+
+    def add_arguments(self, call: Part, arguments: object) -> None:
+        """Some servers send `{}` before or after the real ones, and some say those once more."""
+        piece = arguments if isinstance(arguments, str) else arguments_text(arguments)
+        if piece == "{}" and (not call.pieces or call.is_whole):
+            call.data["arguments"] = call.data.get("arguments") or piece
+        elif not (piece[:1] == "{" and call.pieces and call.has_arguments(piece)):
+            self.extend(call, piece)
+
+    def stop(self, word: object) -> None:
+        """Take in a stop reason. Gateways pass on those of other formats."""
+        word = str(word).lower()
+        if word in _BROKEN_OFF:
+            raise Failure(f"the model stopped with {word}", status=502)
+        if self.reason in (None, "stop") and word not in ("null", "none"):
+            self.reason = _REASONS.get(word, "stop")
+
     def end_without_reason(self) -> None:
         """An end marker is as good as a stop reason, unless the answer looks unfinished."""
         self.is_over = True
         answer = [part for part in self.parts if part.kind != "thinking"]
-        if self.reason is None and answer and all(p.kind == "text" or is_whole(p) for p in answer):
+        if self.reason is None and answer and all(part.kind == "text" or part.is_whole for part in answer):
             self.reason = "stop"
-
-
-def in_order(message: Message, layout: Sequence[Json]) -> Iterator[tuple[str | ToolCall | None, Json]]:
-    """A message's text and calls, set back among its thinking (None) as `layout` recorded them.
-
-    An entry with `length` stands for that much of the text, and one with `call` for the next call.
-    """
-    text, calls = message.content, iter(message.tool_calls)
-    last_text = next((entry for entry in reversed(layout) if "length" in entry), None)
-    if last_text is None:
-        layout = [*layout, last_text := {"length": 0}]
-    for entry in layout:
-        if "length" in entry:
-            size = len(text) if entry is last_text else entry["length"]
-            piece, text = text[:size], text[size:]
-            if piece.strip():
-                yield piece, entry
-        elif "call" not in entry:
-            yield None, entry
-        elif call := next(calls, None):
-            yield call, entry
-    yield from ((call, {}) for call in calls)
-
-
-def is_whole(call: Part) -> bool:
-    try:
-        json.loads("".join(call.pieces) or call.data.get("arguments", ""), strict=False)
-    except (ValueError, RecursionError):
-        return False
-    return True
-
-
-def _is_cut_short(part: Part) -> bool:
-    return part.kind == "call" and part.text.lstrip().startswith("{") and not part.text.rstrip().endswith("}")
-
-
-def arguments_text(arguments: object) -> str:
-    """Some servers send an object where the format has a string."""
-    if arguments is None or isinstance(arguments, str):
-        return arguments or ""
-    return json.dumps(arguments, ensure_ascii=False)
-
-
-def content_of(message: Message) -> str:
-    """Vendors refuse an empty prompt or result."""
-    if message.content.strip():
-        return message.content
-    return "(no output)" if message.role == "tool" else "(no text)"
-
-
-def schema_of(tool: ToolSpec) -> Json:
-    return {"type": "object", **tool.parameters}
-
-
-def call_id(id: str, allowed: str = r"[A-Za-z0-9_-]{1,64}") -> str:
-    """Another vendor may have made the id. Nine letters and digits suit them all."""
-    return id if re.fullmatch(allowed, id) else hashlib.sha256(id.encode()).hexdigest()[:9]
-
-
-def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{image.data}"
-
-
-def present(fields: Json) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def count(counts: object, *names: str) -> int | None:
-    """The first of these that is a number, even one written as a string or a float."""
-    if not isinstance(counts, dict):
-        return None
-    for name in names:
-        if name in counts and (number := _COUNT.fullmatch(str(counts[name]))):
-            return int(number[1])
-    return None
-
-
-def openai_usage(counts: Json) -> Usage | None:
-    """Usage in either of OpenAI's formats. Zeros throughout mean that the server does not count."""
-    input = count(counts, "prompt_tokens", "input_tokens")
-    output = count(counts, "completion_tokens", "output_tokens")
-    if input is None or output is None or not input + output:
-        return None
-    details = counts.get("prompt_tokens_details") or counts.get("input_tokens_details")
-    return Usage(
-        input=input,
-        output=max(output, (count(counts, "total_tokens") or 0) - input),  # Gemini's thinking is only here.
-        cache_read=count(details, "cached_tokens")
-        or count(counts, "prompt_cache_hit_tokens", "cached_tokens")
-        or 0,
-        cache_write=count(details, "cache_write_tokens") or 0,
-    )
-
-
-def _merged(body: Json, extra: Mapping[str, Any]) -> Json:
-    merged = dict(body)
-    for name, value in extra.items():
-        if value is None:
-            merged.pop(name, None)
-        elif isinstance(value, Mapping) and isinstance(body.get(name), dict):
-            same_kind = value.get("type") in (None, body[name].get("type"))
-            merged[name] = _merged(body[name], value) if same_kind else value
-        else:
-            merged[name] = value
-    return merged

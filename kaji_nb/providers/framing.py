@@ -24,7 +24,8 @@ class Framing:
         """Lines that are neither fields nor JSON. If nothing else comes, they show what answered."""
         self._name = b""
         self._is_document = False
-        self._has_events = False
+        self.first: dict[str, Any] | None = None
+        """The first event. If no answer follows, it shows what came in its place."""
 
     def feed(self, chunk: bytes) -> None:
         self._line += chunk
@@ -46,7 +47,7 @@ class Framing:
         if self._pending and not self._deliver(bytes(self._pending)):
             raise ended_early()
         prose = self._prose.strip()
-        if not (self._has_events or b"data".startswith(prose) or b"event".startswith(prose)):
+        if not (self.first is not None or b"data".startswith(prose) or b"event".startswith(prose)):
             raise Failure(prose.decode(errors="replace"), problem="unreadable")
 
     def _read(self, line: bytes) -> None:
@@ -77,6 +78,8 @@ class Framing:
         if self._pending or not self._deliver(data):
             if self._pending or data.lstrip().startswith((b"{", b"[")):
                 self._pending += data + b"\n"
+            elif data.lstrip().startswith(b"data:"):  # A gateway has wrapped the stream a second time.
+                self._deliver(data.lstrip()[5:])
             elif self._name == b"error":
                 self._emit({"type": "error", "message": data.decode(errors="replace")})
 
@@ -93,7 +96,8 @@ class Framing:
         self._pending.clear()
         for event in value if isinstance(value, list) else (value,):
             if isinstance(event, dict):
-                self._has_events = True
+                if self.first is None:
+                    self.first = event
                 if self._name and "type" not in event:
                     event["type"] = self._name.decode(errors="replace")
                 self._emit(event)

@@ -1,39 +1,22 @@
 """Anthropic's Messages API."""
 
-import hashlib
 import re
-from collections.abc import Iterator
-
-from pydantic_core import to_json
 
 from kaji_nb.events.extensions import Usage
 from kaji_nb.providers.advice import MAKE_ROOM
-from kaji_nb.providers.exchange import (
-    Exchange,
-    Json,
-    Model,
-    Part,
-    Reason,
-    arguments_text,
-    call_id,
-    content_of,
-    count,
-    in_order,
-    present,
-    schema_of,
-)
+from kaji_nb.providers.exchange import Exchange, Model
+from kaji_nb.providers.messages_history import SignedHistory, text_block
+from kaji_nb.providers.parts import Json, Part, arguments_text
 from kaji_nb.providers.quirks import Concessions, Quirk
 from kaji_nb.providers.schemas import for_anthropic
-from kaji_nb.runtime.provider import Message, Reply, Request
+from kaji_nb.providers.usage import count
+from kaji_nb.providers.writing import present, schema_of
+from kaji_nb.runtime.provider import Reply, Request
 
 DEFAULT_MAX_TOKENS = 20_000
 SMALL_MAX_TOKENS = 4096
 MAX_PAUSES = 5
 
-_REASONS: dict[str, Reason] = {
-    **dict.fromkeys(("max_tokens", "model_context_window_exceeded", "pause_turn"), "length"),
-    **dict.fromkeys(("refusal", "schema_enforcement_failed"), "refusal"),
-}
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _THINKING_MODEL = re.compile(r"claude-[a-z]+-[5-9]\b")
 
@@ -51,21 +34,17 @@ class MessagesExchange(Exchange):
             {"name": tool.name, "description": tool.description, "input_schema": schema_of(tool)}
             for tool in self.request.tools
         ]
-        self._prefix = hashlib.sha256(to_json([self.system, self._tools]))
-        self._history: list[Json] = []
-        for message in self.request.messages:
-            self._append(message)
+        self._history = SignedHistory(self.system, self._tools, self.request.messages, model.spec)
 
     def fields(self) -> Json:
         settings, schema = self.model.settings, self.output_schema
-        effort = None if settings.effort == "none" else settings.effort
+        effort = None if self.effort == "none" else self.effort
         cap = SMALL_MAX_TOKENS if Quirk.SMALL_CAP in self.quirks else DEFAULT_MAX_TOKENS
-        so_far = [_thought(p) or _text(p.text) for p in self.parts if _thought(p) or p.text.strip()]
+        so_far = [_thought(p) or text_block(p.text) for p in self.parts if _thought(p) or p.text.strip()]
         return {
             "system": self.system or None,
-            "messages": [*self._history, {"role": "assistant", "content": so_far}]
-            if so_far
-            else self._history,
+            "messages": self._history.messages
+            + ([{"role": "assistant", "content": so_far}] if so_far else []),
             "tools": self._tools or None,
             "tool_choice": {"type": "none"} if self.forbids_calls else None,
             "max_tokens": settings.max_tokens or cap,
@@ -77,50 +56,22 @@ class MessagesExchange(Exchange):
 
     def _thinking(self) -> Json | None:
         settings = self.model.settings
-        if settings.effort == "none":
+        if self.effort == "none":
             return {"type": "disabled"}
         by_default = _THINKING_MODEL.search(self.model.name) and settings.temperature is None
-        if (settings.effort or by_default) and Quirk.NO_ADAPTIVE_THINKING not in self.quirks:
+        if (self.effort or by_default) and Quirk.NO_ADAPTIVE_THINKING not in self.quirks:
             return {"type": "adaptive", "display": "summarized"}
         return None
-
-    def _append(self, message: Message) -> None:
-        role = "assistant" if message.role == "assistant" else "user"
-        blocks = list(self._assistant(message)) if role == "assistant" else _user(message)
-        if not any(block["type"] in ("text", "tool_use", "tool_result") for block in blocks):
-            return
-        self._prefix.update(to_json([role, blocks]))
-        if self._history and self._history[-1]["role"] == role:
-            self._history[-1]["content"] += blocks
-        else:
-            self._history.append({"role": role, "content": blocks})
-
-    def _assistant(self, message: Message) -> Iterator[Json]:
-        kept = self.kept(message)
-        # Thinking is signed together with all that came before it, and is refused once any of that changes.
-        layout = kept.get("layout", ()) if kept.get("prefix") == self._fingerprint() else ()
-        said = list(in_order(message, layout))
-        while said and said[-1][0] is None:  # A message may not end with thinking.
-            said.pop()
-        for part, entry in said:
-            if part is None:
-                yield entry
-            elif isinstance(part, str):
-                yield _text(part)
-            else:
-                yield {"type": "tool_use", "id": call_id(part.id), "name": part.name, "input": part.arguments}
-
-    def _fingerprint(self) -> str:
-        return self._prefix.hexdigest()[:16]
 
     def read(self, event: Json) -> None:
         match event.get("type"):
             case "content_block_delta":
-                self._read_delta(event.get("index"), event["delta"])
+                self._read_delta(event.get("index"), event.get("delta") or {})
             case "content_block_start":
                 self._blocks[event.get("index")] = self._blocks[None] = self._start(event["content_block"])
             case "message_start":
                 self._read_message(event.get("message") or {})
+                self.reason = self.reason if self.parts else None  # Before any content, it is only filler.
             case "message_delta":
                 self._read_message(event.get("delta") or {})
             case "message_stop":
@@ -133,12 +84,13 @@ class MessagesExchange(Exchange):
 
     def _read_message(self, message: Json) -> None:
         content = message.get("content") or ()
-        for block in [_text(content)] if isinstance(content, str) else content:
+        for block in [text_block(content)] if isinstance(content, str) else content:
             self._start(block)
         self.served_by = self.served_by or str(message.get("model") or "")
         self._count(message.get("usage"))
         if reason := message.get("stop_reason"):
-            self.reason, self._is_paused = _REASONS.get(reason, "stop"), reason == "pause_turn"
+            self.stop(reason)
+            self._is_paused = reason == "pause_turn"
             if reason == "model_context_window_exceeded":
                 self.reply.notice(f"The conversation has filled the model's context. {MAKE_ROOM}")
 
@@ -159,15 +111,16 @@ class MessagesExchange(Exchange):
         return part
 
     def _read_delta(self, index: object, delta: Json) -> None:
-        part = self._blocks.get(index)
-        if "text" in delta or "thinking" in delta:
-            kind = "text" if "text" in delta else "thinking"
+        """Gateways get indexes wrong, and send each field of every kind of delta, empty."""
+        part = self._blocks[index] if index in self._blocks else self._blocks.get(None)
+        if piece := delta.get(kind := "text") or delta.get(kind := "thinking"):
             if part is None or part.kind != kind:  # Its start was left out.
                 part = self._blocks[index] = self._start({"type": kind})
             if part:
-                self.extend(part, delta[kind])
-        elif part and part.kind == "call":
-            self.extend(part, arguments_text(delta.get("partial_json")))
+                self.extend(part, piece)
+        elif part and (arguments := delta.get("partial_json")):
+            call = part if part.kind == "call" else [part for part in self.parts if part.kind == "call"][-1]
+            self.add_arguments(call, arguments)
         elif part and part.kind == "thinking":
             part.data["signature"] = part.data.get("signature", "") + (delta.get("signature") or "")
 
@@ -186,6 +139,8 @@ class MessagesExchange(Exchange):
     def resume(self) -> bool:
         if not self._is_paused or len(self._counts) > MAX_PAUSES or any(p.kind == "call" for p in self.parts):
             return False
+        for part in self.parts:
+            self.settle(part)
         self._counts.append({})
         self._blocks, self._is_paused, self.reason, self.is_over = {}, False, None, False
         return True
@@ -194,14 +149,13 @@ class MessagesExchange(Exchange):
         layout: list[Json] = []
         for part in self.parts:
             if part.kind == "call":
-                if not part.pieces:  # They came whole, with the start of the block.
-                    self.extend(part, part.data["arguments"])
                 layout.append({"call": True})
             elif part.kind == "text":
                 layout.append({"length": len(part.text)})
             elif thought := _thought(part):
                 layout.append(thought)
-        return {"prefix": self._fingerprint(), "layout": layout} if any("type" in e for e in layout) else {}
+        has_thinking = any("type" in entry for entry in layout)
+        return {"prefix": self._history.fingerprint, "layout": layout} if has_thinking else {}
 
 
 def _thought(part: Part) -> Json | None:
@@ -212,24 +166,3 @@ def _thought(part: Part) -> Json | None:
         "thinking": part.text,
         "signature": part.data["signature"],
     }
-
-
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
-
-
-def _user(message: Message) -> list[Json]:
-    images = [
-        {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}
-        for image in message.images
-    ]
-    blocks = [_text(content_of(message)), *images]
-    if message.role == "user":
-        return blocks
-    result = {
-        "type": "tool_result",
-        "tool_use_id": call_id(message.tool_call_id),
-        "content": blocks if images else content_of(message),
-    }
-    # A result that is marked as an error may hold only text. Its words say that it failed.
-    return [{**result, "is_error": True} if message.is_error and not images else result]

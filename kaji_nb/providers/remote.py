@@ -11,10 +11,12 @@ import anyio
 from kaji_nb.events.secrets import redact
 from kaji_nb.providers import prices, transport
 from kaji_nb.providers.advice import explain
-from kaji_nb.providers.exchange import Exchange, Json, Model
+from kaji_nb.providers.exchange import Exchange, Model
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.framing import Framing
+from kaji_nb.providers.parts import Json
 from kaji_nb.providers.quirks import Concessions, Quirk
+from kaji_nb.providers.vendors import VENDORS
 from kaji_nb.runtime.provider import Finish, ModelInfo, Reply, Request, Setup
 
 LINGER = 0.25
@@ -41,6 +43,7 @@ class RemoteProvider:
         unheard: Any = None  # No response is read.
         body = self._wire(self._model, request, self._concessions(), unheard).body()
         url = self._model.endpoint.shown + self._wire.path
+        url += self._model.endpoint.query
         if query := getattr(self._model.settings.client, "default_query", None):
             url += f"?{urlencode(query)}"
         return redact(url), redact(body)
@@ -110,8 +113,10 @@ class RemoteProvider:
             framing.close()
         except Failure as failure:
             # Once the model has said why it stopped, a lost connection costs only the token counts.
-            if exchange.reason is None or failure.problem not in ("dropped", "silent"):
+            if exchange.reason is None or not (exchange.is_over or failure.problem in ("dropped", "silent")):
                 raise
+        if exchange.reason is None and not exchange.parts and framing.first:
+            _refuse_if_foreign(framing.first, self._model)
 
     def _remedies(
         self, refusal: Failure, made: Concessions, request: Request, reply: Reply
@@ -125,13 +130,12 @@ class RemoteProvider:
         new = list(takewhile(lambda message: message.role != "assistant", reversed(request.messages)))
         if any(map(concessions.withholds_image, new)):
             reply.notice(f"{self._model.name} refused an image, so it answered without seeing it.")
-        starts_turn = any(message.role == "user" for message in new)
-        if (
-            starts_turn
-            and Quirk.NO_TEMPERATURE in concessions.quirks
-            and self._model.settings.temperature is not None
-        ):
-            reply.notice(f"{self._model.name} does not take this temperature, so the setting was left out.")
+        if any(message.role == "user" for message in new):
+            for quirk, name in ((Quirk.NO_TEMPERATURE, "temperature"), (Quirk.NO_EFFORT, "effort")):
+                if quirk in concessions.quirks and getattr(self._model.settings, name) is not None:
+                    reply.notice(
+                        f"{self._model.name} does not take this {name}, so the setting was left out."
+                    )
 
     async def _priced(self, finish: Finish, served_by: str) -> Finish:
         if finish.usage is None:
@@ -139,3 +143,20 @@ class RemoteProvider:
         if self._model.settings.price is None:
             await transport.load("genai_prices")
         return replace(finish, cost_usd=prices.cost(self._model, finish.usage, served_by))
+
+
+def _refuse_if_foreign(event: Json, model: Model) -> None:
+    """A reply in another format, or a gateway's own message, would otherwise pass for a broken stream."""
+    type = str(event.get("type"))
+    if "choices" in event:
+        prefix = "openai-chat"
+    elif type.startswith("response.") or "output" in event:
+        prefix = "openai"
+    elif type.startswith(("message", "content_block")):
+        prefix = "anthropic"
+    elif event.keys() & {"message", "msg", "detail", "errors", "fault"}:
+        raise Failure.from_body(event)
+    else:
+        return
+    if VENDORS[prefix].wire != model.vendor.wire:
+        raise Failure(f"it is in the format of {prefix}:{model.name}", problem="unreadable")

@@ -2,7 +2,20 @@
 
 from kaji_nb.runtime.provider import Reply
 
-_TAGS = {"<think>": "</think>", "<thought>": "</thought>"}
+_TAGS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "[THINK]": "[/THINK]",
+}
+
+
+def unopened_tag(text: str) -> str:
+    """The tag that ends thinking which a chat template opened in the prompt, as DeepSeek-R1's does."""
+    thought, tag, rest = text.partition("</think>")
+    is_alone = thought[-1:] in "\n" or rest.startswith("\n\n")
+    is_quoted = "<think>" in thought or thought.count("```") % 2
+    return tag if is_alone and not is_quoted else ""
 
 
 class ThinkTags:
@@ -13,6 +26,7 @@ class ThinkTags:
         self._held = ""
         self._closing = ""
         self._thought: list[str] = []
+        self.has_answer = False
         self.add = self._before
         """Takes the next piece of text. It is the current state, so plain text pays for no checks."""
 
@@ -23,6 +37,7 @@ class ThinkTags:
 
     def close(self) -> None:
         held, self._held = self._held, ""
+        self.has_answer |= bool(held.strip()) and not self._closing
         (self._think if self._closing else self._reply.text)(held)
 
     def _before(self, piece: str) -> None:
@@ -37,8 +52,9 @@ class ThinkTags:
 
     def _inside(self, piece: str) -> None:
         thought, closed, rest = (self._held + piece).partition(self._closing)
-        _, bracket, tail = thought.rpartition("<")
-        self._held = bracket + tail if bracket and not closed and self._closing.startswith("<" + tail) else ""
+        _, bracket, tail = thought.rpartition(self._closing[0])
+        may_close = bracket and not closed and self._closing.startswith(bracket + tail)
+        self._held = bracket + tail if may_close else ""
         self._think(thought.removesuffix(self._held))
         if closed:
             self.add = self._after
@@ -46,7 +62,7 @@ class ThinkTags:
 
     def _after(self, piece: str) -> None:
         if piece := piece.lstrip():
-            self.add = self._reply.text
+            self.add, self.has_answer = self._reply.text, True
             self.add(piece)
 
     def _think(self, piece: str) -> None:

@@ -15,12 +15,14 @@ import anyio
 from pydantic_core import to_json
 
 from kaji_nb.events.errors import KajiError
-from kaji_nb.providers.exchange import Json, Model
+from kaji_nb.providers.exchange import Model
 from kaji_nb.providers.failures import Failure
+from kaji_nb.providers.parts import Json
 from kaji_nb.providers.settings import protect_client, protect_headers
 
 CONNECT_TIMEOUT = 4
-_NETWORK_VARIABLES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "SSL_CERT_FILE")
+_PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
+_NETWORK_VARIABLES = (*_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES), "SSL_CERT_FILE")
 
 Consumer = Callable[[bytes], None]
 
@@ -50,7 +52,7 @@ class Transport:
             # A token that the client fetched is first seen here. Each SDK keeps it in one of these places.
             protect_headers(error.request.headers)
             protect_client(self._model.settings.client)
-            raise Failure.from_body(error.body, error.status_code, error.response.headers) from None
+            raise Failure.from_body(_whole_body(error), error.status_code, error.response.headers) from None
         except (sdk.APIConnectionError, http.RequestError, OSError) as error:
             raise _network_failure(error) from None
         except (Failure, KajiError):
@@ -68,6 +70,7 @@ class Transport:
         payload: Json = {"body": body}
         if client is None:
             client, headers = await self._own_client(sdk, http)
+            path += self._model.endpoint.query
             if self._model.vendor.sdk == "openai":  # Other clients read the body, to route or to trace it.
                 # The SDK is slow to join addresses, and to write JSON.
                 path, payload = self._model.endpoint.url + path, {"content": to_json(body)}
@@ -163,12 +166,24 @@ async def _pool(http: ModuleType, is_direct: bool) -> Any:
     return _pools[key][0]
 
 
+def _whole_body(error: Any) -> Any:
+    """OpenAI's SDK keeps only the field `error`, which may be a mere "Bad Request"."""
+    try:
+        return error.response.json()
+    except (ValueError, RuntimeError):  # It is no JSON, or could not be read.
+        return error.body
+
+
 def _network_failure(error: BaseException) -> Failure:
     causes = [error]
     while (cause := causes[-1].__cause__ or causes[-1].__context__) and len(causes) < 10:
         causes.append(cause)
     kinds = {type(cause).__name__ for cause in causes}
     text = next((str(c) for c in reversed(causes) if isinstance(c, OSError) and str(c)), str(error))
+    if "FileNotFoundError" in kinds:
+        return Failure("the file of certificates was not found", problem="unsent")
+    if "ProxyError" in kinds:  # Its text is the proxy's own answer, such as 407.
+        text = next(str(cause) for cause in causes if type(cause).__name__ == "ProxyError")
     if kinds & {"ConnectError", "ConnectTimeout", "ProxyError"}:
         return Failure(text, problem="unreachable")
     return Failure("", problem="silent") if "ReadTimeout" in kinds else Failure(text, problem="dropped")

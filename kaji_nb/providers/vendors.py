@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from kaji_nb.events.secrets import protect
 from kaji_nb.providers.quirks import Quirk
@@ -84,6 +84,8 @@ class Endpoint:
     key: str = field(default="", repr=False)
     url_source: str = "the client's base URL"
     key_source: str = "the client's key"
+    query: str = field(default="", repr=False)
+    """Such as "?api-version=1". It goes behind each request's path."""
 
     @property
     def host(self) -> str:
@@ -124,7 +126,12 @@ def locate(vendor: Vendor, settings: ModelSettings, needs_key: bool = True) -> E
     variable = next(
         (name for name in vendor.key_variables if from_environment(name)), vendor.key_variables[0]
     )
-    endpoint = Endpoint(_url(vendor), from_environment(variable), vendor.url_variable, variable)
+    address, mark, query = from_environment(vendor.url_variable).partition("?")
+    query = "" if vendor.service == "azure" else mark + query  # Its versions are those of the older API.
+    endpoint = Endpoint(
+        _url(vendor, address), from_environment(variable), vendor.url_variable, variable, query
+    )
+    protect_headers(dict(parse_qsl(query[1:])))
     protect(endpoint.key)
     if not re.fullmatch(r"[ -~]*", endpoint.key):
         raise _unusable(vendor, f"{variable} holds characters that no key has", "Copy the key again.")
@@ -139,8 +146,8 @@ def from_environment(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _url(vendor: Vendor) -> str:
-    url = from_environment(vendor.url_variable).rstrip("/") or vendor.url
+def _url(vendor: Vendor, address: str) -> str:
+    url = address.rstrip("/") or vendor.url
     if not url:
         hint = "Set it to your resource, as in https://NAME.openai.azure.com."
         raise _unusable(vendor, f"{vendor.url_variable} is not set", hint)

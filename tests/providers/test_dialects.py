@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.vendor import Cut, Gate
+from kaji_nb.runtime.provider import PARSE_ERROR
+from tests.support.vendor import Call, Cut, Gate, sse
 from tests.support.vendor_agents import (
     CHAT,
     MESSAGES,
@@ -62,6 +63,22 @@ CHAT_CALLS = {
     "two calls without arguments": ([piece("{}", "add"), piece("{}", "add")], [0, 0]),
     "said again at the end": ([piece("{", "add", id="a"), piece('"a": 1}'), piece(ONE, "add", id="a")], [1]),
     "an empty fragment": ([piece(ONE, "add", index=0), piece("", "", index=1, id="")], [1]),
+    "said again, unnamed": ([piece('{"a"', "add", id="a"), piece(":1}"), piece(ONE), piece("{}")], [1]),
+    "said again, spaced otherwise": ([piece('{"a":1}', "add", id="a"), piece(ONE, "add", id="a")], [1]),
+    "two starts with one id and index": (
+        [p for whole in (ONE, TWO) for p in (piece("", "add", id="a", index=0), piece(whole, index=0))],
+        [1, 2],
+    ),
+    "two starts with neither": ([piece("", "add"), piece(ONE), piece("", "add"), piece(ONE)], [1, 1]),
+    "flat, beside a null": ([chunk(tool_calls=[None, {"name": "add", "arguments": ONE}])], [1]),
+    "markup in the name": ([piece(ONE, "functions.add<|channel|>commentary")], [1]),
+    "only in the closing message": (
+        [
+            chunk(content="<think>hm</think>"),
+            {"choices": [{"delta": {}, "message": piece(ONE, "add")["choices"][0]["delta"]}]},
+        ],
+        [1],
+    ),
     "function_call": ([chunk(function_call={"name": "add"}), chunk(function_call={"arguments": ONE})], [1]),
 }
 
@@ -92,6 +109,12 @@ RESPONSES_CALLS = {
     "deltas that stop short": [
         *(item("added", id="a"), item("added", id="b"), arguments("{", item_id="a")),
         completed(item("", arguments=ONE)["item"], item("", arguments=TWO)["item"]),
+    ],
+    "arguments with the start": [item("added", arguments=ONE), item("added", arguments=TWO), completed()],
+    "deltas that name no item": [
+        *(arguments({"a": 1}), item("done", id="a", arguments=ONE)),
+        {"type": "response.function_call_arguments.done", "item_id": "b", "name": "add", "arguments": TWO},
+        completed(),
     ],
     "ids that keep changing": [
         *(item("added", id="a") | {"output_index": 0}, arguments(ONE, item_id="b", output_index=0)),
@@ -135,7 +158,68 @@ def test_messages_input_that_comes_whole_and_blocks_that_are_not_ours(vendor):
     assert calls_of(vendor, MESSAGES, *stream, {"type": "message_stop"}) == [1]
 
 
+@pytest.mark.parametrize("index", [1, "1", 0, 7])
+def test_messages_arguments_under_a_wrong_index_and_among_empty_fields(vendor, index):
+    blocks = [{"type": "text"}, {"type": "tool_use", "name": "add"}]
+    stream = [{"type": "content_block_start", "index": n, "content_block": b} for n, b in enumerate(blocks)]
+    for text in ("{}", ONE):
+        delta = {"text": "", "thinking": None, "partial_json": text}
+        stream.append({"type": "content_block_delta", "index": index, "delta": delta})
+    assert calls_of(vendor, MESSAGES, *stream, {"type": "message_stop"}) == [1]
+
+
+@pytest.mark.parametrize("spec", [CHAT, MESSAGES])
+@pytest.mark.parametrize(
+    ("pieces", "text"),
+    [
+        (["The", "The sum", "The sum is", "The sum is", "The sum is 3."], "The sum is 3."),
+        (["ha", "ha", "ha"], "hahaha"),
+        (["I", "It", " is"], "IIt is"),
+        (["-", "--", "---"], "------"),
+    ],
+)
+def test_snapshots_of_text_are_told_from_pieces(vendor, spec, pieces, text):
+    vendor.answer(*pieces)
+    turn = Adder(spec).run("hi")
+    assert turn.text == "".join(event.delta for event in events(turn, "agent.message.delta")) == text
+
+
+@pytest.mark.parametrize("spec", [CHAT, MESSAGES])
+@pytest.mark.parametrize(
+    ("pieces", "meant"),
+    [
+        (['{"a"', ONE], {"a": 1}),
+        (['{"a":', '{"a": 1', ONE], {"a": 1}),
+        (['{"a":', '{"a":1}', "}"], {"a": {"a": 1}}),
+        (['{"a":', "{}", "}"], {"a": {}}),
+        (['{"a":', '{"a":1}'], {PARSE_ERROR: "invalid JSON"}),
+    ],
+)
+def test_snapshots_of_arguments_are_told_from_pieces(vendor, spec, pieces, meant):
+    vendor.answer(Call("add", pieces))
+    vendor.answer("ok")
+    assert events(Adder(spec).run("hi"), "tool.call.requested")[0].tool_args == meant
+
+
 TEXTS = {
+    "messages in place of deltas": (CHAT, *({"choices": [{"message": {"content": c}}]} for c in "ok")),
+    "a message beside an empty delta": (
+        CHAT,
+        {"choices": [None, {"delta": {"role": "assistant"}, "message": {"content": "ok"}}]},
+        DONE,
+    ),
+    "text as in completions": (CHAT, {"choices": [{"text": "ok"}]}, DONE),
+    "an empty error": (CHAT, chunk("stop", content="ok") | {"error": {"code": 0, "message": ""}}),
+    "wrapped twice": (CHAT, b"data: " + sse(chunk(content="ok")), b"data: " + DONE),
+    "junk after the end": (CHAT, chunk("stop", content="ok"), DONE, b"data: {junk\n\n"),
+    "only the whole text": (RESPONSES, {"type": "response.output_text.done", "text": "ok"}, completed()),
+    "a message without a type": (RESPONSES, completed({"role": "assistant", "content": "ok"})),
+    "snapshots of a response": (
+        RESPONSES,
+        *({"type": "response.output_text.delta", "delta": text} for text in ("o", "ok")),
+        item("done", type="message", id="a", content="ok"),
+        completed(),
+    ),
     "blocks": (CHAT, chunk("stop", content=[{"type": "text", "text": "ok"}])),
     "nulls": (
         CHAT,
@@ -187,6 +271,15 @@ UNFINISHED = {
     "half a document": (CHAT, b'{"choices": [{"message": {"content": "o'),
     "a damaged event": (CHAT, b'data: {"choices": [}\n\n', chunk("stop", content="x")),
     "choices of the wrong type": (CHAT, {"choices": "none"}, chunk("stop")),
+    "pieces that are not the call": (
+        RESPONSES,
+        *(item("added"), arguments(ONE), item("done", arguments='{"a": 12}'), completed()),
+    ),
+    "a reason before any content": (
+        MESSAGES,
+        {"type": "message_start", "message": {"stop_reason": "end_turn"}},
+        {"type": "content_block_delta", "delta": {"text": "So"}},
+    ),
     "responses without an end": (RESPONSES, item("done", arguments=ONE), DONE),
     "a failed response": (
         RESPONSES,
@@ -210,6 +303,7 @@ def test_what_is_unclear_is_an_error(vendor, case):
     [
         {"prompt_tokens": "9", "completion_tokens": 4.0, "prompt_tokens_details": None, "cached_tokens": 2},
         {"prompt_tokens": 9, "completion_tokens": 1, "total_tokens": 13, "prompt_cache_hit_tokens": 2},
+        {"prompt_tokens": 9, "total_tokens": 13, "cache_read_input_tokens": 2},
     ],
 )
 @pytest.mark.parametrize("in_choice", [True, False])
@@ -221,11 +315,72 @@ def test_usage(vendor, usage, in_choice):
     assert (counted.input, counted.output, counted.cache_read) == (9, 4, 2)
 
 
-def test_thinking_in_content_blocks(vendor):
-    block = {"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}
-    vendor.raw(chunk(content=[block]), chunk("stop", content="ok"))
+def test_usage_in_groqs_own_field_and_without_the_cached_tokens(vendor):
+    usage = {"prompt_tokens": 9, "completion_tokens": 4, "cached_tokens": 100}
+    vendor.raw(chunk("stop", content="ok") | {"x_groq": {"usage": usage}})
+    assert Adder(CHAT).run("hi").usage.input == 109
+
+
+@pytest.mark.parametrize(
+    ("text", "remark"),
+    [
+        (" ", "empty answer"),
+        ("<think>hm</think>", "empty answer"),
+        ('<tool_call>{"name": "add"}</tool_call>', "call as text"),
+        ('```json\n{"name": "add", "arguments": {}}\n```', "call as text"),
+        ('{"name": "Ada", "arguments": 3}', ""),
+    ],
+)
+def test_an_answer_that_is_none_is_pointed_out(vendor, text, remark):
+    vendor.answer(text)
+    said = notices((agent := Adder(CHAT)).run("hi"))
+    assert remark in said and bool(said) == bool(remark) and agent.ran == []
+
+
+@pytest.mark.parametrize(
+    ("spec", "event", "said"),
+    [
+        (CHAT, {"type": "message_start"}, "in the format of anthropic:"),
+        (MESSAGES, completed(), "in the format of openai:"),
+        (RESPONSES, chunk("stop"), "in the format of openai-chat:"),
+        (CHAT, {"code": 401, "msg": "Token expired"}, "refused the key (401: Token expired)"),
+        (RESPONSES, {"type": "response.error", "code": "invalid_prompt", "message": "No"}, "(400: No)"),
+    ],
+)
+def test_another_reply_does_not_pass_for_a_broken_stream(vendor, spec, event, said):
+    vendor.raw(event)
+    assert said in str(Adder(spec).fails())
+
+
+def test_another_formats_word_for_the_cap(vendor):
+    vendor.answer(Call("add"), stop="MAX_TOKENS")
+    vendor.answer("ok")
+    assert "output cap" in notices((agent := Adder(MESSAGES)).run("hi")) and agent.ran == []
+
+
+@pytest.mark.parametrize(
+    "delta",
+    [
+        {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}]},
+        {"content": [{"type": "reasoning", "text": "hm"}]},
+        {"reasoning_text": "hm"},
+        {"reasoning_details": [{"type": "reasoning.text", "text": "hm"}]},
+        {"content": "hm\n</think>\n\n"},
+        {"content": "[THINK]hm[/THINK]"},
+    ],
+)
+def test_thinking_wherever_it_comes(vendor, delta):
+    vendor.raw(chunk(**delta), chunk("stop", content="ok"))
     turn = Adder(CHAT).run("hi")
     assert (thinking(turn), turn.text) == ("hm", "ok")
+
+
+@pytest.mark.parametrize(
+    "text", ["End with </think> there.", "```\nhm\n</think>\n```", "As <think>\n</think>"]
+)
+def test_a_closing_tag_that_is_only_spoken_of(vendor, text):
+    vendor.answer(text)
+    assert Adder(CHAT).run("hi").text == text
 
 
 def test_a_refusal_is_shown_as_one(vendor):

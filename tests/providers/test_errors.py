@@ -52,6 +52,7 @@ def test_statuses(vendor, spec, status, message, type, retryable, attempts, cure
         (400, b'[{"error": {"code": 400, "message": "Nope"}}]', "(400: Nope)"),
         (400, b'{"error": "Nope"}', "(400: Nope)"),
         (422, b'{"detail": [{"msg": "Nope"}]}', "(422: Nope)"),
+        (400, b'{"error": "Bad Request", "message": "Nope"}', "(400: Nope)"),
         (400, b"Nope", "(400: Nope)"),
         (400, b"", "(400)"),
         (502, b"<html><title>Bad gateway</title>\n<body>", "(502: a web page: Bad gateway)"),
@@ -103,7 +104,7 @@ def test_an_address_without_its_version(vendor, monkeypatch):
     assert "ends in /v1" in str(Adder(CHAT).fails())
 
 
-def test_https_to_a_plain_server_and_through_a_dead_proxy(vendor, monkeypatch):
+def test_https_proxies_and_certificates_that_stand_in_the_way(vendor, monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("OPENAI_BASE_URL", vendor.url.replace("http", "https"))
@@ -112,6 +113,12 @@ def test_https_to_a_plain_server_and_through_a_dead_proxy(vendor, monkeypatch):
         reserved.bind(("127.0.0.1", 0))
         monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{reserved.getsockname()[1]}")
         assert "the proxy in HTTPS_PROXY" in str(Adder(CHAT, retries=0).fails())
+    monkeypatch.setenv("HTTPS_PROXY", vendor.url)  # It knows no CONNECT.
+    assert "(501 Unsupported" in str(Adder(CHAT, retries=0).fails())
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    assert "plain HTTP" in str(Adder(CHAT, retries=0).fails())
+    monkeypatch.setenv("SSL_CERT_FILE", "missing.pem")
+    assert "certificates was not found" in str(Adder(CHAT, retries=0).fails())
 
 
 @each_format

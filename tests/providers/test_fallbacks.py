@@ -1,6 +1,7 @@
 """Images in all formats, and servers that refuse part of a request."""
 
 import base64
+from dataclasses import replace
 from typing import Literal
 
 import pydantic
@@ -155,6 +156,19 @@ def test_a_refused_temperature_is_left_out_with_a_notice(vendor, spec):
     refuse(vendor, "temperature", "invalid temperature: only 1 is allowed for this model")
     vendor.answer("ok")
     assert "temperature" in notices(Adder(spec, temperature=0.2).run("hi"))
+
+
+@each_format
+def test_a_refused_effort_is_left_out_with_a_notice(vendor, spec):
+    refuse(vendor, "effort", "This model does not support the effort parameter")
+    vendor.answer("ok")
+    assert "this effort" in notices(Adder(spec, effort="low").run("hi"))
+
+
+def test_a_tool_schema_without_properties_is_given_them(vendor):
+    vendor.answer("ok")
+    Adder(CHAT, tools=[replace(plot, parameters={"type": "object"})]).run("hi")
+    assert vendor.requests[0]["tools"][1]["function"]["parameters"] == {"type": "object", "properties": {}}
 
 
 def test_a_remedy_that_does_not_help_is_not_kept(vendor):

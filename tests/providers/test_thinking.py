@@ -129,6 +129,23 @@ def test_signed_details_in_pieces_go_back_whole(vendor):
     assert history(vendor.requests[-1])[2]["reasoning_details"] == [*detail(text="ab", signature="s"), sealed]
 
 
+@pytest.mark.parametrize("last", ["", "ab"])
+def test_claudes_blocks_go_back_whole_through_a_gateway(vendor, last):
+    def block(words, **fields):
+        return [{"type": "thinking", "thinking": words, **fields}]
+
+    vendor.raw(
+        *(chunk(reasoning_content=words, thinking_blocks=block(words)) for words in "ab"),
+        chunk(thinking_blocks=block(last, signature="s"), extra_content={"half": "\ud83e"}),
+        chunk("tool_calls", tool_calls=[{"function": {"name": "add"}}]),
+    )
+    vendor.answer("ok")
+    assert thinking(Adder(CHAT).run("go")) == "ab"
+    message = history(vendor.requests[-1])[2]
+    assert message["thinking_blocks"] == block("ab", signature="s")
+    assert message["extra_content"] == {"half": "\ufffd"}
+
+
 @pytest.mark.parametrize("name", ["deepseek-reasoner", "gemini-3.5-flash"])
 def test_demanding_models_get_their_own_thinking_back_at_the_first_try(vendor, name):
     assert tool_turn(vendor, Adder(f"openai-chat:{name}")).value == "One."

@@ -75,9 +75,8 @@ class Chat:
             check_function(tool["function"]["name"])
         pairing = Pairing()
         for message in self.body["messages"]:
-            check_fields(
-                message, "role content tool_calls tool_call_id reasoning_content reasoning reasoning_details"
-            )
+            thinking = "reasoning_content reasoning reasoning_details thinking_blocks extra_content"
+            check_fields(message, f"role content tool_calls tool_call_id {thinking}")
             require(message["content"] or message.get("tool_calls"), "Messages must not be empty")
             if message["role"] == "tool":
                 require(
