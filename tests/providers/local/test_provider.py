@@ -65,7 +65,7 @@ async def test_a_missing_file_is_named(tmp_path, user):
 
 async def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch, user):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    with pytest.raises(ProviderError, match=r'xllamacpp.*pip install "\.\[local\]".*OPENAI_API_KEY'):
+    with pytest.raises(ProviderError, match=r'xllamacpp.*pip install "kaji-nb\[local\]".*OPENAI_API_KEY'):
         await provider().prepare(user)
 
 
