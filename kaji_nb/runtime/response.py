@@ -166,9 +166,9 @@ def parse_arguments(raw: str) -> dict[str, Any]:
             value = json.loads(value or "{}", strict=False)
         if value is None:
             return {}
+        if "\\ud" in raw.lower():  # Perhaps half of a surrogate pair.
+            value = json.loads(well_formed(json.dumps(value, ensure_ascii=False)))
         if isinstance(value, dict):
-            if "\\ud" in raw.lower():  # Perhaps half of a surrogate pair.
-                value = json.loads(well_formed(json.dumps(value, ensure_ascii=False)))
             canonical(value)
             return value
     except (ValueError, RecursionError, KajiError):
