@@ -43,7 +43,7 @@ def test_values(tab, kernel):
 
 
 def test_model_specs(tab, kernel):
-    assert tab("%%kaji -m lo") == {"%%kaji -m local"}
+    assert "%%kaji -m local" in tab("%%kaji -m lo")  # The kernel may remember longer specs.
     assert {"%%kaji -m openai:", "%%kaji -m openrouter:"} < tab("%%kaji -m open")
     assert "%%kaji -m openai-chat:gpt-5.4-mini" in tab("%%kaji -m openai-chat:g")
     kernel.run("%kaji_status -m ollama:llama3:8b")

@@ -11,7 +11,8 @@ from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from traitlets import observe
 
 from kaji_nb.notebook.context.activity import Activity
-from kaji_nb.notebook.magics.options import COMMANDS, TURN, describe, parse, parse_command, parse_turn
+from kaji_nb.notebook.magics.lines import parse, parse_command, parse_turn
+from kaji_nb.notebook.magics.options import COMMANDS, TURN, describe
 from kaji_nb.notebook.magics.settings import Settings
 from kaji_nb.notebook.runs import Runs
 

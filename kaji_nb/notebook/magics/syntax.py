@@ -7,7 +7,8 @@ from typing import Any
 from IPython.core.inputtransformer2 import EscapedCommand
 
 from kaji_nb.events.errors import KajiError
-from kaji_nb.notebook.magics.options import TURN, parse
+from kaji_nb.notebook.magics.lines import parse
+from kaji_nb.notebook.magics.options import TURN
 
 # Comments may stand above it, such as Quarto's cell options.
 _CELL = re.compile(r"(?:[\s\ufeff]|#.*+)*+(%%?)kaji(?!\S)(.*)\n?")

@@ -9,8 +9,9 @@ from typing import Any, Protocol
 
 from kaji_nb.events.models import Event
 from kaji_nb.events.session import Session
-from kaji_nb.notebook.desk import Consent, Desk, Question
+from kaji_nb.notebook.desk import Desk
 from kaji_nb.notebook.main_thread import MainThread
+from kaji_nb.notebook.questions import Consent, Question
 from kaji_nb.providers.console import ConsoleSetup
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.transcript.blocks import Context, Note

@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import anywidget
 import traitlets
 
-from kaji_nb.notebook.desk import Approval, Question
 from kaji_nb.notebook.pump import Pump
+from kaji_nb.notebook.questions import Approval, Question
 from kaji_nb.notebook.views.base import Scene
 from kaji_nb.notebook.views.controls import footer_html, progress_html, question_html
 from kaji_nb.notebook.views.patches import Parts, Patches

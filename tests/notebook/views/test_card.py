@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from kaji_nb.notebook.desk import Inquiry
+from kaji_nb.notebook.questions import Inquiry
 from kaji_nb.notebook.views.controls import question_html
 from tests.support.kernel import WIDGET_VIEW
 from tests.support.vendor import Call, Gate, Thinking

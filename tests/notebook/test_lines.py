@@ -3,7 +3,7 @@
 import pytest
 
 from kaji_nb import KajiError
-from kaji_nb.notebook.magics.options import parse_command, parse_turn
+from kaji_nb.notebook.magics.lines import parse_command, parse_turn
 
 
 @pytest.mark.parametrize(
