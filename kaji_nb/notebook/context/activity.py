@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from kaji_nb.events.errors import KajiError
+from kaji_nb.notebook.magics.syntax import prompt_cell
 
 MAX_CELLS = 100
 KEPT = 4_000
 """Characters kept of the start of a cell's output, and as many of its end."""
 
-_OWN_CELL = re.compile(r"\s*(%%kaji\b|%kaji\b[ \t]*(-.*)?\r?\n)")
 _OWN_LINE = re.compile(r"^[ \t]*%(kaji|config +Kaji\b|\w*load_ext +kaji_nb).*\n?", re.MULTILINE)
 _SHOWS_A_TURN = re.compile(r"%kaji|\bask\(")
 _watched: WeakSet[Any] = WeakSet()
@@ -184,4 +184,4 @@ class Activity:
 def _users_part(source: str) -> str:
     if "aji" not in source:
         return source.strip()
-    return "" if _OWN_CELL.match(source) else _OWN_LINE.sub("", source).strip()
+    return "" if prompt_cell(source) else _OWN_LINE.sub("", source).strip()

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
-from kaji_nb.events.secrets import MASK, protect_environment
+from kaji_nb.events.secrets import protect_environment
 from kaji_nb.notebook.context.kinds import attempt, attributes, entries, kind_of
 from kaji_nb.notebook.context.secrets import Secrets, is_category, secret_name, secret_pair
 from kaji_nb.notebook.magics.options import usage
@@ -36,7 +36,7 @@ def is_secret(name: str, value: Any, secrets: Secrets) -> bool:
     if kind != "text":
         return kind in ("scalar", "dict", "items", "object") and secret_name(name)
     text = _text(value)
-    return secret_pair(name, text) or (len(text) < 5_000 and secrets.mask(text.strip()) == MASK)
+    return secret_pair(name, text) or secrets.knows(text.strip())
 
 
 def look_up(shell: Any, name: str, secrets: Secrets) -> Any:
@@ -74,7 +74,7 @@ def find_secrets(shell: Any, known: Secrets | None = None) -> Secrets:
             if secret_pair(name, text) or (within and len(text) >= 8 and not text.isalpha()):
                 secrets.learn(name, text)
             elif len(text) >= 12:
-                secrets.learn_by_form(text, is_variable=shell.user_ns.get(name) is value)
+                secrets.learn_by_form(text.strip(), is_variable=shell.user_ns.get(name) is value)
         elif room > 0 or within or secret_name(name):
             parts = attempt(_parts, value, default=list[tuple[str, Any]]()) if room > -MAX_VISITS else []
             room -= 10 if kind_of(value) == "table" else len(parts)

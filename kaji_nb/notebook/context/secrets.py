@@ -82,13 +82,16 @@ class Secrets:
             self._known.sort(key=len, reverse=True)
 
     def learn_by_form(self, text: str, *, is_variable: bool) -> None:
-        """Random strings in a container are more likely ids."""
-        for key in _KEY.findall(text):
-            self.learn("", key)
-        for url in _URL_PASSWORD.finditer(text):
+        """Only the start of `text` is looked at. Random strings in a container are more likely ids."""
+        if key := _KEY.match(text, len("Bearer ") if text.startswith("Bearer ") else 0):
+            self.learn("", key[0])
+        elif url := _URL_PASSWORD.search(text, 0, 500):
             self.learn("", url[0].removeprefix(url[1]))
-        if is_variable and _LONG_WORD.fullmatch(text) and _is_random(text):
+        elif is_variable and _LONG_WORD.fullmatch(text) and _is_random(text):
             self.learn("", text)
+
+    def knows(self, text: str) -> bool:
+        return text in self._known or redact(text) == MASK or bool(_KEY.fullmatch(text))
 
     def mask(self, text: str, *, code: bool = False) -> str:
         """In `code`, the right side of `password = pw` is a name, and stays."""
@@ -150,5 +153,7 @@ def _mask_literal(literal: re.Match[str], called: bool) -> str:
 
 def _is_random(word: str) -> bool:
     """Generated keys hop between capitals, small letters and digits. Names and hex digests do not."""
+    if word.isalpha():
+        return False
     kinds = [c.isupper() + 2 * c.isdigit() for c in word[:200] if c.isalnum()]
     return len(set(kinds)) == 3 and sum(a != b for a, b in pairwise(kinds)) > 0.42 * len(kinds)

@@ -30,8 +30,7 @@ def dry_run(notebook: Notebook, wish: Wish) -> Turn:
     answer = wish.answer_type(notebook.shell.user_ns)
     runtime = Runtime(**plan.runtime_fields(MainThread(Cancellation())))
     preamble = Preamble(plan, wish, replaying=False)
-    if replaced := notebook.reruns.replaced(session):
-        notebook.context.forget(session.id)
+    replaced = notebook.reruns.replaced(session)
     context = preamble.events(saved_markdown(notebook, wish.prompt) if preamble.wants_markdown else (), ())
     draft = Session(session.id, max_event_bytes=runtime.limits.event_bytes)
     draft.append(TurnsWithdrawn(turn_ids=tuple(replaced), reason="rerun"))

@@ -70,6 +70,7 @@ class Preamble:
                 limit=min(MAX_CONTEXT, self._limit),
                 markdown=markdown,
                 brief=info.small,
+                without=plan.notebook.reruns.replaced(self._session),
             )
             events += [self._earlier_run(), self._gathered.event]
         return [event for event in events if event]

@@ -84,21 +84,23 @@ def _revert(changes: list[Change]) -> list[str]:
 def _caveats(turn: Turn, made: TurnChanges | None) -> list[str]:
     lines = []
     if made:
-        used = {
-            n: why for n, why in made.uncopied.items() if not (n in made.changes and made.changes[n].lost)
-        }
-        for heading, seen in (
-            ("Not restored", True),
-            ("Not restored, if the code changed it in place", False),
-        ):
-            lines += _by_reason(
-                heading, [(quoted(n), why) for n, why in used.items() if (n in made.altered) == seen]
-            )
+        headings: dict[str, list[tuple[str, str]]] = {}
+        for name, reason in made.uncopied.items():
+            if heading := _heading(name, made):
+                headings.setdefault(heading, []).append((quoted(name), reason))
+        lines += [line for heading in sorted(headings) for line in _by_reason(heading, headings[heading])]
     elif any(isinstance(event, EffectsObserved | FileChanged) for event in turn.events):
         lines.append("No variable or file was restored: that turn did not run in this session of the kernel.")
     if any(isinstance(event, CallStarted) and event.tool_name not in _FULLY_KNOWN for event in turn.events):
         lines.append(_OUTSIDE)
     return lines
+
+
+def _heading(name: str, made: TurnChanges) -> str:
+    """For a variable that was not copied, or not all of it."""
+    if change := made.changes.get(name):
+        return "" if change.lost else "Perhaps restored only in part"
+    return "Not restored" if name in made.altered else "Not restored, if the code changed it in place"
 
 
 def _by_reason(heading: str, items: list[tuple[str, str]]) -> list[str]:

@@ -48,12 +48,13 @@ class Trail:
         self._shell.user_ns[name] = value
         watch.finish(turn := self._turn(session_id, turn_id))
         self._grew(turn)
+        self.settle(session_id, turn_id, name)
 
-    def settle(self, session_id: str, turn_id: str) -> None:
+    def settle(self, session_id: str, turn_id: str, name: str | None = None) -> None:
         """The turn is over, so whatever changes from now on is the user's doing."""
         turn = self.peek(session_id, turn_id)
         for change in turn.variables if turn else ():
-            if not change.lost:
+            if not change.lost and name in (None, change.name):
                 change.settle()
 
     def wrote(self, context: ToolContext, change: FileChange) -> None:

@@ -10,6 +10,7 @@ from kaji_nb.notebook.undo.kinds import Weights
 from kaji_nb.notebook.undo.snapshot import Copy, Fingerprint
 
 UNBOUND: Any = object()
+NOTHING = Fingerprint([])
 
 
 @dataclass(eq=False)
@@ -21,11 +22,11 @@ class VariableChange(Change):
     copies: list[Copy] = field(default_factory=list)
     """Of all that was changed in place."""
     copy_weights: Weights = field(default_factory=dict)
-    _after: Fingerprint = field(init=False)
+    _after: Fingerprint = NOTHING
     _after_reference: Callable[[], Any] | None = None
     _detached: list[Any] = field(default_factory=list)
     """What was changed in place, and is no longer part of the variable."""
-    _after_detached: Fingerprint = field(init=False)
+    _after_detached: Fingerprint = NOTHING
 
     @property
     def created(self) -> bool:
@@ -42,9 +43,6 @@ class VariableChange(Change):
         reached = set(self._after.reached)
         self._detached = [copy.original for copy in self.copies if id(copy.original) not in reached]
         self._after_detached = Fingerprint(self._detached)
-
-    def involves(self, ids: set[int]) -> bool:
-        return not (ids.isdisjoint(self._after.reached) and ids.isdisjoint(self._after_detached.reached))
 
     def weights(self) -> Weights:
         """The old value costs nothing while the variable still holds it."""
@@ -63,7 +61,7 @@ class VariableChange(Change):
 
     def lose(self, reason: str) -> None:
         super().lose(reason)
-        self._after = self._after_detached = Fingerprint([])  # They grow with the value, outside the budget.
+        self._after = self._after_detached = NOTHING  # They grow with the value, outside the budget.
 
     def disturbed(self) -> bool:
         if self.current is self.before and (self.created or not self.copies):  # Nothing is left to overwrite.

@@ -58,7 +58,6 @@ class Watch:
                 turn.uncopied[name] = reason
         after, effects = variables(self._shell), Effects()
         earliest = {id(copy.original): copy for change in turn.variables for copy in change.copies}
-        touched, recorded = set[int](), set[str]()
         for name in sorted(self._before.keys() | after.keys()):
             old, new = self._before.get(name, UNBOUND), after.get(name, UNBOUND)
             if old is new and name not in self._outlines:
@@ -66,16 +65,11 @@ class Watch:
             if old is UNBOUND and (name in self._imported or is_imported(new)):
                 continue  # The user may import the same, and we could not tell.
             copies, foreign = self._changed_in_place(name)
-            touched.update(map(id, foreign), (id(copy.original) for copy in copies))
             self._describe(effects, name, new, in_place=bool(copies or foreign))
             if foreign or (old is new and not copies and name in effects.changed):
                 turn.altered.add(name)
             if copies or old is not new:
                 self._record(turn, name, [earliest.setdefault(id(copy.original), copy) for copy in copies])
-                recorded.add(name)
-        for change in turn.variables:
-            if not change.lost and (change.name in recorded or change.involves(touched)):
-                change.settle()
         return effects
 
     def _snapshot(self, name: str) -> Snapshot | None:

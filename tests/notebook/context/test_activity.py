@@ -106,3 +106,8 @@ def test_it_is_light_to_import():
     code = f"import sys, {Activity.__module__}, kaji_nb.notebook.magics.completion; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "kaji_nb.notebook.context.activity" in modules and "pydantic" not in modules
+
+
+def test_a_prompt_below_a_comment_is_no_cell_of_the_users(bench):
+    bench.run("#| echo: false\n%%kaji\nWhat is this?")
+    assert bench.tell() == ""

@@ -179,6 +179,7 @@ def test_a_line_has_what_code_needs_to_reach_the_data(bench):
 
 def test_schema_holds_no_column_name_that_a_pivot_made_of_a_value(bench):
     bench.put(counts=pd.crosstab(pd.Series(["A"], name="ward"), pd.Series(["canary"], name="surname")))
+    bench.put(sparse=pd.Series(pd.arrays.SparseArray(["canary"], fill_value="canary")))
     for prompt in ("", "`counts`"):
         text = bench.gather(prompt, share="schema").event.text
         assert "canary" not in text and "one for each value of surname; index: ward" in text

@@ -161,3 +161,9 @@ def test_a_class_does_not_get_the_documentation_of_its_base(bench):
     assert "immutable sequence" not in bench.inspect(
         type("Point", (type("Pair", (), {"__doc__": "immutable sequence"}),), {})
     )
+
+
+def test_the_rows_of_a_multiindex_are_read_without_its_other_labels(bench, monkeypatch):
+    frame = pd.DataFrame({"land": ["a"], "year": [1960], "people": [3]}).set_index(["land", "year"])
+    monkeypatch.setattr(pd.MultiIndex, "__iter__", None)
+    assert bench.inspect(frame).endswith("land | year | people\n'a' | 1960 | 3")

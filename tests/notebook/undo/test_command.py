@@ -148,8 +148,25 @@ def test_a_replayed_turn_has_the_same_effects_and_can_be_undone(kernel, model, t
 
 
 def test_it_tells_a_change_that_it_saw_from_one_that_it_cannot_rule_out(kernel, model):
-    run(kernel, "class Box: pass\nopened, untouched = Box(), Box()")
-    turn(kernel, model, "opened.lid = untouched")
+    run(kernel, "class Box: pass\nopened, untouched = Box(), Box()\nshelf = [Box()]")
+    turn(kernel, model, "opened.lid = untouched; shelf.pop()")
     said = undo(kernel)
     assert "Not restored: `opened` (" in said and "changed it in place: `untouched` (" in said
+    assert "Restored `shelf`." in said and "only in part: `shelf` (Box objects" in said
     assert "Called functions may have changed more" in said
+
+
+def test_what_a_later_call_changes_through_a_view_or_a_function_is_not_the_users_change(kernel, model):
+    run(kernel, "import numpy as np\ngrid = np.arange(4)\nend = grid[2:]")
+    turn(kernel, model, "end[:] = 0; log = []\ndef note(): log.append(1)", "grid += 1; note()")
+    assert "Left alone" not in undo(kernel, allow_stdin=False)
+    assert kernel.value("grid.tolist(), 'log' in globals()") == ([0, 1, 2, 3], False)
+
+
+def test_the_next_prompt_does_not_repeat_what_earlier_turns_told(kernel, model):
+    for code in ("first = 1", "second = 2"):
+        run(kernel, code)
+        turn(kernel, model)
+    undo(kernel)
+    turn(kernel, model)
+    assert [str(model.requests[-1]).count(code) for code in ("first = 1", "second = 2")] == [1, 1]

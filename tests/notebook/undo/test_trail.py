@@ -52,6 +52,7 @@ class Bench:
         context = SimpleNamespace(session_id="s", turn_id=turn, _output=output)
         with self.trail.watching(context, named_in_code(self.shell, code)):
             self.user(code)
+        self.trail.settle("s", turn)
         return "; ".join(words)
 
     def changes(self, turn="t"):
@@ -222,7 +223,7 @@ def test_a_change_that_gave_way_keeps_nothing_of_the_size_of_its_value():
     bench = Bench("rows = [[n] for n in range(9_000)]", budget=10_000)
     bench.call("rows = rows[1:]")
     change = bench.changes()["rows"]
-    assert change.lost and not change.involves({id(bench.names["rows"][0])})
+    assert change.lost and not change._after.reached
 
 
 def test_an_alias_is_not_called_restored_when_its_copy_is_gone():

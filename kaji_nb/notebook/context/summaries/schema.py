@@ -66,7 +66,9 @@ def column_name(name: object) -> str:
 
 def dtype_name(dtype: object) -> str:
     text = str(dtype)
-    return text.partition("(")[0] if "categories=" in text else clip(text, 80)  # Categories are values.
+    if "categories=" in text or text.startswith("Sparse["):  # These name values.
+        return re.split(r"[(\[]", text)[0]
+    return clip(text, 80)
 
 
 def _with_columns(start: str, pairs: list[tuple[Any, Any]], width: int, room: int) -> str:

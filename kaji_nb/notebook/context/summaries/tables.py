@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from itertools import count as upwards
 from math import gcd
 from typing import Any
@@ -34,9 +35,8 @@ def table(value: Any, room: int, secrets: Secrets) -> Iterator[str]:
     if not polars and not _is_numbering(frame.index):
         names = ", ".join(column_name(name) for name in frame.index.names if name is not None)
         yield f"Index: {names or 'unnamed'} ({type(frame.index).__name__}, {dtype_name(frame.index.dtype)})"
-        if any(
-            type(label) is str and secret_name(label) for label in (*frame.index.names, *frame.index[:WHOLE])
-        ):
+        labels = chain(frame.index.names, *_levels(frame.index[:WHOLE]))
+        if any(type(label) is str and secret_name(label) for label in labels):
             yield schema(value, room // 2) + ". Some rows look like secrets, so none are shown."
             return
     types = column_types(frame, MAX_COLUMNS)
@@ -87,6 +87,11 @@ def _step(size: int, most: int) -> int:
 
 def _is_numbering(index: Any) -> bool:
     return type(index).__name__ == "RangeIndex" and (index.start, index.step, index.name) == (0, 1, None)
+
+
+def _levels(index: Any) -> list[Any]:
+    """Iterating over even a few rows of a MultiIndex makes an object of every label in the whole frame."""
+    return [index.get_level_values(level) for level in range(index.nlevels)]
 
 
 def _facts(name: object, column: Any, secrets: Secrets) -> str:
@@ -143,9 +148,11 @@ def _rows(frame: Any, names: list[Any], secrets: Secrets) -> Iterator[str]:
     if library_of(frame) == "polars":
         rows = head[:, : len(names)].rows()
     else:
-        labelled = not _is_numbering(frame.index)
-        rows = head.iloc[:, : len(names)].itertuples(index=labelled, name=None)
-        names = [head.index.name or "(index)", *names] if labelled else names
+        rows = head.iloc[:, : len(names)].itertuples(index=False, name=None)
+        if not _is_numbering(frame.index):
+            labels = zip(*_levels(head.index), strict=True)
+            rows = (label + row for label, row in zip(labels, rows, strict=True))
+            names = [*("(index)" if name is None else name for name in head.index.names), *names]
     yield "Rows:" if len(head) == len(frame) else f"First rows, of {len(frame):,}:"
     yield secrets.mask(" | ".join(map(column_name, names)))
     for row in rows:
