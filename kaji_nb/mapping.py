@@ -55,7 +55,8 @@ def map(
     cluster = client if is_a(client, "distributed", "Client") else None
     given = {"model": model, "budget": budget, "limits": limits, "client": None if cluster else client}
     host = _host()
-    options = host.defaults() | settings | {name: value for name, value in given.items() if value is not None}
+    options = host.defaults()
+    options |= settings | {name: value for name, value in given.items() if value is not None}
     own: dict[str, Any] = {
         name: options.pop(name) for name in ("model", "budget", "limits") if name in options
     }

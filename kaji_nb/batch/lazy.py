@@ -6,7 +6,7 @@ from typing import Any
 
 from kaji_nb.batch import console
 from kaji_nb.batch.entries import Known
-from kaji_nb.batch.items import Items, items_of
+from kaji_nb.batch.items import Items, is_a, items_of
 from kaji_nb.batch.job import Job
 from kaji_nb.batch.result import Mapped
 from kaji_nb.batch.shipping import pack, unpack
@@ -20,6 +20,8 @@ def unshared(what: str, cure: str) -> KajiError:
 
 
 def map_lazily(collection: Any, task: Task) -> Mapped:
+    if is_a(collection, "dask.dataframe", "Index"):
+        collection = collection.to_series()
     mapper = _Mapper(task)
     table = collection.map_partitions(mapper, meta=mapper(collection._meta))
     values = table["value"].rename(collection.name if collection.ndim == 1 else None)

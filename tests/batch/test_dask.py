@@ -140,6 +140,7 @@ def test_a_dask_frame_takes_its_results_as_a_column(oracle, spread, client):
     frame = dd.from_pandas(pd.DataFrame({"n": range(6)}), npartitions=2)
     frame["row"] = spread(frame, type=Row).values
     assert [row.n for row in frame.compute(scheduler=client)["row"]] == list(range(6))
+    assert spread(frame.index, type=int).values.astype("Int64").sum().compute(scheduler=client) == 15
 
 
 def test_a_lazy_map_refuses_what_it_cannot_do(spread, monkeypatch):
