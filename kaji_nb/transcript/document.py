@@ -7,6 +7,7 @@ from typing import Any
 from markdown_it import MarkdownIt
 
 from kaji_nb.transcript import blocks
+from kaji_nb.transcript.answers import as_data
 from kaji_nb.transcript.artifacts import RemoteBlock
 from kaji_nb.transcript.code import pretty
 from kaji_nb.transcript.fold import Transcript
@@ -53,7 +54,8 @@ def _blocks(transcript: Transcript) -> str:
 def _block(block: blocks.Block, now: float) -> str:
     match block:
         case blocks.Prose():
-            return harmless(block.text)
+            text, is_json = as_data(block)
+            return fenced(revealed(text), "json") if is_json else harmless(text)
         case blocks.Thinking():
             return _folded("Thought", harmless(block.text))
         case blocks.Prompt():

@@ -128,3 +128,9 @@ def test_an_empty_session(format, sign):
 def test_an_unknown_format():
     with pytest.raises(KajiError, match=r"no format 'pdf'\. Use text, json"):
         export(session_of(), "pdf")
+
+
+def test_markdown_has_a_typed_answer_as_the_card_shows_it():
+    asked = models.UserMessage(content="Primes?", metadata={"type": "list[int]"})
+    session = session_of([asked, models.MessageCompleted(content='{"value": [2, 3]}')])
+    assert "```json\n[2, 3]\n```" in export(session, "markdown")
