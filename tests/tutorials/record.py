@@ -60,16 +60,19 @@ def run(path, replay, takes):
             if replay != "only":
                 kernel.client.execute(f"exec({_SCRIPT.format(answers=take.script)!r}, {{}})", silent=True)
             ran = kernel.start(cell.source, cell_id=cell.id, allow_stdin=replay != "only")
-            answer(kernel, ran, take.clicks)
+            unused = answer(kernel, ran, take.clicks)
             if replay != "only":
                 print(f"\n>>> {cell.source}\n{ran.text}", flush=True)
             if ran.status != "ok":
                 sys.exit(f"{path.name} is unchanged, since its cell {cell.id} failed:\n{ran.error}")
+            if unused and replay == "off":  # The notebook's prose tells of those clicks.
+                sys.exit(f"{path.name} is unchanged, since its cell {cell.id} never asked for: {unused[0]}")
             cell.execution_count, cell.outputs = ran.reply["execution_count"], outputs_of(ran)
     nbformat.write(notebook, path)
 
 
 def answer(kernel, cell, clicks):
+    """Gives the clicks that were not needed."""
     clicks, question = iter(clicks), None
     while kernel.wait(lambda: cell.reply or cell.question(question), PATIENCE) is not cell.reply:  # noqa: B023
         click = "approve" if CONSENT in cell.card else next(clicks, None)
@@ -77,6 +80,7 @@ def answer(kernel, cell, clicks):
             sys.exit(f"takes.py has no click for this question:\n{cell.card}")
         question = kernel.click(cell, *click.split(" ", 1), after=question)
     kernel.finish(cell)
+    return list(clicks)
 
 
 def outputs_of(cell):
