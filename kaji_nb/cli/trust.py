@@ -33,6 +33,11 @@ def _trust(options: argparse.Namespace) -> bool:
     from kaji_nb.transcript.plain import revealed
 
     path, notary = options.notebook, Notary()
+    if path.suffix.lower() == ".jsonl":
+        hint = "Replay it in Jupyter and approve its calls, which signs them, or add --trust to %kaji_tape."
+        raise KajiError(
+            "INVALID_USAGE", f"{path.name} is a tape, and this command signs notebooks", hint=hint
+        )
     notebook = ipynb.parse(text := read_text(path))
     unsigned: list[dict[str, Any]] = []
     for number, cell in enumerate(ipynb.cells(notebook), 1):

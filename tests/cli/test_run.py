@@ -61,3 +61,8 @@ def test_a_file_that_is_no_notebook_gets_one_line(tmp_path, capsys, command, con
     assert main([command, str(tmp_path / "a.ipynb")]) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert said in line
+
+
+def test_trust_says_how_a_tape_is_signed(capsys):
+    assert main(["trust", "turns.jsonl"]) == 1
+    assert "approve its calls" in capsys.readouterr().err
