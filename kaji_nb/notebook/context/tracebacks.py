@@ -1,6 +1,7 @@
 """An exception as a model needs it: the frames of the user's own code, and the last few of a library's."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from traceback import FrameSummary, TracebackException
 from typing import Any
@@ -11,7 +12,7 @@ MODEL_CODE = "<run_python "
 
 _CARETS = re.compile(r"^ +[~^]+\n", re.MULTILINE)
 _INSTALLED = re.compile(r".*[/\\](?:(?:site|dist)-packages|python3\.\d+)[/\\]")
-_OURS = Path(__file__).parents[2]
+_NOT_THE_USERS = (Path(__file__).parents[2], Path(re.__file__).parents[1])  # This package, and Python's own.
 
 
 def short_traceback(shell: Any, error: BaseException) -> str:
@@ -31,13 +32,11 @@ def short_traceback(shell: Any, error: BaseException) -> str:
 
 
 def _frames(shell: Any, stack: list[FrameSummary]) -> list[FrameSummary]:
-    start = next((n for n, frame in enumerate(stack) if _cell(shell, frame.filename)), len(stack))
-    stack = stack[start:]
     names = [_cell(shell, frame.filename) or _module(frame.filename) for frame in stack]
     return [
         FrameSummary(name or _INSTALLED.sub("", frame.filename), frame.lineno, frame.name, line=frame.line)
         for n, (name, frame) in enumerate(zip(names, stack, strict=True))
-        if name or (n >= len(stack) - LIBRARY_FRAMES and not any(names[n:]))
+        if name or (n >= len(stack) - LIBRARY_FRAMES and any(names) and not any(names[n:]))
     ]
 
 
@@ -49,13 +48,10 @@ def _cell(shell: Any, filename: str) -> str:
 
 
 def _module(filename: str) -> str:
-    """Its path from the working directory, if the file is one of the user's there."""
+    """Its path from the working directory or else its name, if the file is the user's own."""
     path = Path(filename)
-    try:
-        return (
-            ""
-            if _INSTALLED.match(filename) or _OURS in path.parents
-            else path.relative_to(Path.cwd()).as_posix()
-        )
-    except (ValueError, OSError):
+    if not path.is_absolute() or _INSTALLED.match(filename) or any(map(path.is_relative_to, _NOT_THE_USERS)):
         return ""
+    with suppress(ValueError, OSError):
+        return path.relative_to(Path.cwd()).as_posix()
+    return path.name

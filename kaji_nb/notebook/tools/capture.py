@@ -10,6 +10,7 @@ from kaji_nb.events.canonical import well_formed
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.secrets import redact
 from kaji_nb.notebook.context.kinds import attempt, is_estimator
+from kaji_nb.notebook.context.tracebacks import short_traceback
 from kaji_nb.notebook.main_thread import MainThread
 from kaji_nb.notebook.tools.bundles import gist, is_by_product, is_interactive, readable, richest, sendable
 from kaji_nb.notebook.tools.figures import Figures
@@ -33,7 +34,7 @@ class Capture:
         self._text = Clip(limit)
         self._updatable: dict[str, str] = {}
         self._is_read = True
-        self.flush_figures = Figures(self.publish).flush
+        self.flush_figures = Figures(shell, self.publish).flush
 
     def text(self) -> str:
         """What a model can read of it. Outputs that can be updated come last, as they ended up."""
@@ -55,7 +56,7 @@ class Capture:
         replacements = [
             *((owner, name, self._or_widget(getattr(owner, name), ours)) for owner, name, ours in outlets),
             (shell.hooks, "show_in_pager", self._page),
-            (shell, "_showtraceback", lambda kind, error, lines: self.error("\n".join(lines))),
+            (shell, "_showtraceback", self._show_traceback),
             (sys, "displayhook", self.show),  # For cells that the code runs, as `%run` does.
             (shell.display_trap, "hook", self.show),
             (shell, "ask_exit", sys.exit),
@@ -146,6 +147,12 @@ class Capture:
         else:
             self._text.add(text + "\n")
         self._context.display({**rich, "text/plain": well_formed(text)}, display_id)
+
+    def _show_traceback(self, kind: object, error: object, lines: list[str]) -> None:
+        """For an error that IPython catches, as in `%run` or in drawing a figure."""
+        self.error(
+            short_traceback(self._shell, error) if isinstance(error, BaseException) else "\n".join(lines)
+        )
 
     def _page(self, data: dict[str, Any] | str, **_: Any) -> None:
         self.write((data if isinstance(data, str) else data.get("text/plain", "")) + "\n")

@@ -9,7 +9,8 @@ from kaji_nb.runtime.images import rendered
 
 
 class Figures:
-    def __init__(self, publish: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, shell: Any, publish: Callable[[dict[str, Any]], None]) -> None:
+        self._shell = shell
         self._publish = publish
         self._backend = _backend()
         self._seen = _open()
@@ -30,7 +31,10 @@ class Figures:
         if backend.lower() == "agg" and self._backend.lower() not in ("", "agg"):
             for figure in new:
                 sys.modules["matplotlib.pyplot"].close(figure)
-            sys.modules["matplotlib"].use(self._backend)
+            if "inline" in self._backend:  # Its hooks are not in place if pyplot began with Agg.
+                self._shell.enable_matplotlib("inline")
+            else:
+                sys.modules["matplotlib"].use(self._backend)
 
 
 def _backend() -> str:

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from tests.notebook.tools.kit import interrupt, result, run, start, tell, turn
-from tests.support.kernel import WIDGET_VIEW
+from tests.support.kernel import WIDGET_VIEW, start_kernel
 from tests.support.vendor import Call
 
 PLOT = "import matplotlib.pyplot as plt\nfig, ax = plt.subplots(figsize=(1, 1))\nax.plot([1, 2])\n"
@@ -281,10 +281,19 @@ def test_data_that_only_resembles_secrets_reaches_the_model(kernel, model):
     assert "[redacted]" not in tell(kernel, model, "print(sales, 'password: required')")
 
 
-def test_code_that_turns_to_agg_still_shows_its_plot_and_so_do_later_cells(kernel, model):
-    turn(kernel, model, f"import matplotlib\nmatplotlib.use('Agg')\n{PLOT}plt.show()")
-    assert len(images(model)) == 1
-    assert sum("image/png" in output["data"] for output in run(kernel, PLOT).outputs) == 1
+def test_code_that_begins_with_agg_still_shows_its_plot_and_so_do_later_cells(model, tmp_path):
+    with start_kernel({**model.env, "KAJI_MODEL": "openai-chat:m"}, tmp_path) as kernel:
+        run(kernel, "%load_ext kaji_nb")
+        turn(kernel, model, f"import matplotlib\nmatplotlib.use('Agg')\n{PLOT}plt.show()")
+        assert len(images(model)) == 1
+        assert sum("image/png" in output["data"] for output in run(kernel, PLOT).outputs) == 1
+
+
+def test_an_error_that_ipython_catches_is_short_too(kernel, model):
+    told = tell(kernel, model, PLOT + "ax.set_title('$x^$');")
+    assert "ValueError" in told and len(told) < 500
+    (kernel.folder / "job.py").write_text("1 / 0")
+    assert 'File "job.py", line 1' in tell(kernel, model, "%run job.py")
 
 
 def test_the_model_sees_its_plots_on_another_backend_and_is_told_of_those_it_does_not(kernel, model):
