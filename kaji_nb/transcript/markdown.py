@@ -24,12 +24,14 @@ _PAGE_ENDS = {
 }
 _BRACKETED = re.compile(rf"\\\((.{{1,{MAX_TEX}}}?)\\\)|\\\[(.{{1,{MAX_TEX}}}?)\\\]", re.DOTALL)
 _BREAK = re.compile(r"<br ?/?>\n?")
+_BETWEEN_BLOCKS = re.compile(r"(<br>|</?(?:p|li|[ou]l|h\d|t[rdh]|thead|tbody|table|blockquote)>)\n")
 _FENCE = re.compile(r"\n*(?P<marker>`{3,}|~{3,})(?P<language>[\w+#-]*)\n")
 _PRICE = re.compile(rf"\$\d[^$]{{0,{MAX_TEX}}}[(\[\"“]\$")
 
 
 def markdown_html(text: str) -> str:
-    return sanitize(_parser().render(plain(text)))
+    # A notebook stores each line apart, which costs more than a short paragraph does.
+    return _BETWEEN_BLOCKS.sub(r"\1 ", sanitize(_parser().render(plain(text))))
 
 
 class StreamedMarkdown:

@@ -30,7 +30,7 @@ def test_a_price_before_bracketed_maths():
 
 
 def test_columns_keep_their_alignment():
-    assert '<td>1</td>\n<td align="right">2</td>' in markdown_html("| a | b |\n|---|--:|\n| 1 | 2 |")
+    assert '<td>1</td> <td align="right">2</td>' in markdown_html("| a | b |\n|---|--:|\n| 1 | 2 |")
 
 
 def test_prices_stay_text_maths_is_typeset_and_code_is_untouched():
@@ -62,7 +62,7 @@ def test_maths_as_models_write_it(tex, sign):
 
 def test_lines_break_where_they_were_written_and_in_table_cells():
     assert markdown_html("a\nb").count("<br>") == 1 and "<br>" not in markdown_html("`a<br>b`")
-    assert "<td>1<br>\n2</td>" in markdown_html("| a |\n|-|\n| 1<br/>2 |")
+    assert "<td>1<br> 2</td>" in markdown_html("| a |\n|-|\n| 1<br/>2 |")
 
 
 @pytest.mark.parametrize("seed", range(25))

@@ -290,10 +290,13 @@ def test_a_plot_is_stored_once_and_comes_back_when_the_notebook_is_loaded(book):
     assert book.kernel.run("%kaji_load book.ipynb").html.count("iVBORw0KGgo") == 1
 
 
-def test_a_turn_of_prose_stays_small_however_it_streamed(book):
+@pytest.mark.parametrize(
+    "text", ["A plain sentence. " * 100, "A paragraph of one short sentence.\n\n" * 500], ids=["one", "many"]
+)
+def test_a_turn_of_prose_stays_small_however_it_streamed(book, text):
     book.add("\n".join(f"variable_{n} = {n}" for n in range(300)))
     book.save()
-    before, text = book.path.stat().st_size, "A plain sentence. " * 100
+    before = book.path.stat().st_size
     book.model.answer(*text)
     book.add("%%kaji\nsay")
     book.save()

@@ -35,4 +35,4 @@ def test_a_finished_message_replaces_other_text_that_streamed():
     parts, [prose] = Parts(transcript), transcript.blocks
     parts.of(prose, 0)
     transcript.apply(MessageCompleted(content="Four."))
-    assert list(parts.of(prose, 0).values()) == ['<div class="k-prose"><p>Four.</p>\n</div>']
+    assert list(parts.of(prose, 0).values()) == ['<div class="k-prose"><p>Four.</p> </div>']
