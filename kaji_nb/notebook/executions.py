@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from kaji_nb.events.extensions import Notice
-from kaji_nb.notebook.desk import Grants
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.prompts import FULL
-from kaji_nb.notebook.stage import Stage
+from kaji_nb.notebook.stage.desk import Grants
+from kaji_nb.notebook.stage.stage import Stage
 from kaji_nb.runtime.boundary import Action, Boundary, Execution
 from kaji_nb.runtime.cancellation import Cancellation
 

@@ -62,7 +62,7 @@ def free_notebook() -> Notebook | None:
     """The notebook, if the caller is a cell's own code, and so may show a card."""
     if get_ipython() is None:
         return None
-    from kaji_nb.notebook.stage import Stage
+    from kaji_nb.notebook.stage.stage import Stage
 
     return current() if Stage.is_free() else None
 

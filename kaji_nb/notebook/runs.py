@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kaji_nb.notebook.pump import cell_request
+from kaji_nb.notebook.stage.pump import cell_request
 
 
 class Runs:

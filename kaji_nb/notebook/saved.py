@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kaji_nb.notebook.pump import cell_request
+from kaji_nb.notebook.stage.pump import cell_request
 
 MAX_SEARCHED = 10
 

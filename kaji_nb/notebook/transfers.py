@@ -12,8 +12,8 @@ from kaji_nb.events.session import Session, random_id
 from kaji_nb.interop import jsonl
 from kaji_nb.interop.load import LogWarning, load
 from kaji_nb.notebook.magics.options import number_and_name, usage
+from kaji_nb.notebook.magics.reports import plural, show_turns, turn_number
 from kaji_nb.notebook.notebook import Notebook
-from kaji_nb.notebook.reports import plural, show_turns, turn_number
 from kaji_nb.notebook.tapes import warn
 from kaji_nb.replay import storage
 from kaji_nb.transcript.export import export

@@ -15,8 +15,9 @@ from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn
 from kaji_nb.transcript.document import literal, turn_markdown
 from kaji_nb.transcript.fold import Transcript
-from kaji_nb.transcript.html import ROOT_CLASSES, styles_for, text_html, turn_html
+from kaji_nb.transcript.html import text_html, turn_html
 from kaji_nb.transcript.script import script, snippets
+from kaji_nb.transcript.styles import ROOT_CLASSES, styles_for
 from kaji_nb.transcript.summary import dollars, tokens
 from kaji_nb.transcript.text import card_text
 

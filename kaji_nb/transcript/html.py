@@ -3,9 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from functools import cache
 from html import escape
-from pathlib import Path
 from typing import Any
 
 from kaji_nb.transcript.answers import as_data
@@ -31,10 +29,8 @@ from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.markdown import markdown_html
 from kaji_nb.transcript.outputs import DIFF, bundle_html, printed, printed_html
 from kaji_nb.transcript.plain import plain, revealed
+from kaji_nb.transcript.styles import standalone
 from kaji_nb.transcript.summary import MARKS, call_parts, call_remarks, call_summary, footer
-
-# The last two keep MathJax from typesetting prices.
-ROOT_CLASSES = "kaji tex2jax_ignore mathjax_ignore"
 
 
 def text_html(text: str) -> str:
@@ -116,42 +112,6 @@ def turn_html(transcript: Transcript, opened: Mapping[str, bool] | None = None, 
     facts = text_html(footer(transcript))
     foot = facts and f'<p class="k-foot"><small>{facts}</small></p>'
     return "".join([_prompt(transcript.prompt) if prompt else "", *blocks, foot])
-
-
-def standalone(body: str) -> str:
-    html = f'<div class="{ROOT_CLASSES}">{body}</div>'
-    return f"<style>{styles_for(html)}</style>{html}"
-
-
-def styles_for(html: str) -> str:
-    used = {
-        *re.findall(r"<(\w+)", html),
-        *(f".{name}" for names in re.findall(r'class="([^"]*)"', html) for name in names.split()),
-    }
-    return "".join(rule for needs, rule in _rules() if any(need <= used for need in needs))
-
-
-@cache
-def asset(name: str) -> str:
-    """A file of `widgets/`, which lies inside the package in a wheel and beside it in a checkout."""
-    package = Path(__file__).parent.parent
-    folder = package / "widgets" if (package / "widgets").is_dir() else package.parent / "widgets"
-    return (folder / name).read_text(encoding="utf-8")
-
-
-@cache
-def _rules() -> list[tuple[list[set[str]], str]]:
-    """Each rule of the stylesheet, with the classes and tags that each of its selectors needs."""
-    css = re.sub(
-        r"\s*([{};,>]|:(?=\s))\s*", r"\1", re.sub(r"/\*.*?\*/", "", asset("card.css"), flags=re.DOTALL)
-    )
-    return [
-        (
-            [set(re.findall(r"\.[\w-]+|(?<=[ >])\w+", selector)) for selector in selectors.split(",")],
-            f"{selectors}{{{body}}}",
-        )
-        for selectors, body in re.findall(r"\s*([^{}]+)\{([^}]*?);?\}", css)
-    ]
 
 
 def _call(call: Call, opened: bool) -> str:

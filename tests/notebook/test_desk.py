@@ -6,8 +6,8 @@ import json
 import pytest
 
 from kaji_nb.events.extensions import Image
-from kaji_nb.notebook.desk import Desk, Grants
-from kaji_nb.notebook.questions import Release
+from kaji_nb.notebook.stage.desk import Desk, Grants
+from kaji_nb.notebook.stage.questions import Release
 from kaji_nb.notebook.views.controls import question_html
 from kaji_nb.runtime.provider import Message
 from tests.providers.local.conftest import cache_dir, hub  # noqa: F401

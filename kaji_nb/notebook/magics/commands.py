@@ -86,21 +86,21 @@ Settings: %config Kaji
     @_command
     def kaji_status(self, line: str) -> None:
         """Show the model, what the session has cost, what runs unasked, and the tape."""
-        from kaji_nb.notebook.reports import show_status
+        from kaji_nb.notebook.magics.reports import show_status
 
         show_status(self.notebook, **parse_command("kaji_status", line)[0])
 
     @_command
     def kaji_history(self, line: str) -> None:
         """Show the session's turns."""
-        from kaji_nb.notebook.reports import show_history
+        from kaji_nb.notebook.magics.reports import show_history
 
         show_history(self.notebook, **parse_command("kaji_history", line)[0])
 
     @_command
     def kaji_tools(self, line: str) -> None:
         """List the model's tools, with their risks."""
-        from kaji_nb.notebook.reports import show_tools
+        from kaji_nb.notebook.magics.reports import show_tools
 
         show_tools(self.notebook, **parse_command("kaji_tools", line)[0])
 

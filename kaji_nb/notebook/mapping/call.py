@@ -15,10 +15,10 @@ from kaji_nb.batch.journal import Journal
 from kaji_nb.batch.lazy import unshared
 from kaji_nb.batch.task import LIMITS, Task
 from kaji_nb.events.session import Session
-from kaji_nb.notebook.desk import Desk, Grants
 from kaji_nb.notebook.extension import current
 from kaji_nb.notebook.mapping.card import MAX_STORED, ProgressCard
-from kaji_nb.notebook.stage import Stage
+from kaji_nb.notebook.stage.desk import Desk, Grants
+from kaji_nb.notebook.stage.stage import Stage
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.replay.tape import Tape
 

@@ -2,13 +2,14 @@
 
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.magics.options import number_and_name, usage
+from kaji_nb.notebook.magics.reports import plural, show_turns, turn_number
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.player.reel import Reel
 from kaji_nb.notebook.player.timeline import LANES
-from kaji_nb.notebook.reports import plural, show_turns, turn_number
 from kaji_nb.notebook.transfers import read_log
-from kaji_nb.transcript.html import standalone, text_html
+from kaji_nb.transcript.html import text_html
 from kaji_nb.transcript.plain import plain
+from kaji_nb.transcript.styles import standalone
 from kaji_nb.transcript.summary import duration
 
 MAX_PLAYERS = 8

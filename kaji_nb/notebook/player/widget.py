@@ -7,7 +7,7 @@ from typing import Any
 import anywidget
 
 from kaji_nb.notebook.player.reel import Reel
-from kaji_nb.transcript.html import asset
+from kaji_nb.transcript.styles import asset
 
 
 class Player(anywidget.AnyWidget):

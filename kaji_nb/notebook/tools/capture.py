@@ -11,7 +11,7 @@ from kaji_nb.events.errors import KajiError
 from kaji_nb.events.secrets import redact
 from kaji_nb.notebook.context.kinds import attempt, is_estimator
 from kaji_nb.notebook.context.tracebacks import short_traceback
-from kaji_nb.notebook.main_thread import MainThread
+from kaji_nb.notebook.stage.main_thread import MainThread
 from kaji_nb.notebook.tools.bundles import gist, is_by_product, is_interactive, readable, richest, sendable
 from kaji_nb.notebook.tools.figures import Figures
 from kaji_nb.runtime.history import IMAGES_PER_RESULT

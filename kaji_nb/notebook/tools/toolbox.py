@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 
 from kaji_nb.notebook.context.inspect import inspect_tool
 from kaji_nb.notebook.context.namespace import find_secrets
-from kaji_nb.notebook.main_thread import MainThread
 from kaji_nb.notebook.prompts import SMALL, Profile
+from kaji_nb.notebook.stage.main_thread import MainThread
 from kaji_nb.notebook.tools.awaiting import Awaiter
 from kaji_nb.notebook.tools.capture import Capture
 from kaji_nb.notebook.tools.masking import masked, masking

@@ -4,12 +4,12 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from kaji_nb.interop.records import Record
-from kaji_nb.notebook.desk import Grants
 from kaji_nb.notebook.magics.options import suggest, usage
 from kaji_nb.notebook.magics.settings import names
-from kaji_nb.notebook.main_thread import MainThread
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.prompts import FULL, SMALL, Profile
+from kaji_nb.notebook.stage.desk import Grants
+from kaji_nb.notebook.stage.main_thread import MainThread
 from kaji_nb.notebook.turns.briefing import Briefing
 from kaji_nb.notebook.turns.wish import Wish
 from kaji_nb.providers.settings import ModelSettings

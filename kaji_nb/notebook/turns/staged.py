@@ -10,7 +10,7 @@ from kaji_nb.events.models import Event
 from kaji_nb.events.turn import Turn
 from kaji_nb.interop.records import Key, Place, Record
 from kaji_nb.notebook.notebook import Notebook
-from kaji_nb.notebook.stage import Stage
+from kaji_nb.notebook.stage.stage import Stage
 from kaji_nb.notebook.turns.plan import make_plan
 from kaji_nb.notebook.turns.preamble import Attachment, Preamble
 from kaji_nb.notebook.turns.wish import Wish

@@ -8,7 +8,7 @@ from kaji_nb.events.extensions import EffectsObserved, FileChanged
 from kaji_nb.events.models import CallStarted
 from kaji_nb.events.secrets import redact
 from kaji_nb.events.turn import Turn
-from kaji_nb.notebook.main_thread import on_main_thread
+from kaji_nb.notebook.stage.main_thread import on_main_thread
 from kaji_nb.notebook.undo.change import Change, NotRestored
 from kaji_nb.notebook.undo.effects import listed, quoted
 from kaji_nb.notebook.undo.trail import Spared, Trail

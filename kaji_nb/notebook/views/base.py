@@ -9,14 +9,15 @@ from typing import Any, Protocol
 
 from kaji_nb.events.models import Event
 from kaji_nb.events.session import Session
-from kaji_nb.notebook.desk import Desk
-from kaji_nb.notebook.main_thread import MainThread
-from kaji_nb.notebook.questions import Consent, Question
+from kaji_nb.notebook.stage.desk import Desk
+from kaji_nb.notebook.stage.main_thread import MainThread
+from kaji_nb.notebook.stage.questions import Consent, Question
 from kaji_nb.providers.console import ConsoleSetup
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.transcript.blocks import Context, Note
 from kaji_nb.transcript.fold import Transcript
-from kaji_nb.transcript.html import card_html, standalone
+from kaji_nb.transcript.html import card_html
+from kaji_nb.transcript.styles import standalone
 from kaji_nb.transcript.text import card_text
 
 Seal = Callable[[Transcript], dict[str, Any]]

@@ -10,14 +10,14 @@ from typing import Any, ClassVar
 import anywidget
 import traitlets
 
-from kaji_nb.notebook.pump import Pump
-from kaji_nb.notebook.questions import Approval, Question
+from kaji_nb.notebook.stage.pump import Pump
+from kaji_nb.notebook.stage.questions import Approval, Question
 from kaji_nb.notebook.views.base import Scene
 from kaji_nb.notebook.views.controls import footer_html, progress_html, question_html
 from kaji_nb.notebook.views.patches import Parts, Patches
 from kaji_nb.notebook.views.updating import UpdatingView
 from kaji_nb.transcript.blocks import Call
-from kaji_nb.transcript.html import asset
+from kaji_nb.transcript.styles import asset
 from kaji_nb.transcript.summary import footer
 
 FIRST_LOAD = 15.0

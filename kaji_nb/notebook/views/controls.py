@@ -2,8 +2,8 @@
 
 from html import escape
 
-from kaji_nb.notebook.desk import Progress
-from kaji_nb.notebook.questions import Approval, Consent, Inquiry, Question, Release
+from kaji_nb.notebook.stage.desk import Progress
+from kaji_nb.notebook.stage.questions import Approval, Consent, Inquiry, Question, Release
 from kaji_nb.transcript.code import code_html
 from kaji_nb.transcript.html import prose_html, text_html
 from kaji_nb.transcript.markdown import markdown_html

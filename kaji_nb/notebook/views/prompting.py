@@ -1,6 +1,6 @@
 """Questions through `input()`, where there are no buttons."""
 
-from kaji_nb.notebook.questions import Approval, Consent, Inquiry, Question, Release
+from kaji_nb.notebook.stage.questions import Approval, Consent, Inquiry, Question, Release
 from kaji_nb.notebook.views.base import Scene
 from kaji_nb.transcript.plain import plain, revealed
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
-from kaji_nb.notebook.questions import Question
+from kaji_nb.notebook.stage.questions import Question
 from kaji_nb.notebook.views.base import Scene, View
 from kaji_nb.notebook.views.prompting import ask_by_input
 from kaji_nb.transcript.artifacts import Made, RemoteBlock, parts_text

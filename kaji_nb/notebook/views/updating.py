@@ -5,9 +5,9 @@ import time
 from typing import Any
 
 from kaji_nb.events.secrets import redact
-from kaji_nb.notebook.desk import Progress
-from kaji_nb.notebook.pump import cell_request, is_in_output_widget
-from kaji_nb.notebook.questions import Approval, Question
+from kaji_nb.notebook.stage.desk import Progress
+from kaji_nb.notebook.stage.pump import cell_request, is_in_output_widget
+from kaji_nb.notebook.stage.questions import Approval, Question
 from kaji_nb.notebook.views.base import Scene, View
 from kaji_nb.notebook.views.prompting import ask_by_input
 from kaji_nb.transcript.plain import plain

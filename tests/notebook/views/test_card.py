@@ -4,15 +4,15 @@ import re
 
 import pytest
 
-from kaji_nb.notebook.questions import Inquiry
+from kaji_nb.notebook.stage.questions import Inquiry
 from kaji_nb.notebook.views.controls import question_html
 from tests.support.kernel import WIDGET_VIEW
 from tests.support.vendor import Call, Gate, Thinking
 
 PANEL = """
 import anyio
-from kaji_nb.notebook.desk import Grants
-from kaji_nb.notebook.stage import Stage
+from kaji_nb.notebook.stage.desk import Grants
+from kaji_nb.notebook.stage.stage import Stage
 
 class Panel:
     def html(self): return {html}

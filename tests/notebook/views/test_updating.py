@@ -83,7 +83,7 @@ def test_a_kernel_that_cannot_be_pumped_gets_no_widget(kernel, model):
     model.answer("Done.")
     turn = kernel.start("""
 from unittest.mock import patch
-with patch("kaji_nb.notebook.stage.can_pump", lambda kernel: False):
+with patch("kaji_nb.notebook.stage.stage.can_pump", lambda kernel: False):
     %kaji go
 """)
     kernel.type("y")

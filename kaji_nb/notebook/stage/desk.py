@@ -9,7 +9,7 @@ from functools import partial
 from kaji_nb.events.canonical import well_formed
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.secrets import redact
-from kaji_nb.notebook.questions import Approval, Consent, Inquiry, Question, Release
+from kaji_nb.notebook.stage.questions import Approval, Consent, Inquiry, Question, Release
 from kaji_nb.runtime.approval import ApprovalContext, Decision
 from kaji_nb.runtime.cancellation import invoke
 from kaji_nb.runtime.provider import Message, ToolCall

@@ -5,11 +5,11 @@ from typing import Any
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.secrets import redact
 from kaji_nb.events.session import Session
-from kaji_nb.notebook.desk import Grants
 from kaji_nb.notebook.magics.options import usage
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.prompts import FULL
-from kaji_nb.notebook.stage import front_end
+from kaji_nb.notebook.stage.desk import Grants
+from kaji_nb.notebook.stage.stage import front_end
 from kaji_nb.notebook.turns.plan import make_plan
 from kaji_nb.notebook.turns.steady import make_steady
 from kaji_nb.notebook.turns.wish import Wish

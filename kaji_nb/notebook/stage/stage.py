@@ -12,9 +12,9 @@ from IPython.core.displaypub import CapturingDisplayPublisher
 
 from kaji_nb.events.errors import KajiError
 from kaji_nb.events.session import Session
-from kaji_nb.notebook.desk import Desk, Grants
-from kaji_nb.notebook.main_thread import MainThread, on_main_thread
-from kaji_nb.notebook.pump import can_pump, cell_request, is_in_output_widget
+from kaji_nb.notebook.stage.desk import Desk, Grants
+from kaji_nb.notebook.stage.main_thread import MainThread, on_main_thread
+from kaji_nb.notebook.stage.pump import can_pump, cell_request, is_in_output_widget
 from kaji_nb.notebook.views.base import Panel, Scene, Seal, View
 from kaji_nb.notebook.views.terminal import TerminalView
 from kaji_nb.notebook.views.updating import UpdatingView
