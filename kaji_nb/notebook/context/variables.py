@@ -16,6 +16,7 @@ CHECKS = ((QUICK, 300), (THOROUGH, 16))
 """How closely, and how many variables, are checked for changes in place."""
 MAX_LINE = 1_500
 
+_NOTATIONS = ("typing", "typing_extensions", "__future__")
 _RANKS = {"table": 0, "lazy": 0, "series": 1, "array": 1, "shaped": 1}
 
 
@@ -51,6 +52,8 @@ def marks(variables: dict[str, Any]) -> dict[str, Mark]:
 
 def is_import(value: Any) -> bool:
     kind = kind_of(value)
+    if kind == "object" and attempt(lambda: type(value).__module__, default="") in _NOTATIONS:
+        return not hasattr(value, "__args__")  # `Literal` is imported, and `Literal["a"]` is the user's.
     if kind not in ("function", "class"):
         return kind == "module"
     made_here = type(value).__name__ in ("partial", "method")

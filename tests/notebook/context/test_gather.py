@@ -1,4 +1,5 @@
 import re
+import typing
 
 import numpy as np
 import pandas as pd
@@ -163,6 +164,11 @@ def test_only_what_a_withdrawn_turn_told_is_told_again(bench):
     assert bench.tell(turn="fourth") == last
     bench.context.withdraw("default", ["second"])
     assert "second = 1" in bench.tell()
+
+
+def test_the_names_of_typing_are_imports_and_no_variables(bench):
+    bench.put(Literal=typing.Literal, Callable=typing.Callable, Topic=typing.Literal["a"])
+    assert bench.tell().splitlines()[1:3] == ["Imported: Literal, Callable", "Variables:"]
 
 
 def test_a_line_has_what_code_needs_to_reach_the_data(bench):
