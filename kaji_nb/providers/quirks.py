@@ -45,7 +45,9 @@ class Quirk(Enum):
     NO_TEMPERATURE = "temperature"
     NO_EFFORT = "effort|support thinking"
     NO_STRICT = r"\bstrict\b"
-    PLAIN_TOOL_SCHEMAS = r"function_declarations|additionalProperties|\$(ref|defs)|tools\b.{0,30}parameters"
+    PLAIN_TOOL_SCHEMAS = (
+        r"function_declarations|additionalProperties|missing properties|\$(ref|defs)|tools\b.{0,30}parameters"
+    )
     NO_OUTPUT_SCHEMA = r"^(?!.*(invalid.{0,6}schema|format\.schema))" + _both(_SCHEMA_FIELDS, _UNWANTED)
     NO_TOOL_CHOICE = "tool.choice"
     NO_TOOL_HISTORY = "tool"
@@ -114,7 +116,7 @@ def without_images(message: Message, kept: tuple[Image, ...] = ()) -> Message:
 
 
 def _plain_tool(tool: ToolSpec) -> ToolSpec:
-    return _PlainTool(tool.name, tool.description, plain(tool.parameters))
+    return _PlainTool(tool.name, tool.description, {"properties": {}} | plain(tool.parameters))
 
 
 def _thought(message: Message) -> int:

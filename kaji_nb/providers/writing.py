@@ -48,7 +48,7 @@ def content_of(message: Message) -> str:
 
 
 def schema_of(tool: ToolSpec) -> Json:
-    return {"type": "object", "properties": {}, **tool.parameters}
+    return {"type": "object", **tool.parameters}
 
 
 def call_id(id: str, allowed: re.Pattern[str] = _CALL_ID) -> str:

@@ -165,10 +165,11 @@ def test_a_refused_effort_is_left_out_with_a_notice(vendor, spec):
     assert "this effort" in notices(Adder(spec, effort="low").run("hi"))
 
 
-def test_a_tool_schema_without_properties_is_given_them(vendor):
+def test_a_tool_schema_without_properties_is_given_them_on_demand(vendor):
+    refuse(vendor, "'parameters': {'type': 'object'}", "In context=(), object schema missing properties")
     vendor.answer("ok")
     Adder(CHAT, tools=[replace(plot, parameters={"type": "object"})]).run("hi")
-    assert vendor.requests[0]["tools"][1]["function"]["parameters"] == {"type": "object", "properties": {}}
+    assert vendor.requests[1]["tools"][1]["function"]["parameters"] == {"type": "object", "properties": {}}
 
 
 def test_a_remedy_that_does_not_help_is_not_kept(vendor):
