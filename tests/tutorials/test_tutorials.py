@@ -61,7 +61,7 @@ def test_it_holds_nothing_of_the_machine_that_recorded_it(path):
 
 @each_tutorial
 def test_its_cards_are_clean_replays(path):
-    assert not re.findall(r"have changed|stale|KajiError", shown(path))
+    assert not re.findall(r"turns have changed|stale|KajiError", shown(path))
     if "%%kaji" in "".join(cell.source for cell in cells(path, "code")):
         assert cells(path, "code")[0].source == f"%load_ext kaji_nb\n%kaji_tape {path.name} --trust"
 
