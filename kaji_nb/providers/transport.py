@@ -19,6 +19,7 @@ from kaji_nb.providers.exchange import Model
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.parts import Json
 from kaji_nb.providers.settings import protect_client, protect_headers
+from kaji_nb.runtime.imports import large_import
 
 CONNECT_TIMEOUT = 4
 _PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
@@ -33,7 +34,8 @@ _pools: dict[tuple[asyncio.AbstractEventLoop, object], tuple[Any, AsyncGenerator
 async def load(name: str) -> ModuleType:
     """An import can take seconds, and Stop has to work meanwhile."""
     if name not in _modules:
-        _modules[name] = await anyio.to_thread.run_sync(import_module, name, abandon_on_cancel=True)
+        with large_import():
+            _modules[name] = await anyio.to_thread.run_sync(import_module, name, abandon_on_cancel=True)
     return _modules[name]
 
 

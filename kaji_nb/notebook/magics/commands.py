@@ -15,6 +15,7 @@ from kaji_nb.notebook.magics.lines import parse, parse_command, parse_turn
 from kaji_nb.notebook.magics.options import COMMANDS, TURN, describe
 from kaji_nb.notebook.magics.settings import Settings
 from kaji_nb.notebook.runs import Runs
+from kaji_nb.runtime.imports import large_import
 
 if TYPE_CHECKING:
     from kaji_nb.notebook.notebook import Notebook
@@ -60,7 +61,8 @@ class Kaji(Magics, Settings):
     @no_var_expand
     @line_cell_magic
     def kaji(self, line: str, cell: str | None = None) -> None:
-        from kaji_nb.notebook.turns.asking import ask
+        with large_import():
+            from kaji_nb.notebook.turns.asking import ask
 
         options, prompt = parse_turn(line, cell)
         ask(self.notebook, prompt, **options)

@@ -20,6 +20,7 @@ from kaji_nb.notebook.views.terminal import TerminalView
 from kaji_nb.notebook.views.updating import UpdatingView
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation
+from kaji_nb.runtime.imports import large_import
 
 T = TypeVar("T")
 
@@ -52,7 +53,8 @@ def front_end(shell: Any) -> type[View]:
         return View
     if not can_pump(kernel):
         return UpdatingView
-    from kaji_nb.notebook.views.card import CardView
+    with large_import():
+        from kaji_nb.notebook.views.card import CardView
 
     return CardView
 
