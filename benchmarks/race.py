@@ -23,8 +23,8 @@ STEPS = 20
 
 def startup(url: str, rounds: int) -> list[Row]:
     loads, totals = defaultdict(list), defaultdict(list)
-    for _ in range(rounds):
-        for contender in (KAJI_MAGIC, *MAGICS, *RUNTIMES, BARE_SDK):
+    for round in range(3 * rounds):  # A start is short and noisy. The magics are too far off to need so many.
+        for contender in (*(() if round % 3 else MAGICS), *RUNTIMES, KAJI_MAGIC, BARE_SDK):
             with bench(contender, url) as fresh:
                 load = fresh.time(contender.load)
                 first = fresh.ask(
