@@ -47,7 +47,7 @@ async def shell(context: ToolContext, command: str) -> Verbatim:
     try:
         await _until(lambda: process.poll() is not None)
         with anyio.move_on_after(LINGER):
-            await _until(lambda: not output.is_alive())
+            await _until(lambda: not output.reader.is_alive())
     except BaseException:
         with anyio.CancelScope(shield=True):
             await _end(process)
@@ -60,19 +60,19 @@ async def shell(context: ToolContext, command: str) -> Verbatim:
     return Verbatim(f"{as_printed(text)}\n{ending}".lstrip("\n"), is_error=code != 0)
 
 
-class _Output(threading.Thread):
+class _Output:
     """Reads to the very end, so that a job in the background never blocks on a full pipe."""
 
     def __init__(self, process: subprocess.Popen[bytes], context: ToolContext) -> None:
-        super().__init__(name="kaji-shell", daemon=True)
         self._pipe = process.stdout
         self._context = context
         self._clip = Clip(FULL.result_characters)
         self._lock = threading.Lock()
         self._open = True
-        self.start()
+        self.reader = threading.Thread(target=self._read, name="kaji-shell", daemon=True)
+        self.reader.start()
 
-    def run(self) -> None:
+    def _read(self) -> None:
         assert self._pipe
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         with self._pipe:
