@@ -75,9 +75,9 @@ def _base64(text: Any) -> Any:
     """Protobuf also takes the URL-safe alphabet, and no padding."""
     if not isinstance(text, str):
         return text
-    bare = "".join(text.split()).rstrip("=")
+    bare = "".join(text.split()).rstrip("=").replace("-", "+").replace("_", "/")
     try:
-        content = base64.b64decode(bare + "=" * (-len(bare) % 4), altchars=b"-_", validate=True)
+        content = base64.b64decode(bare + "=" * (-len(bare) % 4), validate=True)
     except ValueError:
         raise ValueError("a file's bytes are not base64") from None
     return base64.b64encode(content).decode()
