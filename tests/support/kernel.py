@@ -198,7 +198,8 @@ def start_kernel(env, cwd, python=sys.executable, **streams):
 def ipykernel_6(tmp_path_factory):
     """The environment of a kernel on the oldest ipykernel that we support."""
     folder = tmp_path_factory.mktemp("ipykernel6")
-    packages = ["ipykernel==6.29.5", "nest-asyncio"]
+    oldest = "6.29.5" if sys.version_info < (3, 15) else "6.31.0"  # 6.29 does not start on Python 3.15.
+    packages = [f"ipykernel=={oldest}", "nest-asyncio"]
     subprocess.run(
         [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, *packages], check=True
     )

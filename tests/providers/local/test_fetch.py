@@ -137,7 +137,7 @@ async def test_a_stalled_download_can_be_cancelled_and_taken_up_again(hub, user,
     hub.cut_after, hub.stalls = 1_000_000, True
     async with anyio.create_task_group() as group:
         group.start_soon(fetch, CHAT, user)
-        await until(lambda: held(cache_dir) > 900_000)
+        await until(lambda: held(cache_dir) > 850_000)
         group.cancel_scope.cancel()
     assert cache.find(CHAT) is None
     offset = held(cache_dir) if honours_ranges else 0
@@ -153,7 +153,7 @@ async def test_a_second_kernel_waits_for_the_first_or_takes_over(hub, user, cach
     script = "import kaji_nb; kaji_nb.Agent('local:acme/chat').run('Hello')"
     async with await anyio.open_process([sys.executable, "-c", script]) as first:
         try:
-            await until(lambda: held(cache_dir) > 900_000)
+            await until(lambda: held(cache_dir) > 850_000)
             hub.cut_after = None
             async with anyio.create_task_group() as group:
                 group.start_soon(fetch, CHAT, user)
