@@ -8,8 +8,8 @@ import anyio
 
 from kaji_nb.batch.failures import detached
 from kaji_nb.batch.pace import Pace
-from kaji_nb.batch.task import SYSTEM, Task, refusal
-from kaji_nb.events.errors import KajiError
+from kaji_nb.batch.task import SYSTEM, Task
+from kaji_nb.events.errors import KajiError, usage
 from kaji_nb.events.extensions import Notice
 from kaji_nb.runtime import endings
 from kaji_nb.runtime.loop import Runtime
@@ -85,7 +85,7 @@ class Asker:
         self._settle(outcome._replace(cost=cost, error=error and detached(error)))
         if cost is None and self._task.budget is not None:
             message = f"The budget cannot be enforced, as the cost of {outcome.model} is unknown"
-            raise refusal(message, "Set `price`, if the server counts tokens, or leave out the budget.")
+            raise usage(message, "Set `price`, if the server counts tokens, or leave out the budget.")
         return True
 
 

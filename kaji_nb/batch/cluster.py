@@ -17,8 +17,8 @@ import anyio
 from kaji_nb.batch.asking import Asker, Outcome, Pending
 from kaji_nb.batch.pace import Pace
 from kaji_nb.batch.shipping import pack, unpack
-from kaji_nb.batch.task import Task, refusal
-from kaji_nb.events.errors import KajiError
+from kaji_nb.batch.task import Task
+from kaji_nb.events.errors import KajiError, usage
 from kaji_nb.providers.console import ConsoleSetup
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation
@@ -41,7 +41,7 @@ class Foreman:
 
     def __init__(self, client: Any, task: Task, settle: Callable[[Outcome], None]) -> None:
         if client.asynchronous or client.status != "running":
-            raise refusal("The Dask client is closed, or asynchronous", "Give a running, blocking Client.")
+            raise usage("The Dask client is closed, or asynchronous", "Give a running, blocking Client.")
         self._client, self._task, self._settle = client, task, settle
         self._packed = pack(task)
         self._name = f"kaji-map-{os.urandom(8).hex()}"

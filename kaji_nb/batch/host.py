@@ -8,8 +8,8 @@ from kaji_nb.batch import console
 from kaji_nb.batch.entries import Known
 from kaji_nb.batch.job import Job
 from kaji_nb.batch.journal import Journal
-from kaji_nb.batch.task import Task, refusal
-from kaji_nb.events.errors import KajiError
+from kaji_nb.batch.task import Task
+from kaji_nb.events.errors import KajiError, usage
 from kaji_nb.replay.tape import Tape
 
 
@@ -27,7 +27,7 @@ class Script:
     def __init__(self) -> None:
         mode = os.environ.get("KAJI_REPLAY", "").strip() or "auto"
         if mode not in ("auto", "only", "off"):
-            raise refusal("KAJI_REPLAY is not valid", "It must be auto, only or off.")
+            raise usage("KAJI_REPLAY is not valid", "It must be auto, only or off.")
         self._only_replays = mode == "only"
 
     def defaults(self) -> dict[str, Any]:
@@ -42,7 +42,7 @@ class Script:
         job.recall(recorded)
         if self._only_replays:
             if job.task.live:
-                raise refusal("live=True asks a model, and KAJI_REPLAY is 'only'", "Remove one of the two.")
+                raise usage("live=True asks a model, and KAJI_REPLAY is 'only'", "Remove one of the two.")
             job.recall_failures(recorded)
             if job.would_ask:
                 message = f"There is no record of {job.to_ask:,} of the items, and KAJI_REPLAY is 'only'"
@@ -63,5 +63,5 @@ def lazy_miss() -> KajiError:
 
 def read_tape(name: str | os.PathLike[str], job: Job) -> Tape:
     if not isinstance(name, str | os.PathLike):
-        raise refusal(f"`tape` cannot be a {type(name).__name__}", 'Give a path, such as "labels.jsonl".')
+        raise usage(f"`tape` cannot be a {type(name).__name__}", 'Give a path, such as "labels.jsonl".')
     return Tape.read(Path(name).expanduser().resolve(), job.note)

@@ -13,7 +13,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from kaji_nb.batch.task import digest, refusal
+from kaji_nb.batch.task import digest
+from kaji_nb.events.errors import usage
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Items:
             except (TypeError, ValueError, RecursionError) as error:
                 cause = "it holds itself or nests too deeply" if isinstance(error, RecursionError) else error
                 hint = "Give text, numbers, dates, or lists and dicts of these."
-                raise refusal(f"Item {self.label(position)!r} cannot be sent: {cause}", hint) from None
+                raise usage(f"Item {self.label(position)!r} cannot be sent: {cause}", hint) from None
             yield None if text is None else digest(text)
 
 
@@ -50,17 +51,17 @@ def items_of(values: Any) -> Items:
         keys = list(values)
         return Items(values.values, lambda results: dict(zip(keys, results, strict=True)), keys.__getitem__)
     if is_a(values, "polars", "LazyFrame"):
-        raise refusal("A LazyFrame has no rows yet", "Call .collect() on it.")
+        raise usage("A LazyFrame has no rows yet", "Call .collect() on it.")
     if hasattr(values, "to_pylist"):  # Arrow.
         values = values.to_pylist()
     if hasattr(values, "columns"):  # It would give the names of its columns.
         kind = f"{type(values).__module__.partition('.')[0]} {type(values).__name__}"
-        raise refusal(f"The rows of a {kind} cannot be read", "Convert it to pandas, polars or Arrow.")
+        raise usage(f"The rows of a {kind} cannot be read", "Convert it to pandas, polars or Arrow.")
     if isinstance(values, set | frozenset):
-        raise refusal("A set has no order for the results to follow", "Pass sorted(values).")
+        raise usage("A set has no order for the results to follow", "Pass sorted(values).")
     if isinstance(values, str | bytes) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0:
         hint = "Give a list, a dict, a Series or a DataFrame first, and then the prompt."
-        raise refusal(f"The values cannot be one {type(values).__name__}", hint)
+        raise usage(f"The values cannot be one {type(values).__name__}", hint)
     listed = values if isinstance(values, Sequence) else list(values)
     return Items(lambda: listed)
 
@@ -84,7 +85,7 @@ def _of_pandas(values: Any) -> Items:
     if values.ndim == 1:
         return Items(lambda: values, shape, label)
     if (values.columns.empty and len(values)) or len(set(map(str, values.columns))) < values.shape[1]:
-        raise refusal("The frame needs columns, each with a name of its own", "Select or rename them.")
+        raise usage("The frame needs columns, each with a name of its own", "Select or rename them.")
     return Items(rows, shape, label)
 
 

@@ -10,7 +10,7 @@ from io import FileIO
 from pathlib import Path
 
 from kaji_nb.batch.entries import Entry
-from kaji_nb.batch.task import refusal
+from kaji_nb.events.errors import usage
 from kaji_nb.interop import jsonl
 
 SYNC_INTERVAL = 1.0
@@ -60,4 +60,4 @@ class Journal:
             yield
         except OSError as error:
             hint = "Mend that or name another tape, and call again: finished items are kept in memory."
-            raise refusal(f"{self.path} cannot be written: {error.strerror or error}", hint) from None
+            raise usage(f"{self.path} cannot be written: {error.strerror or error}", hint) from None

@@ -10,13 +10,13 @@ from kaji_nb.batch.items import Items, is_a, items_of
 from kaji_nb.batch.job import Job
 from kaji_nb.batch.result import Mapped
 from kaji_nb.batch.shipping import pack, unpack
-from kaji_nb.batch.task import Task, refusal
-from kaji_nb.events.errors import KajiError
+from kaji_nb.batch.task import Task
+from kaji_nb.events.errors import KajiError, usage
 
 
 def unshared(what: str, cure: str) -> KajiError:
     hint = f"{cure}, or pass the computed values with client= to run on the cluster."
-    return refusal(f"A Dask collection maps lazily, and its partitions cannot share a {what}", hint)
+    return usage(f"A Dask collection maps lazily, and its partitions cannot share a {what}", hint)
 
 
 def map_lazily(collection: Any, task: Task) -> Mapped:

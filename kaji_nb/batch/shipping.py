@@ -5,7 +5,8 @@ import pickle
 from importlib import import_module
 from typing import Any
 
-from kaji_nb.batch.task import Task, refusal
+from kaji_nb.batch.task import Task
+from kaji_nb.events.errors import usage
 from kaji_nb.providers.settings import protect_headers
 
 
@@ -13,7 +14,7 @@ def pack(task: Task) -> bytes:
     settings = task.settings
     if not isinstance(task.model, str | None) or settings.client or protect_headers(settings.headers):
         hint = "Name the model by its spec, and set the key in each worker's environment."
-        raise refusal("A provider, a client or a header may hold a key, and no key is sent to Dask", hint)
+        raise usage("A provider, a client or a header may hold a key, and no key is sent to Dask", hint)
     left_behind: set[int] = set()
 
     class Packer(import_module("cloudpickle").Pickler):  # type: ignore[misc]
@@ -27,7 +28,7 @@ def pack(task: Task) -> bytes:
         Packer(packed := io.BytesIO()).dump(task)
     except (pickle.PicklingError, TypeError) as error:
         hint = "Define it in a module that the workers can import."
-        raise refusal(f"The type cannot be sent to Dask: {error}", hint) from None
+        raise usage(f"The type cannot be sent to Dask: {error}", hint) from None
     return packed.getvalue()
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from kaji_nb.agent import provider_for
-from kaji_nb.events.errors import KajiError
+from kaji_nb.events.errors import usage
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.budget import Budget
 from kaji_nb.runtime.limits import Limits, check_positive
@@ -28,10 +28,6 @@ def digest(text: str) -> str:
     return urlsafe_b64encode(hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:12]).decode()
 
 
-def refusal(message: str, hint: str) -> KajiError:
-    return KajiError("INVALID_USAGE", message, hint=hint)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Task:
     prompt: str
@@ -48,17 +44,15 @@ class Task:
     def __post_init__(self) -> None:
         if not (isinstance(self.prompt, str) and self.prompt.strip()):
             hint = 'Say what to do with each item, as in map(values, "Is this spam?").'
-            raise refusal(f"The prompt cannot be {self.prompt!r:.40}", hint)
+            raise usage(f"The prompt cannot be {self.prompt!r:.40}", hint)
         if isinstance(self.type, list | tuple | set):
             hint = 'For a choice of labels, write typing.Literal["yes", "no"]. For a list, write list[str].'
-            raise refusal(f"`type` cannot be {self.type!r:.60}", hint)
+            raise usage(f"`type` cannot be {self.type!r:.60}", hint)
         if not isinstance(self.limits, Limits):
-            raise refusal(f"`limits` cannot be a {type(self.limits).__name__}", "Give a kaji_nb.Limits.")
+            raise usage(f"`limits` cannot be a {type(self.limits).__name__}", "Give a kaji_nb.Limits.")
         check_positive("concurrency", self.concurrency, whole=True, optional=False)
         if self.concurrency > MAX_CONCURRENCY:
-            raise refusal(
-                f"`concurrency` cannot be {self.concurrency:,}", f"Give at most {MAX_CONCURRENCY:,}."
-            )
+            raise usage(f"`concurrency` cannot be {self.concurrency:,}", f"Give at most {MAX_CONCURRENCY:,}.")
         Budget(self.budget)
 
     @cached_property

@@ -112,6 +112,10 @@ def _blank(kind: type[KajiError], *args: object) -> KajiError:
     return kind.__new__(kind, *args)
 
 
+def usage(message: str, hint: str = "") -> KajiError:
+    return KajiError("INVALID_USAGE", message, hint=hint)
+
+
 def explain(message: str, hint: str) -> str:
     """Join a cause and its cure."""
     return f"{message.rstrip('.')}. {hint}" if hint else message

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 
+from kaji_nb.events.errors import usage
 from kaji_nb.notebook import saved
 from kaji_nb.notebook.magics import completion, syntax
 from kaji_nb.notebook.magics.commands import Kaji
-from kaji_nb.notebook.magics.options import usage
 
 if TYPE_CHECKING:
     from kaji_nb.events.session import Session

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.events.errors import KajiError, usage
 from kaji_nb.events.secrets import redact
 from kaji_nb.integrations.mcp.arguments import USAGE, AddCommand
 from kaji_nb.integrations.mcp.server import Server, from_entry, split
-from kaji_nb.notebook.magics.options import suggest, usage
+from kaji_nb.notebook.magics.options import suggest
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.tools import RISKS, Tool

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+from kaji_nb.events.errors import usage
 from kaji_nb.events.extensions import TurnsWithdrawn
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn
 from kaji_nb.notebook.context.activity import Activity
 from kaji_nb.notebook.context.gather import Context
-from kaji_nb.notebook.magics.options import suggest, usage
+from kaji_nb.notebook.magics.options import suggest
 from kaji_nb.notebook.magics.settings import Settings, names
 from kaji_nb.notebook.prompts import FULL, Profile
 from kaji_nb.notebook.runs import Runs

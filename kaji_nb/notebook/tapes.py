@@ -5,11 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.events.errors import KajiError, usage
 from kaji_nb.interop import jsonl
 from kaji_nb.interop.records import Key, Place, Record, can_replay
 from kaji_nb.notebook import saved
-from kaji_nb.notebook.magics.options import usage
 from kaji_nb.notebook.magics.settings import Settings
 from kaji_nb.notebook.runs import Runs
 from kaji_nb.replay.cache import Cache

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
-from kaji_nb.events.errors import KajiError
+from kaji_nb.events.errors import KajiError, usage
 from kaji_nb.events.session import Session, random_id
 from kaji_nb.interop import jsonl
 from kaji_nb.interop.load import LogWarning, load
-from kaji_nb.notebook.magics.options import number_and_name, usage
-from kaji_nb.notebook.magics.reports import plural, show_turns, turn_number
+from kaji_nb.notebook.context.text import counted
+from kaji_nb.notebook.magics.options import number_and_name
+from kaji_nb.notebook.magics.reports import show_turns, turn_number
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.tapes import warn
 from kaji_nb.replay import storage
@@ -35,7 +36,7 @@ def save(notebook: Notebook, name: str = "", session: str | None = None) -> None
     if not source.turns:
         raise usage(f"Session {source.id!r} has no turns to save", "Start one with %%kaji.")
     storage.save(path, jsonl.dump(source) if suffix == ".jsonl" else export(source, _EXPORTS[suffix]))
-    saved = "the code that worked" if suffix == ".py" else plural(len(source.turns), "turn")
+    saved = "the code that worked" if suffix == ".py" else counted(len(source.turns), "turn")
     print(f"Saved {saved} to {name}.")
 
 
@@ -61,7 +62,7 @@ def resume(notebook: Notebook, name: str = "", session: str | None = None) -> No
     _copy(notebook, source.events, target, hold_values=notebook.settings.value("share") != "all")
     new = len(target.turns) - before
     known = f", which had {len(source.turns) - new:,} already" if new < len(source.turns) else ""
-    print(f"Loaded {plural(new, 'turn')} into session {target.id!r}{known}. Nothing was run.")
+    print(f"Loaded {counted(new, 'turn')} into session {target.id!r}{known}. Nothing was run.")
     show_turns(notebook, target, slice(before + max(new - SHOWN, 0), None))
 
 

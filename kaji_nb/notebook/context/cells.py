@@ -6,7 +6,7 @@ from itertools import groupby
 
 from kaji_nb.notebook.context.activity import Cell
 from kaji_nb.notebook.context.secrets import Secrets
-from kaji_nb.notebook.context.text import MARGIN, count, excerpt, fitting
+from kaji_nb.notebook.context.text import MARGIN, counted, excerpt, fitting
 
 MAX_CELL = 3_000
 MIN_CELL = 600
@@ -33,7 +33,7 @@ def code_cells(cells: Sequence[Cell], total: int, room: int, secrets: Secrets) -
 
     kept = fitting(rendered(), room)
     shown = sum(map(len, runs[: len(kept)]))
-    note = f" ({count(total - shown, 'earlier one')} left out)" if shown < total else ""
+    note = f" ({counted(total - shown, 'earlier one')} left out)" if shown < total else ""
     return ("\n".join([f"Cells that the user ran{note}:", *reversed(kept)]) if kept else ""), shown
 
 
@@ -45,7 +45,7 @@ def markdown_cells(sources: Sequence[str], room: int, secrets: Secrets) -> tuple
     texts = (excerpt(text, each, secrets) for text in bare)
     kept = fitting(texts, room, gap=2) if room > 100 else []
     rest = len(sources) - len(kept)
-    note = f" ({count(rest, 'earlier one')} left out)" if rest else ""
+    note = f" ({counted(rest, 'earlier one')} left out)" if rest else ""
     return (f"Markdown cells{note}:\n" + "\n\n".join(reversed(kept)) if kept else ""), sources[rest:]
 
 

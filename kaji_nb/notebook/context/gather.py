@@ -12,7 +12,7 @@ from kaji_nb.notebook.context.activity import Activity, Cell
 from kaji_nb.notebook.context.kinds import kind_of
 from kaji_nb.notebook.context.namespace import find_secrets, is_secret, user_variables
 from kaji_nb.notebook.context.summaries.describe import in_full
-from kaji_nb.notebook.context.text import clip, count, inert, listed
+from kaji_nb.notebook.context.text import clip, counted, inert, listed
 
 MAX_NAMED = 8
 MAX_DETAIL = 4_000
@@ -186,7 +186,7 @@ class _Report:
         unsent = [s for s in dict.fromkeys(markdown) if s.strip() and hash(s) not in told.markdown]
         text, sent = cells.markdown_cells(unsent, self.room // 3, self.secrets)
         self._add("markdown", text)
-        self.counts += [count(n, noun) for n, noun in ((shown, "cell"), (len(sent), "Markdown cell")) if n]
+        self.counts += [counted(n, noun) for n, noun in ((shown, "cell"), (len(sent), "Markdown cell")) if n]
         return sent
 
     def _list(self, title: str, names: list[str], reserve: int) -> list[str]:

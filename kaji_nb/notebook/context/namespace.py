@@ -6,10 +6,10 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
+from kaji_nb.events.errors import usage
 from kaji_nb.events.secrets import protect_environment
 from kaji_nb.notebook.context.kinds import attempt, attributes, entries, kind_of
 from kaji_nb.notebook.context.secrets import Secrets, is_category, secret_name, secret_pair
-from kaji_nb.notebook.magics.options import usage
 
 MAX_VISITS = 2_000
 """How many values inside containers are searched for secrets."""

@@ -10,7 +10,7 @@ from kaji_nb.notebook.context.fingerprints import MUTABLE, QUICK, THOROUGH, fing
 from kaji_nb.notebook.context.kinds import attempt, kind_of
 from kaji_nb.notebook.context.secrets import Secrets
 from kaji_nb.notebook.context.summaries.describe import in_a_line
-from kaji_nb.notebook.context.text import clip, count, fitting, listed
+from kaji_nb.notebook.context.text import clip, counted, fitting, listed
 
 CHECKS = ((QUICK, 300), (THOROUGH, 16))
 """How closely, and how many variables, are checked for changes in place."""
@@ -95,5 +95,5 @@ def lines(
 
 
 def left_out(names: list[str], room: int) -> str:
-    start = f"{count(len(names), 'variable')} left out: "
+    start = f"{counted(len(names), 'variable')} left out: "
     return start + listed(names, len(names), room - len(start))

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.events.errors import KajiError, usage
 from kaji_nb.events.secrets import redact
-from kaji_nb.notebook.magics.options import COMMANDS, TURN, Option, suggest, usage
+from kaji_nb.notebook.magics.options import COMMANDS, TURN, Option, suggest
 
 # A word processor turns `--` into one long dash.
 _FLAG = re.compile(r"\s*(--(?=\s|$)|(?:--?|[\u2013\u2014])[A-Za-z][\w:./-]*(?=[\s=]|$))")

@@ -1,9 +1,9 @@
-"""The magics' options, and the errors for using them wrongly."""
+"""The magics' options."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.events.errors import usage
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,3 @@ def suggest(word: str, choices: Collection[str]) -> str:
 
     close = get_close_matches(word, list(choices), n=1)
     return f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(choices)}." if choices else ""
-
-
-def usage(message: str, hint: str = "") -> KajiError:
-    return KajiError("INVALID_USAGE", message, hint=hint)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.events.errors import KajiError, usage
 from kaji_nb.events.secrets import redact
 from kaji_nb.events.session import Session
-from kaji_nb.notebook.magics.options import usage
+from kaji_nb.notebook.context.text import counted
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.prompts import FULL
 from kaji_nb.notebook.stage.desk import Grants
@@ -23,10 +23,6 @@ from kaji_nb.transcript.plain import plain
 from kaji_nb.transcript.script import code_that_worked
 from kaji_nb.transcript.summary import dollars, tokens
 from kaji_nb.transcript.text import card_text
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def turn_number(session: Session, given: int) -> int:
@@ -50,7 +46,7 @@ def show_status(notebook: Notebook, **options: Any) -> None:
     source = f"{tape.path.name if tape.path else 'kernel memory'}{', trusted' * tape.trusted}"
     rows = [
         ("model", model),
-        ("session", f"{session.id}, {plural(len(session.turns), 'turn')}"),
+        ("session", f"{session.id}, {counted(len(session.turns), 'turn')}"),
         ("used", f"{tokens(session.usage)}; {dollars(session.cost)}" if session.turns else "nothing yet"),
         ("budget", ", ".join(f"${n:g} a {per}" for per, n in budgets.items() if n is not None) or "none"),
         (
@@ -58,7 +54,7 @@ def show_status(notebook: Notebook, **options: Any) -> None:
             ", ".join(["read tools", *settings["allow"], *sorted(notebook.thread(session).always)]),
         ),
         ("shares", settings["share"]),
-        ("replay", f"{notebook.tapes.mode}, {plural(len(tape), 'record')} in {source}"),
+        ("replay", f"{notebook.tapes.mode}, {counted(len(tape), 'record')} in {source}"),
         ("front end", front_end(notebook.shell).description),
         ("other sessions", ", ".join(s.id for s in notebook.sessions if s is not session and s.turns)),
     ]

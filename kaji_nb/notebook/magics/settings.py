@@ -10,8 +10,8 @@ from traitlets import Any as Anything
 from traitlets import Bool, Dict, Enum, Float, Int, List, TraitError, Unicode, Union, validate
 from traitlets.config import Configurable
 
+from kaji_nb.events.errors import usage
 from kaji_nb.events.secrets import protect
-from kaji_nb.notebook.magics.options import usage
 
 
 class _Private(dict[str, Any]):

@@ -1,8 +1,10 @@
 """What `%kaji_replay` opens, and what stands in for the player where there is no widget."""
 
+from kaji_nb.events.errors import usage
 from kaji_nb.events.session import Session
-from kaji_nb.notebook.magics.options import number_and_name, usage
-from kaji_nb.notebook.magics.reports import plural, show_turns, turn_number
+from kaji_nb.notebook.context.text import counted
+from kaji_nb.notebook.magics.options import number_and_name
+from kaji_nb.notebook.magics.reports import show_turns, turn_number
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.player.reel import Reel
 from kaji_nb.notebook.player.timeline import LANES
@@ -42,7 +44,7 @@ def _poster(session: Session, number: int | None) -> dict[str, str]:
     lines = [
         f"[{n}] {_brief(turn.prompt)} → {_brief(turn.text) or turn.status}" for n, turn in turns[:MAX_LISTED]
     ]
-    footer = f"{plural(len(turns), 'turn')}. Run this cell in a notebook to play them, with a timeline."
+    footer = f"{counted(len(turns), 'turn')}. Run this cell in a notebook to play them, with a timeline."
     body = (
         "".join(f"<p>{text_html(line)}</p>" for line in lines)
         + f'<p class="k-foot"><small>{footer}</small></p>'

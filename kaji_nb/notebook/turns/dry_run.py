@@ -2,11 +2,11 @@
 
 import json
 
+from kaji_nb.events.errors import usage
 from kaji_nb.events.extensions import TurnsWithdrawn
 from kaji_nb.events.secrets import protect_environment, redact
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn
-from kaji_nb.notebook.magics.options import usage
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.stage.main_thread import MainThread
 from kaji_nb.notebook.turns.markdown import saved_markdown

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
+from kaji_nb.events.errors import usage
 from kaji_nb.interop.records import Record
-from kaji_nb.notebook.magics.options import suggest, usage
+from kaji_nb.notebook.magics.options import suggest
 from kaji_nb.notebook.magics.settings import names
 from kaji_nb.notebook.notebook import Notebook
 from kaji_nb.notebook.prompts import FULL, SMALL, Profile

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.events.errors import KajiError, usage
 from kaji_nb.events.extensions import ContextAttached
 from kaji_nb.interop.records import digest
 from kaji_nb.notebook.context.attachments import attach_file, attach_variable
 from kaji_nb.notebook.context.gather import Gathered
 from kaji_nb.notebook.context.text import inert
-from kaji_nb.notebook.magics.options import usage
 from kaji_nb.notebook.turns.plan import Plan
 from kaji_nb.notebook.turns.wish import LAST_ERROR, Wish
 from kaji_nb.replay.noise import steady

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from kaji_nb.events.canonical import well_formed
+from kaji_nb.events.errors import usage
 from kaji_nb.events.secrets import redact
 from kaji_nb.interop.records import Key
-from kaji_nb.notebook.magics.options import usage
 from kaji_nb.replay.noise import steady
 from kaji_nb.runtime.provider import Provider
 from kaji_nb.runtime.typed import AnswerType

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kaji_nb.events.canonical import well_formed
 from kaji_nb.events.secrets import redact
+from kaji_nb.notebook.context.text import counted
 from kaji_nb.notebook.undo.kinds import Outline
 
 MAX_VARIABLES = 8
@@ -56,10 +57,6 @@ def quoted(name: str) -> str:
 
 def listed(words: Sequence[str], limit: int = MAX_VARIABLES) -> str:
     return ", ".join(words[:limit]) + (f" and {len(words) - limit:,} more" if len(words) > limit else "")
-
-
-def counted(number: int, unit: str) -> str:
-    return f"{number:,} {unit}{'s' * (number != 1)}"
 
 
 def _shape(outline: Outline) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from IPython.core.getipython import get_ipython
 
+from kaji_nb.events.errors import usage
 from kaji_nb.events.extensions import ContextAttached, Image
 from kaji_nb.events.secrets import MASK
 from kaji_nb.notebook.context.attachments import pictures
@@ -15,8 +16,8 @@ from kaji_nb.notebook.context.attachments.documents import Reading, read_pdf, re
 from kaji_nb.notebook.context.namespace import find_secrets, look_up
 from kaji_nb.notebook.context.secrets import Secrets
 from kaji_nb.notebook.context.summaries.describe import in_a_line, in_full
-from kaji_nb.notebook.context.text import MARGIN, clip, count, inert
-from kaji_nb.notebook.magics.options import suggest, usage
+from kaji_nb.notebook.context.text import MARGIN, clip, counted, inert
+from kaji_nb.notebook.magics.options import suggest
 
 MAX_BYTES = 100 * 2**20
 """Of an image or a PDF. Text has no limit, since only its start is read."""
@@ -91,7 +92,7 @@ def _document(file: Path, reading: Reading, size: int, room: int) -> ContextAtta
             text = text[:end]
         notes.append(f"cut: only the first {reading.extent(text)}, of a file of {_bytes(size)}")
     if (masked := text.count(MASK) - reading.text.count(MASK)) > 0:
-        notes.append(f"{count(masked, 'secret')} masked")
+        notes.append(f"{counted(masked, 'secret')} masked")
     said = f"\n[{'; '.join(notes)}]" if notes else ""
     return _event("file", file.name, (text or "(empty)") + said, notes)
 
@@ -108,4 +109,4 @@ def _block(kind: str, name: str, text: str) -> str:
 
 
 def _bytes(size: int) -> str:
-    return f"{size / 2**20:,.1f} MB" if size >= 2**20 else count(size, "byte")
+    return f"{size / 2**20:,.1f} MB" if size >= 2**20 else counted(size, "byte")

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from kaji_nb.events.errors import KajiError
-from kaji_nb.notebook.context.text import count
-from kaji_nb.notebook.magics.options import usage
+from kaji_nb.events.errors import KajiError, usage
+from kaji_nb.notebook.context.text import counted
 
 MAX_PAGES = 500
 
@@ -28,7 +27,7 @@ _PAGE = re.compile(r"^\[Page (\d+)\]$", re.MULTILINE)
 
 def _lines(text: str) -> str:
     lines = text.count("\n") + 1
-    return count(lines, "line") if lines > 1 else count(len(text), "character")
+    return counted(lines, "line") if lines > 1 else counted(len(text), "character")
 
 
 @dataclass(frozen=True)
@@ -122,7 +121,7 @@ def _pages(path: str, pages: Sequence[Any], characters: int) -> Reading:
         )
 
     def extent(text: str) -> str:
-        return f"{count(len(text), 'character')}, to page {len(_PAGE.findall(text))} of {total:,}"
+        return f"{counted(len(text), 'character')}, to page {len(_PAGE.findall(text))} of {total:,}"
 
-    notes = ["text only", *([f"{count(blank, 'page')} without text"] if blank else [])]
+    notes = ["text only", *([f"{counted(blank, 'page')} without text"] if blank else [])]
     return Reading("\n".join(texts)[:characters], len(texts) == total and size <= characters, notes, extent)

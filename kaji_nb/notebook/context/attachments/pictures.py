@@ -5,10 +5,9 @@ import re
 from importlib.util import find_spec
 from typing import Any
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.events.errors import KajiError, usage
 from kaji_nb.events.extensions import Image
 from kaji_nb.notebook.context.kinds import kind_of
-from kaji_nb.notebook.magics.options import usage
 from kaji_nb.runtime.images import recognised, rendered
 
 MAX_SIDE = 2_000

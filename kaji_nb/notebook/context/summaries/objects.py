@@ -7,7 +7,7 @@ from typing import Any
 from kaji_nb.notebook.context.kinds import attempt, attributes
 from kaji_nb.notebook.context.secrets import Secrets
 from kaji_nb.notebook.context.summaries.previews import named_preview
-from kaji_nb.notebook.context.text import clip, count, excerpt, listed
+from kaji_nb.notebook.context.text import clip, counted, excerpt, listed
 
 MAX_AXES = 12
 
@@ -83,7 +83,7 @@ def axes(value: Any) -> str:
         "image": value.images,
     }
     facts = [f"{name} {text!r}" for name, text in labels.items() if text]
-    facts += [count(len(artists), noun) for noun, artists in drawn.items() if len(artists)]
+    facts += [counted(len(artists), noun) for noun, artists in drawn.items() if len(artists)]
     return ", ".join(facts) or "empty"
 
 

@@ -12,7 +12,7 @@ from kaji_nb.notebook.context.kinds import attempt, kind_of, library_of, pandas
 from kaji_nb.notebook.context.secrets import Secrets, secret_name
 from kaji_nb.notebook.context.summaries.previews import named_preview, preview
 from kaji_nb.notebook.context.summaries.schema import column_name, column_types, dtype_name, schema
-from kaji_nb.notebook.context.text import count, fitting, listed
+from kaji_nb.notebook.context.text import counted, fitting, listed
 
 MAX_COLUMNS = 30
 MAX_ROWS = 5
@@ -31,7 +31,7 @@ def table(value: Any, room: int, secrets: Secrets) -> Iterator[str]:
     if kind_of(value) == "series":
         frame = value.to_frame() if polars or hasattr(value, "iloc") else value.to_frame(index=False)
     rows, width = frame.shape
-    yield f"{'polars ' * polars}{type(value).__name__}, {count(rows, 'row')} × {count(width, 'column')}"
+    yield f"{'polars ' * polars}{type(value).__name__}, {counted(rows, 'row')} × {counted(width, 'column')}"
     if not polars and not _is_numbering(frame.index):
         names = ", ".join(column_name(name) for name in frame.index.names if name is not None)
         yield f"Index: {names or 'unnamed'} ({type(frame.index).__name__}, {dtype_name(frame.index.dtype)})"
@@ -58,7 +58,7 @@ def table(value: Any, room: int, secrets: Secrets) -> Iterator[str]:
     if rest := width - len(lines):
         others = value.columns[len(lines) : len(lines) + 200]
         names = listed((secrets.mask(column_name(name)) for name in others), rest, room // 8)
-        yield f"{count(rest, 'more column')} left out: {names}"
+        yield f"{counted(rest, 'more column')} left out: {names}"
     if rows and lines:
         yield from _rows(frame, [name for name, _ in types[: len(lines)]], secrets)
 
