@@ -15,7 +15,7 @@ from traitlets.config import Config
 
 from kaji_nb.notebook.context.activity import Activity
 from kaji_nb.notebook.context.gather import Context
-from kaji_nb.notebook.turns.preamble import MAX_CONTEXT
+from kaji_nb.notebook.turn.prompt_context import MAX_CONTEXT
 
 ROWS = 10_000_000
 RUNS = 15

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from tests.interop.a2a import forms
-from tests.interop.kit import EARLY, Log
+from tests.importers.a2a import forms
+from tests.importers.kit import EARLY, Log
 
 SIZES = (10, 100)
 MAX_MEMORY = 5
@@ -21,7 +21,7 @@ _WORDS = ["the", "row", "total", "file", "region", "because", "value", "test", "
 _MEASURE = """
 import json, resource, sys, time
 import genai_prices, tqdm.auto
-from kaji_nb.interop.load import load
+from kaji_nb.importers.load import load
 
 genai_prices.calc_price(genai_prices.Usage(), "deepseek-chat")
 start = time.process_time()

@@ -15,7 +15,7 @@ from traitlets.config import Config
 import kaji_nb
 from kaji_nb.events.models import MessageDelta, ReasoningStarted, UserMessage
 from kaji_nb.events.session import Session
-from kaji_nb.notebook.player.reel import Reel
+from kaji_nb.notebook.display.player.frame_renderer import Reel
 from kaji_nb.testing import ScriptedProvider, call
 
 SENTENCE = "Revenue fell most in the north, by about a fifth. "

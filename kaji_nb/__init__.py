@@ -9,15 +9,15 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from kaji_nb.agent import Agent as Agent
-    from kaji_nb.events.errors import KajiError as KajiError
+    from kaji_nb.core.errors import KajiError as KajiError
     from kaji_nb.execution import execute as execute
     from kaji_nb.execution import execute_async as execute_async
+    from kaji_nb.importers.load import load as load
     from kaji_nb.integrations.pack import Integration as Integration
-    from kaji_nb.interop.load import load as load
     from kaji_nb.mapping import map as map
-    from kaji_nb.notebook.context.summaries import summarizer as summarizer
     from kaji_nb.notebook.extension import ask as ask
     from kaji_nb.notebook.extension import session as session
+    from kaji_nb.notebook.values.summaries import summarizer as summarizer
     from kaji_nb.providers.a2a import remote_agent as remote_agent
     from kaji_nb.runtime.approval import Decision as Decision
     from kaji_nb.runtime.boundary import Execution as Execution
@@ -37,7 +37,7 @@ _HOMES = {
     "Decision": "runtime.approval",
     "Execution": "runtime.boundary",
     "Integration": "integrations.pack",
-    "KajiError": "events.errors",
+    "KajiError": "core.errors",
     "Limits": "runtime.limits",
     "Policy": "runtime.policy",
     "SQLiteLedger": "runtime.sqlite_ledger",
@@ -47,11 +47,11 @@ _HOMES = {
     "ask": "notebook.extension",
     "execute": "execution",
     "execute_async": "execution",
-    "load": "interop.load",
+    "load": "importers.load",
     "map": "mapping",
     "remote_agent": "providers.a2a",
     "session": "notebook.extension",
-    "summarizer": "notebook.context.summaries",
+    "summarizer": "notebook.values.summaries",
     "tool": "runtime.tools",
 }
 __all__ = [name for name in _HOMES if name != "map"]  # A star import must not hide the built-in.

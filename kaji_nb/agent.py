@@ -8,15 +8,15 @@ from functools import partial
 from inspect import signature
 from typing import Any
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events.extensions import ContextAttached
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn
 from kaji_nb.integrations.discovery import gather
 from kaji_nb.integrations.pack import Integration
 from kaji_nb.providers.console import ConsoleSetup
+from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
-from kaji_nb.providers.specs import resolve
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.approval import Approver
 from kaji_nb.runtime.budget import Budget

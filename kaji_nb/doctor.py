@@ -7,14 +7,14 @@ from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events.extensions import Notice
 from kaji_nb.events.models import CallCompleted
 from kaji_nb.events.turn import Turn
-from kaji_nb.notebook.diagnosis import front_end_report
+from kaji_nb.notebook.display.diagnosis import front_end_report
 from kaji_nb.providers.console import ConsoleSetup
+from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
-from kaji_nb.providers.specs import resolve
 from kaji_nb.providers.vendors import VENDORS, from_environment
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation

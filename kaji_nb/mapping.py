@@ -12,10 +12,10 @@ from kaji_nb.batch.job import Job
 from kaji_nb.batch.lazy import map_lazily, unshared
 from kaji_nb.batch.result import Mapped
 from kaji_nb.batch.task import Task
+from kaji_nb.core.text import plain
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.limits import Limits
 from kaji_nb.runtime.provider import Provider
-from kaji_nb.transcript.plain import plain
 
 
 def map(
@@ -76,7 +76,8 @@ def map(
 
 def _host() -> Host:
     if "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
-        from kaji_nb.notebook.mapping.call import NotebookMap
+        from kaji_nb.notebook.commands.map import NotebookMap
+        from kaji_nb.notebook.extension import current
 
-        return NotebookMap()
+        return NotebookMap(current())
     return Script()

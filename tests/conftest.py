@@ -36,7 +36,7 @@ def isolated(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_known_secrets(monkeypatch):
     """A stream holds back what could begin a known key, so another test's keys would change its pieces."""
-    monkeypatch.setattr("kaji_nb.events.secrets._secrets", ())
+    monkeypatch.setattr("kaji_nb.core.keys._secrets", ())
 
 
 @pytest.fixture(autouse=True)

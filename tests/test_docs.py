@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import kaji_nb
-from kaji_nb.notebook.magics.options import COMMANDS, TURN
-from kaji_nb.notebook.magics.settings import Settings
+from kaji_nb.notebook.config.options import COMMANDS, TURN
+from kaji_nb.notebook.config.settings import Settings
 from tests.support.book import python
 
 ROOT = Path(__file__).parent.parent

@@ -14,11 +14,11 @@ _TOOLS = """\
 import socket, subprocess, threading
 from unittest.mock import patch
 from kaji_nb.events.session import Session
-from kaji_nb.notebook.stage.desk import Grants
-from kaji_nb.notebook.stage.main_thread import MainThread
-from kaji_nb.notebook.views.card import CardView, CardWidget
+from kaji_nb.notebook.kernel.question_queue import Grants
+from kaji_nb.notebook.kernel.main_thread import MainThread
+from kaji_nb.notebook.display.views.card import CardView, CardWidget
 from kaji_nb.runtime.provider import ProviderError
-from kaji_nb.providers.remote import RemoteProvider
+from kaji_nb.providers.client.provider import RemoteProvider
 kept = []
 
 def around(owner, name, wrapper):

@@ -9,7 +9,7 @@ import anyio
 from kaji_nb.batch.failures import detached
 from kaji_nb.batch.pace import Pace
 from kaji_nb.batch.task import SYSTEM, Task
-from kaji_nb.events.errors import KajiError, usage
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.events.extensions import Notice
 from kaji_nb.runtime import endings
 from kaji_nb.runtime.loop import Runtime

@@ -18,7 +18,7 @@ from kaji_nb.batch.asking import Asker, Outcome, Pending
 from kaji_nb.batch.pace import Pace
 from kaji_nb.batch.shipping import pack, unpack
 from kaji_nb.batch.task import Task
-from kaji_nb.events.errors import KajiError, usage
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.providers.console import ConsoleSetup
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation

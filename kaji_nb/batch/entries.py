@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from kaji_nb.batch.task import Task
-from kaji_nb.events.errors import KajiError
-from kaji_nb.interop.records import MAP, VERSIONS
+from kaji_nb.core.errors import KajiError
+from kaji_nb.formats.records import MAP, VERSIONS
 
 Entry = dict[str, Any]
 

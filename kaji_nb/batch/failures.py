@@ -1,6 +1,6 @@
 """What is kept of an item's failure, and when too many of them end the run."""
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 
 SHORTEST_STREAK = 20
 

@@ -9,7 +9,7 @@ from kaji_nb.batch.entries import Known
 from kaji_nb.batch.job import Job
 from kaji_nb.batch.journal import Journal
 from kaji_nb.batch.task import Task
-from kaji_nb.events.errors import KajiError, usage
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.replay.tape import Tape
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from kaji_nb.batch.task import digest
-from kaji_nb.events.errors import usage
+from kaji_nb.core.errors import usage
 
 
 @dataclass(frozen=True)

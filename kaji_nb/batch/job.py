@@ -15,7 +15,7 @@ from kaji_nb.batch.journal import Journal
 from kaji_nb.batch.pace import Pace
 from kaji_nb.batch.result import Mapped
 from kaji_nb.batch.task import Task, digest
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.provider import ModelInfo, Setup
 

@@ -10,8 +10,8 @@ from io import FileIO
 from pathlib import Path
 
 from kaji_nb.batch.entries import Entry
-from kaji_nb.events.errors import usage
-from kaji_nb.interop import jsonl
+from kaji_nb.core.errors import usage
+from kaji_nb.formats import jsonl
 
 SYNC_INTERVAL = 1.0
 

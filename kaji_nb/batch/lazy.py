@@ -11,7 +11,7 @@ from kaji_nb.batch.job import Job
 from kaji_nb.batch.result import Mapped
 from kaji_nb.batch.shipping import pack, unpack
 from kaji_nb.batch.task import Task
-from kaji_nb.events.errors import KajiError, usage
+from kaji_nb.core.errors import KajiError, usage
 
 
 def unshared(what: str, cure: str) -> KajiError:

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from kaji_nb.batch.task import Task
-from kaji_nb.events.errors import usage
+from kaji_nb.core.errors import usage
 from kaji_nb.providers.settings import protect_headers
 
 

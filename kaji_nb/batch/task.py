@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from kaji_nb.agent import provider_for
-from kaji_nb.events.errors import usage
+from kaji_nb.core.errors import usage
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.budget import Budget
 from kaji_nb.runtime.limits import Limits, check_positive

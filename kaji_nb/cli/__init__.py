@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING, TypeAlias
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 
 if TYPE_CHECKING:
     Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]

@@ -6,7 +6,7 @@ import argparse
 import json
 from typing import TYPE_CHECKING, Any
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 
 if TYPE_CHECKING:
     from kaji_nb.cli import Commands

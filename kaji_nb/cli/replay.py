@@ -25,7 +25,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def _replay(options: argparse.Namespace) -> bool:
-    from kaji_nb.interop.load import LogWarning, load
+    from kaji_nb.importers.load import LogWarning, load
     from kaji_nb.transcript.export import export
 
     with warnings.catch_warnings(record=True, action="always", category=LogWarning) as remarks:

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 
 if TYPE_CHECKING:
     from kaji_nb.cli import Commands
@@ -31,8 +31,8 @@ def add_commands(commands: Commands) -> None:
 def _run(options: argparse.Namespace) -> bool:
     import nbformat
 
-    from kaji_nb.interop import ipynb
-    from kaji_nb.replay.storage import read_text, save
+    from kaji_nb.core.files import read_text, save
+    from kaji_nb.formats import ipynb
 
     path, output = options.notebook.resolve(), options.output
     notebook = nbformat.v4.to_notebook(ipynb.parse(read_text(path)))  # type: ignore[no-untyped-call]
@@ -58,7 +58,7 @@ def _execute(notebook: Any, path: Path, options: argparse.Namespace) -> None:
     from nbclient import NotebookClient
     from nbclient.exceptions import CellExecutionError, DeadKernelError
 
-    from kaji_nb.transcript.plain import plain
+    from kaji_nb.core.text import plain
 
     command = f"Command({str(path)!r}, {options.replay!r}, {options.trust})"
     setup = f"from kaji_nb.notebook import saved; saved.command = saved.{command}; del saved"

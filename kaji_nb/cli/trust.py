@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 
 if TYPE_CHECKING:
     from kaji_nb.cli import Commands
-    from kaji_nb.interop.records import Record
+    from kaji_nb.formats.records import Record
 
 
 def add_commands(commands: Commands) -> None:
@@ -26,11 +26,11 @@ def add_commands(commands: Commands) -> None:
 
 
 def _trust(options: argparse.Namespace) -> bool:
-    from kaji_nb.interop import ipynb
-    from kaji_nb.interop.records import TURN, Record
-    from kaji_nb.replay.storage import read_text, save
+    from kaji_nb.core.files import read_text, save
+    from kaji_nb.core.text import revealed
+    from kaji_nb.formats import ipynb
+    from kaji_nb.formats.records import TURN, Record
     from kaji_nb.replay.trust import Notary
-    from kaji_nb.transcript.plain import revealed
 
     path, notary = options.notebook, Notary()
     if path.suffix.lower() == ".jsonl":
@@ -69,9 +69,9 @@ def _trust(options: argparse.Namespace) -> bool:
 
 def _calls(record: Record, card: str) -> Iterator[str]:
     """All that a replay could run. It comes from the record, never from the card."""
+    from kaji_nb.core.text import revealed
     from kaji_nb.replay.calls import recorded_calls
     from kaji_nb.transcript.blocks import code_argument
-    from kaji_nb.transcript.plain import revealed
     from kaji_nb.transcript.text import call_text
 
     calls = [call for call in recorded_calls(record.turn).values() if call.ran]

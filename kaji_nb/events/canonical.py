@@ -5,7 +5,7 @@ from typing import Any
 
 import rfc8785
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 
 MAX_SAFE_INTEGER = 2**53 - 1
 
@@ -41,10 +41,3 @@ def _is_plain(value: Any) -> bool:
     if kind is float:
         return bool(1e-4 <= abs(value) <= MAX_SAFE_INTEGER) and not value.is_integer()
     return kind is str or kind is bool or value is None
-
-
-def well_formed(text: str) -> str:
-    """Join surrogate pairs, and replace stray halves, which UTF-8 cannot hold, with U+FFFD."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

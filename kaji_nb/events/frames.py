@@ -6,9 +6,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from kaji_nb.core.errors import KajiError, explain
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
-from kaji_nb.events.errors import KajiError, explain
 from kaji_nb.events.turn import Turn
 
 Row = dict[str, Any]

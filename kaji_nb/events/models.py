@@ -4,9 +4,10 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from kaji_nb.events.canonical import canonical, well_formed
-from kaji_nb.events.errors import Outcome, Phase
-from kaji_nb.events.secrets import redact
+from kaji_nb.core.errors import Outcome, Phase
+from kaji_nb.core.keys import redact
+from kaji_nb.core.text import well_formed
+from kaji_nb.events.canonical import canonical
 
 T = TypeVar("T")
 Risk = Literal["read", "write", "external_effect", "destructive", "admin"]

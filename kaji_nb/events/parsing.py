@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events import extensions, models, remote
 from kaji_nb.events.canonical import canonical
-from kaji_nb.events.errors import KajiError
 from kaji_nb.events.models import Event, ToolEvent, TurnFailed
 
 EVENT_TYPES: dict[str, type[Event]] = {

@@ -11,10 +11,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, Self, TypeVar
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.keys import holds_secret, redact
 from kaji_nb.events.extensions import Usage
 from kaji_nb.events.models import Event, ToolEvent, TurnFailed
-from kaji_nb.events.secrets import holds_secret, redact
 from kaji_nb.events.turn import Turn, total_cost, total_usage
 
 E = TypeVar("E", bound=Event)

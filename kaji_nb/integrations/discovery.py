@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from importlib.metadata import entry_points
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.integrations.pack import Integration
 from kaji_nb.runtime.registry import ToolRegistry
 from kaji_nb.runtime.tools import Tool

@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 from pydantic import AfterValidator, Field
 
-from kaji_nb.events.errors import KajiError
-from kaji_nb.events.secrets import protect
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.keys import protect
 from kaji_nb.integrations.pack import Integration
 from kaji_nb.integrations.service import MAX_TEXT_BYTES, Service, clip, mutates, reads
 from kaji_nb.runtime.tools import ToolError

@@ -12,8 +12,8 @@ from typing import Any
 
 import anyio
 
-from kaji_nb.events.errors import KajiError
-from kaji_nb.events.secrets import protect
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.keys import protect
 from kaji_nb.integrations.service import TIMEOUT, Refusal, Service
 from kaji_nb.runtime.tools import ToolError
 

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import anyio
 
-from kaji_nb.events.errors import Code
-from kaji_nb.events.secrets import protect_environment, redact
+from kaji_nb.core.errors import Code
+from kaji_nb.core.keys import protect_environment, redact
 from kaji_nb.runtime.tools import ToolError, tool
 
 T = TypeVar("T")

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 
-from kaji_nb.events.errors import usage
-from kaji_nb.notebook import saved
-from kaji_nb.notebook.magics import completion, syntax
-from kaji_nb.notebook.magics.commands import Kaji
+from kaji_nb.core.errors import usage
+from kaji_nb.notebook.commands import completion
+from kaji_nb.notebook.commands.magics import Kaji
+from kaji_nb.notebook.config import syntax
+from kaji_nb.notebook.document.path import has_records, notebook_path
 
 if TYPE_CHECKING:
     from kaji_nb.events.session import Session
     from kaji_nb.events.turn import Turn
-    from kaji_nb.notebook.notebook import Notebook
+    from kaji_nb.notebook.state.kernel_state import Notebook
     from kaji_nb.runtime.provider import Provider
 
 
@@ -28,7 +29,7 @@ def load(shell: Any) -> None:
     magics.activity.install()
     syntax.install(shell)
     completion.install(shell)
-    if saved.has_records(saved.notebook_path(shell)):
+    if has_records(notebook_path(shell)):
         magics.tapes.settle_cache()  # Read now: Run All has cleared the outputs, and a save would lose them.
 
 
@@ -62,7 +63,7 @@ def free_notebook() -> Notebook | None:
     """The notebook, if the caller is a cell's own code, and so may show a card."""
     if get_ipython() is None:
         return None
-    from kaji_nb.notebook.stage.stage import Stage
+    from kaji_nb.notebook.display.runner import Stage
 
     return current() if Stage.is_free() else None
 
@@ -85,7 +86,7 @@ def ask(
     dry_run: bool = False,
 ) -> Turn:
     """`%%kaji` from Python, with the same card and the same options. `type` may be a type, or its name."""
-    from kaji_nb.notebook.turns import asking
+    from kaji_nb.notebook.turn import asking
 
     return asking.ask(
         current(),

@@ -13,8 +13,8 @@ from datetime import UTC
 from math import ceil
 from typing import Any, Literal
 
-from kaji_nb.events.canonical import well_formed
-from kaji_nb.events.secrets import MASK, redact
+from kaji_nb.core.keys import MASK, redact
+from kaji_nb.core.text import well_formed
 
 FIRST_DELAY = 0.5
 LONGEST_BACKOFF = 8
@@ -187,3 +187,9 @@ def _one_line(text: str) -> str:
         title = re.search(r"<(?:title|h1)\b[^<>]*>([^<]+)", text, re.IGNORECASE)
         text = f"{WEB_PAGE}: {redact(html.unescape(title[1]))}" if title else WEB_PAGE
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", well_formed(text)).split())
+
+
+MAKE_ROOM = (
+    "Send less in one turn, choose a model with a longer context, "
+    "or drop the earlier turns with %kaji_reset (in Python, `agent.forget()`)."
+)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kaji_nb.events.secrets import protect
+from kaji_nb.core.keys import protect
 from kaji_nb.runtime.provider import ProviderError
 
 _RATES = {"input", "output", "cache_read", "cache_write"}

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from kaji_nb.events.secrets import protect
+from kaji_nb.core.keys import protect
 from kaji_nb.providers.quirks import Quirk
 from kaji_nb.providers.settings import ModelSettings, protect_client, protect_headers
 from kaji_nb.runtime.provider import ProviderError

@@ -9,7 +9,7 @@ from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
-from kaji_nb.replay.storage import data_folder, write_whole
+from kaji_nb.core.files import data_folder, write_whole
 
 MAX_BYTES = 256 * 2**20
 """For all notebooks together. The oldest entries go first."""

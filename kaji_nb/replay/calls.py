@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events.extensions import FileChanged, ResultReleased
 from kaji_nb.events.models import ApprovalApproved, CallCompleted, CallFailed, CallRequested, ToolEvent
 from kaji_nb.events.turn import Turn

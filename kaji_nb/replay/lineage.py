@@ -6,7 +6,7 @@ from kaji_nb.events.extensions import TurnEnded, TurnsWithdrawn
 from kaji_nb.events.models import UserMessage
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn
-from kaji_nb.interop.records import can_replay
+from kaji_nb.formats.records import can_replay
 
 
 class Lineage:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from kaji_nb.interop.records import Key, Place, Record
+from kaji_nb.formats.records import Key, Place, Record
 from kaji_nb.replay.tape import Tape
 
 

@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.files import read_text
 from kaji_nb.events.models import Event
 from kaji_nb.events.turn import Turn
-from kaji_nb.interop import ipynb, jsonl
-from kaji_nb.interop.records import MAP, TURN, Key, Place, Record, can_replay, format_of
-from kaji_nb.interop.source import Warn
+from kaji_nb.formats import ipynb, jsonl
+from kaji_nb.formats.records import MAP, TURN, Key, Place, Record, can_replay, format_of
+from kaji_nb.formats.source import Warn
 from kaji_nb.replay.cache import Cache
-from kaji_nb.replay.storage import read_text
 
 
 class Tape:

@@ -6,9 +6,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.files import data_folder
 from kaji_nb.events.canonical import canonical
-from kaji_nb.events.errors import KajiError
-from kaji_nb.replay.storage import data_folder
 
 MAX_SIGNATURES = 8
 """People who share a notebook each keep theirs."""

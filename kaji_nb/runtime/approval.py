@@ -9,8 +9,8 @@ from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 import anyio
 
+from kaji_nb.core.errors import Code, KajiError
 from kaji_nb.events.canonical import canonical
-from kaji_nb.events.errors import Code, KajiError
 from kaji_nb.events.models import ApprovalApproved, ApprovalRejected, ApprovalRequested, Event, Risk, brief
 from kaji_nb.events.session import Session
 from kaji_nb.runtime.cancellation import invoke, supervised

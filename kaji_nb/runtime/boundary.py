@@ -9,11 +9,12 @@ from typing import Any, Literal
 
 import anyio
 
-from kaji_nb.events.canonical import canonical, well_formed
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.keys import protect_environment
+from kaji_nb.core.text import well_formed
+from kaji_nb.events.canonical import canonical
 from kaji_nb.events.extensions import TurnEnded
 from kaji_nb.events.models import Event, SessionCreated
-from kaji_nb.events.secrets import protect_environment
 from kaji_nb.runtime.approval import Approver, check_approver
 from kaji_nb.runtime.call import Call
 from kaji_nb.runtime.cancellation import Cancellation

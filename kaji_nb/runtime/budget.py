@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events.extensions import Notice, ResponseEnded
 from kaji_nb.events.turn import known_cost
 from kaji_nb.runtime.limits import check_positive

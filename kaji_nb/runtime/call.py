@@ -6,10 +6,10 @@ from typing import Any
 
 import anyio
 
-from kaji_nb.events.errors import Code, KajiError, Outcome
+from kaji_nb.core.errors import Code, KajiError, Outcome
+from kaji_nb.core.keys import protect_environment
 from kaji_nb.events.extensions import CallFinished
 from kaji_nb.events.models import CallCompleted, CallFailed, CallRequested, CallStarted, ToolEvent
-from kaji_nb.events.secrets import protect_environment
 from kaji_nb.runtime.ledger import Claim, Ledger, Settlement, call_key, fingerprint
 from kaji_nb.runtime.output import CallOutput
 from kaji_nb.runtime.provider import ToolCall

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
+from kaji_nb.core.text import cut_middle
 from kaji_nb.events.canonical import canonical
 from kaji_nb.events.extensions import Compacted, Notice, ResponseEnded
 from kaji_nb.events.session import Session
@@ -11,7 +12,6 @@ from kaji_nb.runtime.budget import Budget
 from kaji_nb.runtime.history import Exchange, History
 from kaji_nb.runtime.provider import Message, Provider, ProviderError, Request
 from kaji_nb.runtime.response import Response, receive
-from kaji_nb.runtime.results import cut_middle
 from kaji_nb.runtime.scope import TurnScope
 from kaji_nb.runtime.sessions import Conversation
 

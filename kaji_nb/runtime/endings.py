@@ -1,8 +1,8 @@
 """How a turn or a response that ends badly is reported."""
 
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.text import well_formed
 from kaji_nb.events import models
-from kaji_nb.events.canonical import well_formed
-from kaji_nb.events.errors import KajiError
 from kaji_nb.runtime.provider import Finish
 from kaji_nb.runtime.scope import TurnScope
 

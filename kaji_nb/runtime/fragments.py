@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable, Iterator
 
-from kaji_nb.events.canonical import well_formed
-from kaji_nb.events.secrets import redact, undecided
+from kaji_nb.core.keys import redact, undecided
+from kaji_nb.core.text import well_formed
 
 MAX_BYTES = 4096
 INTERVAL = 0.025

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from kaji_nb.core.errors import KajiError, explain
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
 from kaji_nb.events.canonical import canonical
-from kaji_nb.events.errors import KajiError, explain
 from kaji_nb.runtime.provider import Message, ToolCall
 
 IMAGES_PER_RESULT = 8

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events.extensions import Image
 
 _SIGNATURES = {

@@ -10,10 +10,10 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, Self, runtime_checkable
 
-from kaji_nb.events.canonical import canonical, well_formed
-from kaji_nb.events.errors import Code, KajiError, Outcome
+from kaji_nb.core.errors import Code, KajiError, Outcome
+from kaji_nb.core.text import cut_middle, well_formed
+from kaji_nb.events.canonical import canonical
 from kaji_nb.events.models import brief
-from kaji_nb.runtime.results import cut_middle
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import get_args
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 
 
 @dataclass(frozen=True, kw_only=True)

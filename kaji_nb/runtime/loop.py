@@ -9,11 +9,11 @@ from typing import Any
 
 import anyio
 
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.keys import protect_environment, redact
+from kaji_nb.core.text import well_formed
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
-from kaji_nb.events.canonical import well_formed
-from kaji_nb.events.errors import KajiError
-from kaji_nb.events.secrets import protect_environment, redact
 from kaji_nb.events.turn import Turn
 from kaji_nb.runtime import endings, telemetry
 from kaji_nb.runtime.approval import Approver, check_approver

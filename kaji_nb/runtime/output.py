@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.keys import protect_environment
+from kaji_nb.core.text import cut_middle
 from kaji_nb.events.extensions import OutputDelta, OutputDisplayed
 from kaji_nb.events.models import Event, ToolEvent
-from kaji_nb.events.secrets import protect_environment
 from kaji_nb.runtime.fragments import INTERVAL, settle, split
-from kaji_nb.runtime.results import cut_middle
 
 STREAMED = 50_000
 """Characters that stream at full pace. Past them, the log gets a sample of `SAMPLE` each second."""

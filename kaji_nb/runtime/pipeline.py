@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events.models import ToolEvent
 from kaji_nb.runtime import telemetry
 from kaji_nb.runtime.approval import Approver, refusal, seek_approval

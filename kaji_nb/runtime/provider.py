@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from kaji_nb.events.errors import Code, KajiError
+from kaji_nb.core.errors import Code, KajiError
 from kaji_nb.events.extensions import Image, Usage
 from kaji_nb.events.models import Event
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.runtime.tools import Tool, unclassified
 
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
-from kaji_nb.events.canonical import canonical, well_formed
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.text import well_formed
+from kaji_nb.events.canonical import canonical
 from kaji_nb.events.extensions import ArgumentsDelta, Notice, RequestRetrying, ResponseEnded, ThinkingDelta
 from kaji_nb.events.models import Event, MessageCompleted, MessageDelta, Tokens
 from kaji_nb.runtime import telemetry

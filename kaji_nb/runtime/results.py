@@ -10,9 +10,10 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from kaji_nb.events.canonical import MAX_SAFE_INTEGER, canonical, well_formed
-from kaji_nb.events.errors import KajiError
-from kaji_nb.events.secrets import protect_environment, redact
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.keys import protect_environment, redact
+from kaji_nb.core.text import cut_middle, well_formed
+from kaji_nb.events.canonical import MAX_SAFE_INTEGER, canonical
 from kaji_nb.runtime.images import recognised, rendered
 
 MAX_DEPTH = 64
@@ -32,18 +33,6 @@ class InvalidResult(KajiError):
     def __init__(self, reason: str) -> None:
         hint = f"The tool ran, but its result cannot be stored: {reason}."
         super().__init__("INVALID_TOOL_RESULT", "Invalid tool result", hint=hint, outcome="unknown")
-
-
-def cut_middle(text: str, limit: int, missing: int = 0) -> str:
-    """Keep about `limit` characters. `missing` counts those already lost from the middle."""
-    if len(text) <= limit and not missing:
-        return text
-    text = redact(text)  # Half a key cannot be recognised.
-    if len(text) <= limit and not missing:
-        return text
-    half = min(limit, len(text)) // 2
-    left_out = len(text) - 2 * half + missing
-    return f"{text[:half]}\n[… {left_out:,} characters left out …]\n{text[len(text) - half :]}"
 
 
 def to_result(value: Any, max_bytes: int, display: Callable[[dict[str, Any]], None]) -> Any:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from kaji_nb.events.errors import KajiError
-from kaji_nb.runtime.results import cut_middle
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.text import cut_middle
 
 
 class Schema:

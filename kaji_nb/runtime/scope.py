@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import anyio
 
-from kaji_nb.events.errors import Code, Phase
+from kaji_nb.core.errors import Code, Phase
 from kaji_nb.events.models import Event
 from kaji_nb.events.session import Session
 from kaji_nb.runtime.cancellation import Cancellation

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from kaji_nb.events.canonical import well_formed
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.text import well_formed
 from kaji_nb.events.models import CallRequested
 from kaji_nb.events.session import Ids, Session, random_id
 from kaji_nb.runtime.history import History

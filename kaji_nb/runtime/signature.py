@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, crea
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events.schema import Untitled
 from kaji_nb.runtime.schema import invalid_arguments, pointer
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import anyio
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.runtime.ledger import Claim, Settlement, conflict, repeat_kind
 
 APPLICATION_ID = int.from_bytes(b"kaji")

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from typing import Any, Literal
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.runtime.scope import TurnScope
 
 Work = Literal["turn", "provider", "tool"]

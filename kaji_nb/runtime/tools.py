@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, get_args
 
-from kaji_nb.events.errors import Code, KajiError, Outcome
+from kaji_nb.core.errors import Code, KajiError, Outcome
+from kaji_nb.core.keys import protect_environment, redact
 from kaji_nb.events.models import Risk
-from kaji_nb.events.secrets import protect_environment, redact
 from kaji_nb.runtime.limits import check_positive
 from kaji_nb.runtime.provider import PARSE_ERROR
 from kaji_nb.runtime.schema import Schema, invalid_arguments

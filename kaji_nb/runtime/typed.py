@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from kaji_nb.events.canonical import well_formed
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.text import well_formed
 from kaji_nb.events.extensions import AnswerRefused, ContextAttached
 from kaji_nb.events.models import MessageCompleted, ReasoningStarted
 from kaji_nb.events.remote import remote_answer

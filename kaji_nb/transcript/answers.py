@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 
-from kaji_nb.events.canonical import well_formed
+from kaji_nb.core.text import well_formed
 from kaji_nb.transcript.blocks import Prose
 from kaji_nb.transcript.code import pretty
 

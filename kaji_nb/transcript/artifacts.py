@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from html import escape
 
+from kaji_nb.core.text import plain, revealed
 from kaji_nb.events import remote
 from kaji_nb.events.extensions import IMAGE_TYPES
 from kaji_nb.transcript.blocks import Block
 from kaji_nb.transcript.code import code_html
 from kaji_nb.transcript.markdown import StreamedMarkdown, markdown_html
 from kaji_nb.transcript.outputs import bundle_html, printed, printed_html
-from kaji_nb.transcript.plain import plain, revealed
 
 MAX_STATUS_LINES = 50
 MAX_EMBEDDED_BYTES = 1_000_000

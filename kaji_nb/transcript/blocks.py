@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
 import jiter
 
-from kaji_nb.events.canonical import well_formed
-
-if TYPE_CHECKING:
-    from kaji_nb.transcript.fold import Transcript
+from kaji_nb.core.text import well_formed
 
 
 @dataclass(eq=False)
@@ -74,11 +71,19 @@ class Prompt(Block):
     text: str
 
 
+class InnerTurn(Protocol):
+    """The part of a transcript that a nested block shows."""
+
+    prompt: str
+    blocks: list[Block]
+    ended: float
+
+
 @dataclass(eq=False)
 class Nest(Block):
     """What a nested call or a subagent did."""
 
-    inner: Transcript
+    inner: InnerTurn
     label: str = ""
     """It has one if it stands alone, because the call that it belongs to is not in the turn."""
 

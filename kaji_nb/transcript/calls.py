@@ -1,14 +1,12 @@
 """One call's events, folded into its block."""
 
-import re
-
+from kaji_nb.core.errors import explain
+from kaji_nb.core.text import CUT, as_printed
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
-from kaji_nb.events.errors import explain
 from kaji_nb.transcript.blocks import Call, CallState, Display, Stream
 from kaji_nb.transcript.code import pretty
 from kaji_nb.transcript.outputs import bundle_text
-from kaji_nb.transcript.plain import as_printed
 
 _FAILURES: dict[str | None, CallState] = {
     "APPROVAL_REJECTED": "refused",
@@ -19,7 +17,6 @@ _FAILURES: dict[str | None, CallState] = {
     "TOOL_CANCELLED": "stopped",
     "TOOL_OUTCOME_UNKNOWN": "stopped",
 }
-CUT = re.compile(r"\n\[… [\d,]+ characters left out …\]\n")
 
 
 def apply_to_call(call: Call, event: models.ToolEvent) -> None:

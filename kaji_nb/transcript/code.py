@@ -7,7 +7,7 @@ from html import escape
 from itertools import groupby
 from typing import Any
 
-from kaji_nb.transcript.plain import revealed
+from kaji_nb.core.text import revealed
 
 MAX_HIGHLIGHTED = 50_000
 _ALWAYS_COLOURED = 2_000

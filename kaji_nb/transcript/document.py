@@ -6,13 +6,13 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 
+from kaji_nb.core.text import plain, revealed
 from kaji_nb.transcript import blocks
 from kaji_nb.transcript.answers import as_data
 from kaji_nb.transcript.artifacts import RemoteBlock
 from kaji_nb.transcript.code import pretty
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.outputs import DIFF, bundle_text, picture_of, printed
-from kaji_nb.transcript.plain import plain, revealed
 from kaji_nb.transcript.summary import MARKS, call_parts, call_remarks, call_summary, footer
 from kaji_nb.transcript.text import block_text
 
@@ -47,7 +47,7 @@ def fenced(text: str, language: str = "") -> str:
     return f"{fence}{language if language.isalnum() else ''}\n{text}\n{fence}" if text else ""
 
 
-def _blocks(transcript: Transcript) -> str:
+def _blocks(transcript: blocks.InnerTurn) -> str:
     return _joined(*(_block(block, transcript.ended) for block in transcript.blocks))
 
 

@@ -8,8 +8,8 @@ from importlib.resources import files
 from itertools import chain
 from typing import Any
 
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events import frames
-from kaji_nb.events.errors import KajiError
 from kaji_nb.events.extensions import SessionTitled
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn

@@ -53,7 +53,7 @@ class Transcript:
         self._is_asked = False
         self._parent, self._depth = "", 0
         self._numbers: dict[str, int] = {}
-        self._nests: dict[str, tuple[Nest, Block]] = {}
+        self._nests: dict[str, tuple[Transcript, Block]] = {}
         """By the id of a call that holds others or lies within one: the nest, and the block that shows it."""
         for event in events:
             self.apply(event)
@@ -142,24 +142,20 @@ class Transcript:
 
     def _hand_down(self, event: models.Event, parent: str) -> None:
         if parent not in self._nests:
-            nest = Nest(Transcript())
-            nest.inner._parent, nest.inner._depth, nest.inner._numbers = (
-                parent,
-                self._depth + 1,
-                self._numbers,
-            )
-            nest.inner.replayed = self.replayed
+            nest = Nest(inner := Transcript())
+            inner._parent, inner._depth, inner._numbers = parent, self._depth + 1, self._numbers
+            inner.replayed = self.replayed
             if call := self._calls.get(parent):
                 call.nest = nest
             else:
                 self._add(nest).label = parent
-            self._nests[parent] = nest, call or nest
-        nest, block = self._nests[parent]
+            self._nests[parent] = inner, call or nest
+        inner, block = self._nests[parent]
         if isinstance(event, models.ToolEvent) and event.tool_call_id not in self._calls:
-            self._nests.setdefault(event.tool_call_id, (nest, block))
+            self._nests.setdefault(event.tool_call_id, (inner, block))
         if isinstance(event, ext.ResponseEnded):
             self.responses.append(event)
-        nest.inner.apply(event)
+        inner.apply(event)
         self.changed.add(block)
 
     def _apply_to_call(self, event: models.ToolEvent) -> None:

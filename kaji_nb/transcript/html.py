@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from html import escape
 from typing import Any
 
+from kaji_nb.core.text import plain, revealed
 from kaji_nb.transcript.answers import as_data
 from kaji_nb.transcript.artifacts import RemoteBlock
 from kaji_nb.transcript.blocks import (
@@ -28,7 +29,6 @@ from kaji_nb.transcript.code import code_html, growing_code_html, pretty
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.markdown import markdown_html
 from kaji_nb.transcript.outputs import DIFF, bundle_html, printed, printed_html
-from kaji_nb.transcript.plain import plain, revealed
 from kaji_nb.transcript.styles import standalone
 from kaji_nb.transcript.summary import MARKS, call_parts, call_remarks, call_summary, footer
 

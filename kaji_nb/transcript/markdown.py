@@ -9,9 +9,9 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
+from kaji_nb.core.text import plain
 from kaji_nb.transcript.code import code_html, growing_code_html
 from kaji_nb.transcript.maths import MAX_TEX, maths_html
-from kaji_nb.transcript.plain import plain
 from kaji_nb.transcript.sanitize import sanitize
 
 PAGE = 3_000

@@ -5,10 +5,10 @@ import re
 from html import escape
 from typing import Any
 
+from kaji_nb.core.text import as_printed, plain
 from kaji_nb.events.extensions import IMAGE_TYPES
 from kaji_nb.transcript.code import code_html
 from kaji_nb.transcript.markdown import markdown_html
-from kaji_nb.transcript.plain import as_printed, plain
 from kaji_nb.transcript.sanitize import sanitize
 
 ERROR = "application/vnd.jupyter.stderr"

@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Iterable, Sequence
 from textwrap import shorten
 
+from kaji_nb.core.text import plain
 from kaji_nb.events.models import Event
 from kaji_nb.transcript.blocks import Call
 from kaji_nb.transcript.fold import Transcript
-from kaji_nb.transcript.plain import plain
 
 _HEADER = '"""The code that worked in a kaji-nb session. It expects the variables that the notebook had."""'
 _SHELL = """from IPython.core.interactiveshell import InteractiveShell

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from kaji_nb.core.text import revealed
 from kaji_nb.events.extensions import Usage
 from kaji_nb.events.turn import answered, total_cost, total_usage
 from kaji_nb.transcript.blocks import Call, CallState
 from kaji_nb.transcript.fold import Transcript
-from kaji_nb.transcript.plain import revealed
 
 MARKS: dict[CallState, str] = {"done": "✓", "failed": "✗", "refused": "⊘", "stopped": "■"}
 _STATES: dict[CallState, str] = {

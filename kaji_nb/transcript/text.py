@@ -3,6 +3,7 @@
 from textwrap import indent
 from typing import Any
 
+from kaji_nb.core.text import plain, revealed
 from kaji_nb.transcript.answers import as_data
 from kaji_nb.transcript.artifacts import RemoteBlock
 from kaji_nb.transcript.blocks import (
@@ -24,7 +25,6 @@ from kaji_nb.transcript.code import pretty
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.html import retry_text
 from kaji_nb.transcript.outputs import bundle_text, printed
-from kaji_nb.transcript.plain import plain, revealed
 from kaji_nb.transcript.summary import MARKS, call_parts, call_remarks, call_summary, footer
 
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kaji_nb import KajiError, ToolError
-from kaji_nb.events import errors
+from kaji_nb.core import errors
 from kaji_nb.events.canonical import MAX_SAFE_INTEGER, canonical
 from kaji_nb.events.models import Record
 from kaji_nb.events.parsing import EVENT_TYPES, parse_event

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from kaji_nb import KajiError
-from kaji_nb.events import secrets
+from kaji_nb.core import keys
 from kaji_nb.integrations.mcp import config
 from kaji_nb.integrations.mcp.arguments import AddCommand
 from kaji_nb.integrations.mcp.server import from_entry, split
-from kaji_nb.notebook.mcp import McpServers
+from kaji_nb.notebook.tools.mcp import McpServers
 
 ENTRIES = {
     "café": {"command": "npx", "args": ["a//b", "/* c */", 'd",]', "# e"]},
@@ -157,12 +157,12 @@ def test_a_command_keeps_its_own_options_and_backslashes():
 )
 def test_a_secret_is_masked_wherever_it_was_given(line):
     assert "S3cret" not in str(added(line))
-    assert secrets.redact("S3cret-value") == secrets.MASK
+    assert keys.redact("S3cret-value") == keys.MASK
 
 
 def test_ordinary_values_are_not_masked(tmp_path):
     server = added(f"a -e 'KEY_FILE={tmp_path}' -e MAX_TOKENS=10000000 x postgres://me:postgres@h.test/db")
-    assert secrets.redact(text := f"postgres {tmp_path} 10000000") == text
+    assert keys.redact(text := f"postgres {tmp_path} 10000000") == text
     assert str(server) == "x postgres://me:[redacted]@h.test/db"
 
 

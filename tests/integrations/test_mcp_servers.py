@@ -12,7 +12,7 @@ import pytest
 
 from kaji_nb import Agent, Cancellation, KajiError, Limits
 from kaji_nb.integrations.mcp import connection
-from kaji_nb.notebook.mcp import McpServers
+from kaji_nb.notebook.tools.mcp import McpServers
 from kaji_nb.testing import RecordingApprover, ScriptedProvider, call
 from tests.integrations.mcp_kit import COMMAND, HEADER, TOKEN, HttpServer, is_gone
 from tests.integrations.mcp_server import LONG, PNG
@@ -237,7 +237,7 @@ def test_a_server_starts_though_stderr_has_no_descriptor_and_ends_with_python():
 import io, sys
 sys.stderr = io.StringIO()
 import psutil
-from kaji_nb.notebook.mcp import McpServers
+from kaji_nb.notebook.tools.mcp import McpServers
 McpServers().command({ADD!r})
 print(repr(sys.stderr.getvalue()), *(child.pid for child in psutil.Process().children(recursive=True)))
 sys.stderr = sys.__stderr__

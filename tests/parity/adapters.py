@@ -10,8 +10,8 @@ import openai
 
 from kaji_nb.events.models import MessageCompleted
 from kaji_nb.events.session import Session, random_id
+from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
-from kaji_nb.providers.specs import resolve
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.limits import Limits
 from kaji_nb.runtime.provider import Message, ProviderError, Request, ToolCall

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import get_type_hints
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events.parsing import parse_event
 from kaji_nb.integrations.pack import Integration
 from kaji_nb.runtime.history import replay

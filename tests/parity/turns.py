@@ -5,7 +5,7 @@ from collections import defaultdict
 from contextlib import AsyncExitStack
 from functools import partial
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events.models import ApprovalApproved
 from kaji_nb.runtime.approval import Decision
 from kaji_nb.runtime.cancellation import Cancellation

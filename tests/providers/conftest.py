@@ -9,4 +9,4 @@ def quick_retries(monkeypatch):
 @pytest.fixture(autouse=True)
 def nothing_learnt(monkeypatch):
     """A later test's server may get an earlier one's port."""
-    monkeypatch.setattr("kaji_nb.providers.remote._learnt", {})
+    monkeypatch.setattr("kaji_nb.providers.client.provider._learnt", {})

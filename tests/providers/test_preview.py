@@ -6,8 +6,8 @@ import socket
 import openai
 import pytest
 
+from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
-from kaji_nb.providers.specs import resolve
 from kaji_nb.runtime.provider import Bounded, Message, Previewing, Request
 from tests.support.vendor import Call, Thinking
 from tests.support.vendor_agents import CHAT, MESSAGES, Adder, each_format

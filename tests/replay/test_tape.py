@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import pytest
 
 from kaji_nb import Agent, KajiError, load
-from kaji_nb.interop import jsonl
-from kaji_nb.interop.records import Record
+from kaji_nb.formats import jsonl
+from kaji_nb.formats.records import Record
 from kaji_nb.replay import cache
 from kaji_nb.replay.tape import Tape
 from kaji_nb.testing import ScriptedProvider
@@ -16,7 +16,7 @@ from kaji_nb.testing import ScriptedProvider
 WRITER = """
 import itertools, sys
 from pathlib import Path
-from kaji_nb.interop import jsonl
+from kaji_nb.importers import jsonl
 for n in itertools.count():
     events = [{"type": "user.message", "content": f"{sys.argv[2]} {n}", "metadata": {"x": "é" * 100_000}}]
     entry = {"format": "kaji-nb/turn", "version": 1, "session": "s", "turn": str(n), "events": events}

@@ -6,8 +6,8 @@ import pytest
 
 from kaji_nb import Cancellation, KajiError, Limits
 from kaji_nb.events.extensions import TurnsWithdrawn, Usage
+from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
-from kaji_nb.providers.specs import resolve
 from kaji_nb.runtime.budget import Budget
 from kaji_nb.runtime.history import replay
 from kaji_nb.runtime.loop import Runtime

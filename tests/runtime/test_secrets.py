@@ -8,9 +8,10 @@ import pytest
 
 import kaji_nb
 from kaji_nb import Agent, Decision, KajiError, Limits, SQLiteLedger, ToolContext, ToolError, tool
-from kaji_nb.events import secrets
+from kaji_nb.core import keys
+from kaji_nb.core.text import cut_middle
 from kaji_nb.runtime.output import Clip
-from kaji_nb.runtime.results import cut_middle, to_result
+from kaji_nb.runtime.results import to_result
 from kaji_nb.testing import ScriptedProvider, call
 from tests.parity.clock import advance, idle, manual_time
 from tests.runtime.kit import Speaking, as_tool, calling, of_type
@@ -46,7 +47,7 @@ def test_not_through_results_errors_prompts_or_answers(function):
     provider = ScriptedProvider([*KEY, call("act")], KEY)
     turn = Agent(provider, tools=[as_tool(function)], system=KEY).run(f"use {KEY}")
     assert_clean(turn.events, provider.requests)
-    assert turn.value == secrets.MASK
+    assert turn.value == keys.MASK
 
 
 def test_not_through_a_reason_that_is_cut():

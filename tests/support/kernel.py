@@ -19,7 +19,7 @@ from tests.support.waiting import until
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _IMPATIENT = """\
 from unittest.mock import patch
-patch.multiple("kaji_nb.notebook.views.card", FIRST_LOAD=0.1, NO_WIDGET_EXPECTED=0.1).start();
+patch.multiple("kaji_nb.notebook.display.views.card", FIRST_LOAD=0.1, NO_WIDGET_EXPECTED=0.1).start();
 """
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import anyio
 import pytest
 
-from kaji_nb.events.secrets import redact
+from kaji_nb.core.keys import redact
 from kaji_nb.providers.console import ConsoleSetup
 from kaji_nb.providers.local.launch import launch
 from kaji_nb.providers.local.source import parse

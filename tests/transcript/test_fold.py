@@ -2,9 +2,9 @@ import sys
 
 import pytest
 
+from kaji_nb.core.text import cut_middle
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
-from kaji_nb.runtime.results import cut_middle
 from kaji_nb.transcript.blocks import Call, Prose, Retry, Thinking
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.html import card_html

@@ -30,7 +30,7 @@ from kaji_nb.runtime.provider import ToolCall
 from kaji_nb.testing import ScriptedProvider
 patch.stopall()
 if answers := {answers!r}:
-    patch("kaji_nb.notebook.turns.plan.resolve", return_value=ScriptedProvider(*answers)).start()
+    patch("kaji_nb.notebook.turn.setup.resolve", return_value=ScriptedProvider(*answers)).start()
 """
 
 

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.integrations.mcp import config
 from kaji_nb.integrations.mcp.server import is_url
 

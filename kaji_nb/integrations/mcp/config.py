@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 
 MAX_BYTES = 16 * 2**20
 _SHAPE = 'Write {"mcpServers": {"NAME": {"command": "...", "args": [...]}}}, or "url" in place of "command".'

@@ -15,11 +15,11 @@ import mcp_types as types
 from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from kaji_nb.events.errors import KajiError
-from kaji_nb.events.secrets import redact
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.keys import redact
+from kaji_nb.core.text import cut_middle
 from kaji_nb.integrations.mcp.server import Server
 from kaji_nb.integrations.mcp.transports import over_http, over_stdio
-from kaji_nb.runtime.results import cut_middle
 from kaji_nb.runtime.tools import ToolError
 
 START_TIMEOUT = 120

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from kaji_nb.events.errors import KajiError
-from kaji_nb.events.secrets import MASK, protect, protect_environment, redact
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.keys import MASK, protect, protect_environment, redact
 
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _TRANSPORTS = ("", "stdio", "http", "streamablehttp", "sse")

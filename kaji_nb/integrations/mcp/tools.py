@@ -12,7 +12,7 @@ from typing import Any
 
 import mcp_types as types
 
-from kaji_nb.events.errors import KajiError
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events.models import Risk
 from kaji_nb.integrations.mcp.connection import Connection
 from kaji_nb.runtime.images import recognised

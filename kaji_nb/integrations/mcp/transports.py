@@ -18,7 +18,7 @@ from kaji_nb.integrations.mcp.server import Server
 
 MAX_EVENT_BYTES = 32 * 2**20
 """The SDK's own limit is below the size of a screenshot."""
-_WARDEN = str(Path(__file__).with_name("warden.py"))
+_WATCHDOG = str(Path(__file__).with_name("watchdog.py"))
 # The SDK passes on little but PATH and HOME. Without these, `npx` and `uvx` fail behind a company's proxy.
 _INHERITED = (
     "HTTP_PROXY",
@@ -44,7 +44,7 @@ async def over_stdio(server: Server, stderr: IO[bytes]) -> AsyncIterator[Any]:
             raise FileNotFoundError(f"the program {command[0]} is not on the kernel's PATH")
         command[0] = found
     if os.name == "posix":
-        command = [sys.executable, "-I", "-S", _WARDEN, str(os.getpid()), *command]
+        command = [sys.executable, "-I", "-S", _WATCHDOG, str(os.getpid()), *command]
     parameters = StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=server.cwd)
     async with stdio_client(parameters, errlog=cast(TextIO, stderr)) as streams:
         yield streams

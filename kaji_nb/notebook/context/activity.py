@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
-from kaji_nb.events.errors import KajiError
-from kaji_nb.notebook.magics.syntax import prompt_cell
+from kaji_nb.core.errors import KajiError
+from kaji_nb.notebook.config.syntax import prompt_cell
 
 MAX_CELLS = 100
 KEPT = 4_000
@@ -73,7 +73,7 @@ class Activity:
         """With secrets masked, since it is meant for a model."""
         if self._failure is None:
             return None
-        from kaji_nb.notebook.context.namespace import find_secrets
+        from kaji_nb.notebook.values.namespace import find_secrets
 
         secrets = find_secrets(self.shell)
         return Failure(secrets.mask(self._failure.source, code=True), secrets.mask(self._failure.traceback))
@@ -131,9 +131,9 @@ class Activity:
             return ""
         if not isinstance(error, Exception):
             return f"{type(error).__name__}: the cell was stopped."
-        from kaji_nb.notebook.context.namespace import find_secrets
-        from kaji_nb.notebook.context.text import excerpt
-        from kaji_nb.notebook.context.tracebacks import short_traceback
+        from kaji_nb.notebook.kernel.tracebacks import short_traceback
+        from kaji_nb.notebook.values.namespace import find_secrets
+        from kaji_nb.notebook.values.text import excerpt
 
         text = excerpt(short_traceback(self.shell, error), KEPT, find_secrets(self.shell))
         self._failure = Failure(result.info.raw_cell, text)

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from kaji_nb.core.text import counted
 from kaji_nb.notebook.context.activity import Cell
-from kaji_nb.notebook.context.secrets import Secrets
-from kaji_nb.notebook.context.text import MARGIN, counted, excerpt, fitting
+from kaji_nb.notebook.values.secrets import Secrets
+from kaji_nb.notebook.values.text import MARGIN, excerpt, fitting
 
 MAX_CELL = 3_000
 MIN_CELL = 600

@@ -6,9 +6,9 @@ import re
 from itertools import islice
 from typing import Any
 
-from kaji_nb.events.canonical import well_formed
+from kaji_nb.core.text import well_formed
 from kaji_nb.notebook.context.attachments.pictures import fitted
-from kaji_nb.notebook.context.kinds import attempt, entries, kind_of, library_of
+from kaji_nb.notebook.values.kinds import attempt, entries, kind_of, library_of
 
 _STATIC = (
     "image/png",

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
-from kaji_nb.events.canonical import well_formed
-from kaji_nb.events.errors import KajiError
-from kaji_nb.events.secrets import redact
-from kaji_nb.notebook.context.kinds import attempt, is_estimator
-from kaji_nb.notebook.context.tracebacks import short_traceback
-from kaji_nb.notebook.stage.main_thread import MainThread
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.keys import redact
+from kaji_nb.core.text import well_formed
+from kaji_nb.notebook.kernel.main_thread import MainThread
+from kaji_nb.notebook.kernel.tracebacks import short_traceback
 from kaji_nb.notebook.tools.bundles import gist, is_by_product, is_interactive, readable, richest, sendable
 from kaji_nb.notebook.tools.figures import Figures
+from kaji_nb.notebook.values.kinds import attempt, is_estimator
 from kaji_nb.runtime.history import IMAGES_PER_RESULT
 from kaji_nb.runtime.images import rendered
 from kaji_nb.runtime.output import Clip

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from kaji_nb.events.extensions import IMAGE_TYPES
-from kaji_nb.notebook.context.secrets import Secrets
 from kaji_nb.notebook.tools.capture import replaced
+from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import ToolContext
 

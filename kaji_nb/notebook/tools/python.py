@@ -8,11 +8,11 @@ from collections.abc import Coroutine
 from types import CodeType
 from typing import Any
 
-from kaji_nb.notebook.context.tracebacks import MODEL_CODE, short_traceback
+from kaji_nb.core.text import as_printed, cut_middle
+from kaji_nb.notebook.kernel.tracebacks import MODEL_CODE, short_traceback
 from kaji_nb.notebook.tools.awaiting import Awaiter
 from kaji_nb.notebook.tools.capture import Capture, replaced
-from kaji_nb.runtime.results import Verbatim, cut_middle
-from kaji_nb.transcript.plain import as_printed
+from kaji_nb.runtime.results import Verbatim
 
 MAX_TRACEBACK = 10_000
 

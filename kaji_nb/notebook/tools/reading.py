@@ -11,8 +11,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from kaji_nb.events.errors import KajiError
-from kaji_nb.events.secrets import protect_environment
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.keys import protect_environment
 from kaji_nb.notebook.context.attachments import MAX_BYTES
 from kaji_nb.notebook.context.attachments.pictures import fitted, is_picture
 from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, is_private, locate, relative

@@ -12,11 +12,11 @@ from collections.abc import Callable
 
 import anyio
 
-from kaji_nb.notebook.prompts import FULL
+from kaji_nb.core.text import as_printed
+from kaji_nb.notebook.config.prompts import FULL
 from kaji_nb.runtime.output import Clip
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import ToolContext, ToolError, tool
-from kaji_nb.transcript.plain import as_printed
 
 GRACE = 0.5
 """Seconds that a stopped command has to tidy up."""

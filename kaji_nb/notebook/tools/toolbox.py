@@ -8,19 +8,19 @@ from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from kaji_nb.notebook.context.inspect import inspect_tool
-from kaji_nb.notebook.context.namespace import find_secrets
-from kaji_nb.notebook.prompts import SMALL, Profile
-from kaji_nb.notebook.stage.main_thread import MainThread
+from kaji_nb.notebook.config.prompts import SMALL, Profile
+from kaji_nb.notebook.kernel.main_thread import MainThread
 from kaji_nb.notebook.tools.awaiting import Awaiter
 from kaji_nb.notebook.tools.capture import Capture
+from kaji_nb.notebook.tools.inspect import inspect_tool
 from kaji_nb.notebook.tools.masking import masked, masking
 from kaji_nb.notebook.tools.python import run_code
 from kaji_nb.notebook.tools.reading import list_files, read_file
 from kaji_nb.notebook.tools.shell import shell as shell_tool
 from kaji_nb.notebook.tools.writing import Writer
+from kaji_nb.notebook.undo.history import Trail
 from kaji_nb.notebook.undo.names import named_in_code, named_in_function, variables
-from kaji_nb.notebook.undo.trail import Trail
+from kaji_nb.notebook.values.namespace import find_secrets
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Tool, ToolContext, tool
 

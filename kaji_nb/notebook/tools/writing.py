@@ -9,15 +9,15 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from kaji_nb.core.files import write_whole
+from kaji_nb.core.text import counted, cut_middle
 from kaji_nb.events.extensions import FileChanged
-from kaji_nb.notebook.context.text import counted
 from kaji_nb.notebook.tools.diff import unified_diff
 from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, locate, relative
 from kaji_nb.notebook.tools.text import NEWLINE, Encoding, decode, usual_newline
 from kaji_nb.notebook.undo.files import FileChange, digest
-from kaji_nb.notebook.undo.trail import Trail
-from kaji_nb.replay.storage import write_whole
-from kaji_nb.runtime.results import Verbatim, cut_middle
+from kaji_nb.notebook.undo.history import Trail
+from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Tool, ToolContext, ToolError, tool
 from kaji_nb.transcript.outputs import DIFF
 

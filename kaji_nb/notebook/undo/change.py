@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from kaji_nb.notebook.undo.kinds import Weights
+from kaji_nb.notebook.values.copies import Weights
 
 OVER_BUDGET = "it did not fit in Kaji.undo_memory"
 

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from kaji_nb.events.canonical import well_formed
-from kaji_nb.events.secrets import redact
-from kaji_nb.notebook.context.text import counted
-from kaji_nb.notebook.undo.kinds import Outline
+from kaji_nb.core.keys import redact
+from kaji_nb.core.text import counted, well_formed
+from kaji_nb.notebook.values.copies import Outline
 
 MAX_VARIABLES = 8
 MAX_COLUMNS = 4

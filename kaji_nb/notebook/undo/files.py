@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from kaji_nb.core.files import write_whole
 from kaji_nb.notebook.undo.change import Change, NotRestored
-from kaji_nb.notebook.undo.kinds import Weights
-from kaji_nb.replay.storage import write_whole
+from kaji_nb.notebook.values.copies import Weights
 
 
 def digest(data: bytes | None) -> str | None:

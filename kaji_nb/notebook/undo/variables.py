@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kaji_nb.notebook.undo.change import Change, NotRestored
-from kaji_nb.notebook.undo.kinds import Weights
-from kaji_nb.notebook.undo.snapshot import Copy, Fingerprint
+from kaji_nb.notebook.values.copies import Weights
+from kaji_nb.notebook.values.snapshot import Copy, Fingerprint
 
 UNBOUND: Any = object()
 NOTHING = Fingerprint([])

@@ -6,10 +6,10 @@ from typing import Any
 
 from kaji_nb.notebook.undo.change import OVER_BUDGET, Change
 from kaji_nb.notebook.undo.effects import Effects, difference, quoted
-from kaji_nb.notebook.undo.kinds import SCALARS, Outline, Weights
 from kaji_nb.notebook.undo.names import Mentions, is_imported, variables
-from kaji_nb.notebook.undo.snapshot import Copy, Snapshot, TooLarge, is_handle, kind_of, outline, survey
 from kaji_nb.notebook.undo.variables import UNBOUND, VariableChange
+from kaji_nb.notebook.values.copies import SCALARS, Outline, Weights
+from kaji_nb.notebook.values.snapshot import Copy, Snapshot, TooLarge, is_handle, kind_of, outline, survey
 
 
 @dataclass

@@ -6,7 +6,7 @@ from urllib.parse import urljoin, urlsplit
 
 import anyio
 
-from kaji_nb.events.canonical import well_formed
+from kaji_nb.core.text import well_formed
 from kaji_nb.providers.a2a.site import Json, Moved, Site, failed, origin
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.vendors import Endpoint

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from kaji_nb.interop.a2a import frames
+from kaji_nb.formats.a2a import frames
 from kaji_nb.providers.a2a import wire
 from kaji_nb.providers.a2a.card import Interface
 from kaji_nb.providers.a2a.site import Json, Site, refused

@@ -4,11 +4,11 @@ from typing import Any
 
 from kaji_nb.events.models import Event, MessageCompleted
 from kaji_nb.events.remote import INTERIM, WAITING, Part
-from kaji_nb.providers import transport
 from kaji_nb.providers.a2a import wire
 from kaji_nb.providers.a2a.card import Interface, discover
-from kaji_nb.providers.a2a.errand import Errand, Thread
 from kaji_nb.providers.a2a.site import Site, failed, origin
+from kaji_nb.providers.a2a.task_runner import Errand, Thread
+from kaji_nb.providers.client import transport
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.provider import Finish, ModelInfo, Reply, Request, Setup
 from kaji_nb.runtime.slots import Slots

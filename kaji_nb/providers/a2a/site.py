@@ -6,13 +6,13 @@ from contextlib import aclosing, suppress
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from kaji_nb.events.secrets import protect
-from kaji_nb.interop.a2a.frames import refusal
-from kaji_nb.providers import transport
+from kaji_nb.core.keys import protect
+from kaji_nb.formats.a2a.frames import refusal
+from kaji_nb.providers.client import transport
 from kaji_nb.providers.failures import Failure
-from kaji_nb.providers.framing import Framing
 from kaji_nb.providers.settings import ModelSettings, protect_headers
 from kaji_nb.providers.vendors import Endpoint, from_environment
+from kaji_nb.providers.wire.framing import Framing
 from kaji_nb.runtime.provider import ErrorKind, ProviderError
 
 TOKEN_VARIABLE = "A2A_TOKEN"

@@ -7,14 +7,14 @@ from typing import Any
 
 import anyio
 
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events import remote
-from kaji_nb.events.errors import KajiError
 from kaji_nb.events.extensions import IMAGE_TYPES, Notice
 from kaji_nb.events.models import Event
-from kaji_nb.providers import transport
 from kaji_nb.providers.a2a.card import discover
-from kaji_nb.providers.a2a.errand import Errand, Thread
 from kaji_nb.providers.a2a.site import Site, failed
+from kaji_nb.providers.a2a.task_runner import Errand, Thread
+from kaji_nb.providers.client import transport
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation

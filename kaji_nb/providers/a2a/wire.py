@@ -5,7 +5,7 @@ from typing import Literal
 from urllib.parse import quote
 
 from kaji_nb.events.remote import Part
-from kaji_nb.interop.a2a.frames import Message
+from kaji_nb.formats.a2a.frames import Message
 from kaji_nb.providers.a2a.card import Interface
 from kaji_nb.providers.a2a.site import Json
 

@@ -4,17 +4,17 @@ import glob
 from dataclasses import replace
 from pathlib import Path
 
-from kaji_nb.providers.chat import ChatExchange
-from kaji_nb.providers.exchange import Model
+from kaji_nb.providers.client.provider import RemoteProvider
 from kaji_nb.providers.local import cache
 from kaji_nb.providers.local.launch import context_of, launch
 from kaji_nb.providers.local.server import Server, server_for
 from kaji_nb.providers.local.source import is_smollm2, parse
-from kaji_nb.providers.parts import Json
 from kaji_nb.providers.quirks import without_images
-from kaji_nb.providers.remote import RemoteProvider
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.providers.vendors import Endpoint, Vendor
+from kaji_nb.providers.wire.base import Model
+from kaji_nb.providers.wire.chat.format import ChatExchange
+from kaji_nb.providers.wire.parts import Json
 from kaji_nb.runtime.provider import Finish, ModelInfo, ProviderError, Reply, Request, Setup
 
 _VENDOR = Vendor("local", "chat", url="", url_variable="", key_variables=())

@@ -14,7 +14,7 @@ from typing import IO
 
 import anyio
 
-from kaji_nb.events.secrets import protect
+from kaji_nb.core.keys import protect
 from kaji_nb.runtime.provider import ProviderError
 
 _SCRIPT = Path(__file__).with_name("serve.py")

@@ -7,7 +7,7 @@ from traitlets.config import Config
 
 from kaji_nb.notebook.context.activity import Activity
 from kaji_nb.notebook.context.gather import Context
-from kaji_nb.notebook.context.inspect import inspect_tool
+from kaji_nb.notebook.tools.inspect import inspect_tool
 
 
 class Bench:

@@ -103,7 +103,7 @@ def test_nothing_stays_patched(bench):
 
 
 def test_it_is_light_to_import():
-    code = f"import sys, {Activity.__module__}, kaji_nb.notebook.magics.completion; print(*sys.modules)"
+    code = f"import sys, {Activity.__module__}, kaji_nb.notebook.commands.completion; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "kaji_nb.notebook.context.activity" in modules and "pydantic" not in modules
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kaji_nb.notebook.small_model import EXAMPLES
+from kaji_nb.notebook.config.small_model import EXAMPLES
 
 CANARY = "zq7canary"
 

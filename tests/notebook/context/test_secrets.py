@@ -1,6 +1,6 @@
 import pytest
 
-from kaji_nb.notebook.context.secrets import Secrets, secret_name
+from kaji_nb.notebook.values.secrets import Secrets, secret_name
 
 # Put together here, so that no scanner takes this file for a leak.
 KEY = "sk-" + "proj-4bCd" * 3

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import kaji_nb
-from kaji_nb.notebook.context.inspect import inspect_tool
+from kaji_nb.notebook.tools.inspect import inspect_tool
 
 Point = collections.namedtuple("Point", "x y")
 Colour = enum.IntEnum("Colour", "RED")

@@ -4,7 +4,7 @@ import pytest
 
 from kaji_nb.notebook.tools.reading import list_files, read_file
 from kaji_nb.notebook.tools.writing import Writer
-from kaji_nb.notebook.undo.trail import Trail
+from kaji_nb.notebook.undo.history import Trail
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from kaji_nb.events.secrets import protect
+from kaji_nb.core.keys import protect
 from kaji_nb.notebook.tools import reading, writing
 from kaji_nb.notebook.tools.diff import unified_diff
 from kaji_nb.runtime.tools import ToolError

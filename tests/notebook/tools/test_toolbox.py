@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 from types import SimpleNamespace
 
-from kaji_nb.notebook.prompts import FULL, SMALL
+from kaji_nb.notebook.config.prompts import FULL, SMALL
 from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.runtime.tools import tool
 from tests.notebook.tools.kit import effects, result, run, start, tell, turn

@@ -133,7 +133,7 @@ def test_an_agent_that_stays_down_ends_the_turn(remote):
 
 
 def test_a_task_in_no_known_state_is_not_polled_for_ever(remote, monkeypatch):
-    monkeypatch.setattr("kaji_nb.providers.a2a.errand.PATIENCE", 0.1)
+    monkeypatch.setattr("kaji_nb.providers.a2a.task_runner.PATIENCE", 0.1)
     remote.intercept = lambda seen: seen.method and (200, {"result": task("UNSPECIFIED")})
     with pytest.raises(KajiError, match="no state"):
         Agent(remote.spec).run("Go")

@@ -9,7 +9,7 @@ import pytest
 from kaji_nb import Agent, KajiError, tool
 from kaji_nb.events import extensions as ext
 from kaji_nb.events.models import CallCompleted
-from kaji_nb.notebook import small_model
+from kaji_nb.notebook.config import small_model
 from kaji_nb.providers.local import LocalProvider, stop_servers
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.loop import Runtime

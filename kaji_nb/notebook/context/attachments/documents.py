@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from kaji_nb.events.errors import KajiError, usage
-from kaji_nb.notebook.context.text import counted
+from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.core.text import counted
 
 MAX_PAGES = 500
 

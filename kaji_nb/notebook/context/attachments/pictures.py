@@ -5,9 +5,9 @@ import re
 from importlib.util import find_spec
 from typing import Any
 
-from kaji_nb.events.errors import KajiError, usage
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.events.extensions import Image
-from kaji_nb.notebook.context.kinds import kind_of
+from kaji_nb.notebook.values.kinds import kind_of
 from kaji_nb.runtime.images import recognised, rendered
 
 MAX_SIDE = 2_000

@@ -1,0 +1,72 @@
+"""Text for people and models: cleaned of what hides, cut to size, and counted."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Collection
+
+from kaji_nb.core.keys import redact
+
+_TERMINAL_CODES = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+)
+_UNUSUAL = re.compile(r"[^\n\t -~]")
+# Letters and marks that draw nothing. Formats, controls and odd spaces are found by category.
+_BLANKS = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+
+
+def plain(text: str) -> str:
+    return _TERMINAL_CODES.sub("", text)
+
+
+def as_printed(text: str) -> str:
+    """What a terminal would end up showing: a carriage return starts its line again."""
+    if "\r" in text:
+        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+    return plain(text).strip("\n")
+
+
+def revealed(text: str, mark: Callable[[str], str] = "⟨{}⟩".format) -> str:
+    """Spell out each invisible character, so that code is all that it seems."""
+
+    def reveal(match: re.Match[str]) -> str:
+        character = match[0]
+        hidden = unicodedata.category(character)[0] in "CZ" or _BLANKS.match(character)
+        return mark(f"U+{ord(character):04X}") if hidden else character
+
+    return _UNUSUAL.sub(reveal, text)
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate pairs, and replace stray halves, which UTF-8 cannot hold, with U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def cut_middle(text: str, limit: int, missing: int = 0) -> str:
+    """Keep about `limit` characters. `missing` counts those already lost from the middle."""
+    if len(text) <= limit and not missing:
+        return text
+    text = redact(text)  # Half a key cannot be recognised.
+    if len(text) <= limit and not missing:
+        return text
+    half = min(limit, len(text)) // 2
+    left_out = len(text) - 2 * half + missing
+    return f"{text[:half]}\n[… {left_out:,} characters left out …]\n{text[len(text) - half :]}"
+
+
+CUT = re.compile(r"\n\[… [\d,]+ characters left out …\]\n")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def suggest(word: str, choices: Collection[str]) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(word, list(choices), n=1)
+    return f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(choices)}." if choices else ""

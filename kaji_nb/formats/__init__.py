@@ -1,0 +1,1 @@
+"""The files and frames that we read and write."""

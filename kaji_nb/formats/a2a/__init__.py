@@ -1,0 +1,1 @@
+"""The frames of A2A, and a task as events."""

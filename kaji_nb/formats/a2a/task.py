@@ -1,0 +1,156 @@
+"""One task's frames as the events of one turn. Snapshots repeat much, so only what is new comes out."""
+
+import json
+from collections.abc import Callable
+
+from kaji_nb.events import remote
+from kaji_nb.events.models import Event, MessageCompleted
+from kaji_nb.events.remote import Part, message_text
+from kaji_nb.formats.a2a import frames
+from kaji_nb.formats.a2a.artifact_tracker import Shelf
+
+
+class TaskFold:
+    def __init__(self, emit: Callable[[Event], object], agent: str | None = None) -> None:
+        self.task_id = self.context_id = ""
+        self.state: remote.State | None = None
+        self.prompt: frames.Message | None = None
+        self.text = ""
+        """The last status message."""
+        self.is_interim = False
+        """The task has moved on since `text`."""
+        self._emit = emit
+        self._agent = agent
+        self._form: object = None
+        """The data of the message with which the task waits, such as the choices that it offers."""
+        self._seen: set[object] = set()
+        self._shelf = Shelf(emit)
+
+    @property
+    def rests(self) -> bool:
+        return self.state in remote.TERMINAL + remote.WAITING
+
+    @property
+    def remark(self) -> str:
+        """The message that came with the present state."""
+        return "" if self.is_interim else self.text
+
+    @property
+    def question(self) -> str:
+        """That message as Markdown, with its data if the task waits."""
+        if self._form is None:
+            return self.remark
+        return (
+            f"{self.remark}\n\n```json\n{json.dumps(self._form, ensure_ascii=False, indent=2)}\n```".lstrip()
+        )
+
+    def take(self, frame: frames.Frame) -> None:
+        self.task_id = self.task_id or frame.task_id
+        self.context_id = frame.context_id or self.context_id
+        match frame:
+            case frames.Message() if frame.is_users:
+                self.sent(frame)
+            case frames.Message():
+                # Inside a running task a message is a remark. Anywhere else it is the whole answer.
+                state = self.state if self.state in ("submitted", "working") else "completed"
+                self._status(frames.Status.model_construct(state=state, message=frame))
+            case frames.StatusUpdate():
+                self._status(frame.status)
+            case frames.ArtifactUpdate():
+                self._shelf.update(frame.artifact, frame.append)
+            case frames.Task():
+                self._snapshot(frame)
+
+    def sent(self, message: frames.Message) -> None:
+        """The user's first message is the prompt, and the others are answers."""
+        if not self._is_new(message):
+            return
+        if self.prompt is None and self.state not in remote.WAITING:
+            self.prompt = message
+            return
+        asked = "" if self.state in remote.TERMINAL else self.question
+        self._emit(remote.TaskAnswered(question=asked, answer=message_text(message.parts)))
+        self.is_interim = self.is_interim or bool(asked)
+        self._shelf.unseal()
+        if self.state in remote.WAITING:
+            self.state = None
+
+    def resume(self, task: frames.Task) -> None:
+        """Go on with a task whose messages an earlier turn has shown."""
+        self.task_id, self.context_id = task.task_id, task.context_id
+        self._seen.update(_identity(m) for m in (*task.history, task.status.message) if m)
+        self.take_artifacts(task)
+
+    def take_artifacts(self, task: frames.Task) -> None:
+        """A snapshot with none says nothing of them: a list of tasks, for one, leaves them out."""
+        if task.artifacts:
+            self._shelf.replace_all(task.artifacts, is_final=task.status.state in remote.TERMINAL)
+
+    def close(self) -> None:
+        """Log what fragments have changed once more, whole, and then the turn's text."""
+        self._shelf.settle()
+        # A task that completes with nothing else to show has given its answer on the way.
+        is_all = self.state == "completed" and self._shelf.is_empty
+        is_interim = (self.is_interim or not self.rests) and not is_all
+        if self.text:
+            metadata = {remote.INTERIM: True} if is_interim else {}
+            self._emit(MessageCompleted(content=self.text, metadata=metadata))
+
+    def _snapshot(self, task: frames.Task) -> None:
+        current = task.status.message and _identity(task.status.message)
+        is_over = self.state in remote.TERMINAL
+        for message in task.history:
+            if message.is_users:
+                self.sent(message)
+            elif _identity(message) != current and not is_over and self._is_new(message):
+                self.text, self.is_interim = message_text(message.parts) or self.text, False
+                self._emit(remote.TaskProgressed(state=self.state or "unknown", parts=message.parts))
+        self._status(task.status)
+        self.take_artifacts(task)
+
+    def _status(self, status: frames.Status) -> None:
+        if self.state in remote.TERMINAL and status.state not in remote.TERMINAL:
+            return  # A second stream may lag behind.
+        message = status.message if status.message and not status.message.is_users else None
+        is_new = message is not None and self._is_new(message)
+        parts = message.parts if message else ()
+        if message and status.state in remote.TERMINAL and (is_new or status.state != self.state):
+            if made := tuple(part for part in parts if part.text is None):
+                self._shelf.add_closing(message.message_id or "message", made)
+            self._report(status.state, tuple(part for part in parts if part.text is not None))
+        elif is_new or status.state != self.state or (message_text(parts) or self.text) != self.text:
+            self._report(status.state, parts)
+
+    def _report(self, state: remote.State, parts: tuple[Part, ...]) -> None:
+        self._form = remote.Artifact("", parts=list(parts)).data if state in remote.WAITING else None
+        if text := message_text(parts):
+            self.text, self.is_interim = text, False
+        elif state != self.state:
+            self.is_interim = True
+        if state == self.state:
+            self._emit(remote.TaskProgressed(state=state, parts=parts))
+            return
+        self.state = state
+        if state in remote.TERMINAL:
+            self._shelf.seal()
+        self._emit(
+            remote.TaskUpdated(
+                state=state,
+                parts=parts,
+                agent=self._agent,
+                task_id=self.task_id or None,
+                context_id=self.context_id or None,
+            )
+        )
+
+    def _is_new(self, message: frames.Message) -> bool:
+        before = len(self._seen)
+        self._seen.add(_identity(message))
+        return len(self._seen) > before
+
+
+def _identity(message: frames.Message) -> object:
+    """Some agents give all their messages one id, or none."""
+    if message.is_users and message.message_id:
+        return message.message_id
+    return hash((message.message_id, message.is_users, message_text(message.parts) or repr(message.parts)))

@@ -1,0 +1,218 @@
+"""A record: one finished turn, as a notebook or a tape keeps it. docs/formats.md describes it."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+from kaji_nb.core.errors import KajiError
+from kaji_nb.events import extensions as ext
+from kaji_nb.events import models
+from kaji_nb.events.canonical import MAX_SAFE_INTEGER
+from kaji_nb.events.parsing import parse_event
+from kaji_nb.events.turn import Turn
+
+TURN, SESSION, MAP = "kaji-nb/turn", "kaji-nb/session", "kaji-nb/map"
+VERSIONS = {TURN: 1, SESSION: 1, MAP: 1}
+PICTURES = (*ext.IMAGE_TYPES, "image/svg+xml")
+
+_ENVELOPE = {"id", "version", "session_id", "turn_id", "sequence"}
+_AS_TEXT = ":json"
+"""Ends the name of a field that is kept as JSON text."""
+
+
+def format_of(entry: Any) -> str | None:
+    """Which of our formats `entry` has. One that a later release wrote is refused."""
+    name = entry.get("format") if isinstance(entry, dict) else None
+    if not isinstance(name, str) or not name.startswith("kaji-nb/"):
+        return None
+    version = entry.get("version")
+    if type(version) is not int or not 0 < version <= VERSIONS.get(name, 0):
+        known = f"up to version {VERSIONS[name]}" if name in VERSIONS else "no such format"
+        raise KajiError(
+            "EVENT_SCHEMA_INCOMPATIBLE",
+            f"This is the format {name:.40} version {version!r:.20}, and this release reads {known}",
+            hint="Upgrade kaji-nb.",
+        )
+    return name
+
+
+@dataclass(frozen=True)
+class Key:
+    """What a turn must share with a record to match it."""
+
+    session: str
+    prompt: str
+    attachments: tuple[str, ...] = ()
+    type: str = ""
+    cell: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "prompt", self.prompt.replace("\r\n", "\n"))
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """Its part of the prompt's metadata."""
+        notes = {"attachments": list(self.attachments), "type": self.type, "cell": self.cell}
+        return {name: value for name, value in notes.items() if value}
+
+
+Place = tuple[str, int]
+"""A cell's id, and how often the cell had asked the same before. Without an id, how often the kernel had."""
+
+
+@dataclass(eq=False)
+class Record:
+    data: dict[str, Any]
+    pictures: dict[str, str] = field(default_factory=dict)
+    """By their place in the turn. A notebook has them only in the card's HTML."""
+    filed_at: Place | None = None
+    """Its place on a tape, if that is not where it was asked."""
+
+    @classmethod
+    def of(cls, turn: Turn) -> Self:
+        events = [_trimmed(event) for event in _lasting(turn.events)]
+        pictures = {}
+        for place, bundle in _bundles(events):
+            for kind in reversed([kind for kind in PICTURES if kind in bundle]):
+                pictures[place], shown = bundle.pop(kind), kind
+            if place in pictures:
+                bundle[shown] = ""
+        head = {"format": TURN, "version": VERSIONS[TURN], "session": turn.session_id, "turn": turn.id}
+        return cls({**head, "events": list(map(_packed, events))}, pictures)
+
+    @classmethod
+    def read(cls, entry: Mapping[str, Any]) -> Self:
+        data = dict(entry)
+        record = cls(data, data.pop("pictures", {}))
+        try:
+            record.filed_at = tuple(data.pop("place", ())) or None
+            hash((record.key, record.place, record.id + "", *record.pictures.values()))
+        except (LookupError, TypeError, AttributeError, ValueError):
+            raise _damaged("It has no prompt, session or id") from None
+        return record
+
+    def to_json(self, place: Place | None = None) -> dict[str, Any]:
+        """As it stands outside a notebook."""
+        beside = {"pictures": self.pictures, "place": place or self.filed_at}
+        return self.data | {name: value for name, value in beside.items() if value}
+
+    @property
+    def id(self) -> str:
+        return self.data["turn"]  # type: ignore[no-any-return]
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        return self.data["events"][0].get("metadata", {})  # type: ignore[no-any-return]
+
+    @cached_property
+    def key(self) -> Key:
+        prompt, notes = self.data["events"][0]["content"], self.notes
+        attachments = tuple(notes.get("attachments", ()))
+        return Key(self.data["session"], prompt, attachments, notes.get("type", ""), "cell" in notes)
+
+    @property
+    def place(self) -> Place:
+        cell_id, count = self.filed_at or self.notes.get("place", ("", 0))
+        return cell_id, count
+
+    @cached_property
+    def turn(self) -> Turn:
+        envelope = {"version": "1.0", "session_id": self.key.session, "turn_id": self.id}
+        try:
+            events = [
+                {**_unpacked(event), **envelope, "id": f"{self.id}-{n}"}
+                for n, event in enumerate(self.data["events"])
+            ]
+            for event in events:
+                if event.get("type") == "tool.output.displayed":
+                    event["data"] = dict(event["data"])
+            for place, bundle in _bundles(events):
+                for kind in [kind for kind in PICTURES if kind in bundle]:
+                    del bundle[kind]
+                    bundle.update({kind: self.pictures[place]} if place in self.pictures else {})
+            return Turn(self.id, self.key.session, [parse_event(event) for event in events])
+        except KajiError as error:
+            raise _damaged(error.message) from None
+        except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
+            raise _damaged("Its events are not well formed") from None
+
+
+def can_replay(turn: Turn) -> bool:
+    return (
+        turn.status in ("completed", "exhausted")
+        and any(isinstance(event, models.UserMessage) for event in turn.events)
+        and not any(getattr(event, "error_code", "") == "APPROVAL_UNAVAILABLE" for event in turn.events)
+    )
+
+
+def digest(context: ext.ContextAttached) -> str:
+    content = "".join([context.text, *(image.data for image in context.images)])
+    return context.metadata.get("sha256") or hashlib.sha256(content.encode()).hexdigest()
+
+
+def _lasting(events: Iterable[models.Event]) -> list[models.Event]:
+    """No fragments, and of a display that was updated, only how it ended up."""
+    kept: dict[object, models.Event] = {}
+    for position, event in enumerate(events):
+        if isinstance(event, ext.OutputDisplayed) and event.display_id:
+            kept[event.tool_call_id, event.display_id] = event
+        elif not (event.fragment or isinstance(event, models.SessionCreated | ext.RequestRetrying)):
+            kept[position] = event
+    return list(kept.values())
+
+
+def _trimmed(event: models.Event) -> dict[str, Any]:
+    if isinstance(event, ext.ContextAttached):
+        metadata = {**event.metadata, "sha256": digest(event)}
+        event = event.model_copy(update={"text": "", "images": (), "metadata": metadata})
+    needed = event.model_dump(mode="json", exclude_defaults=True, exclude=_ENVELOPE)
+    return {"type": event.type, **needed, "timestamp": round(event.timestamp, 3)}
+
+
+def _packed(event: dict[str, Any]) -> dict[str, Any]:
+    """Jupyter sorts keys and respells numbers as it saves, and a tool must get its arguments as they were."""
+    packed = {}
+    for name, value in event.items():
+        is_free_form = name == "result" or isinstance(value, dict | list)
+        if is_free_form and any(map(_is_fragile, value.values() if isinstance(value, dict) else [value])):
+            name, value = name + _AS_TEXT, json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        packed[name] = value
+    return packed
+
+
+def _unpacked(event: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name.removesuffix(_AS_TEXT): json.loads(value) if name.endswith(_AS_TEXT) else value
+        for name, value in event.items()
+    }
+
+
+def _is_fragile(value: Any) -> bool:
+    if isinstance(value, dict):
+        return list(value) != sorted(value) or any(map(_is_fragile, value.values()))
+    if isinstance(value, list):
+        return any(map(_is_fragile, value))
+    if isinstance(value, float):
+        return value.is_integer()
+    return isinstance(value, int) and abs(value) > MAX_SAFE_INTEGER
+
+
+def _bundles(events: Sequence[dict[str, Any]]) -> Iterable[tuple[str, dict[str, Any]]]:
+    """Each rich output with its place, counted as the card counts it."""
+    calls: dict[str, int] = {}
+    shown = Counter[int]()
+    for event in events:
+        if "tool_call_id" in event:
+            call = calls.setdefault(event["tool_call_id"], len(calls))
+            if event["type"] == "tool.output.displayed":
+                yield f"{call}.{shown[call]}", event["data"]
+                shown[call] += 1
+
+
+def _damaged(reason: str) -> KajiError:
+    hint = "Ask the model again with --live, or restore the file."
+    return KajiError("INVALID_LOG", f"A turn's record is damaged. {reason}", hint=hint)

@@ -1,0 +1,119 @@
+"""What `%kaji_status`, `%kaji_history` and `%kaji_tools` show."""
+
+from typing import Any
+
+from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.core.keys import redact
+from kaji_nb.core.text import counted, plain
+from kaji_nb.events.session import Session
+from kaji_nb.notebook.config.prompts import FULL
+from kaji_nb.notebook.display.runner import front_end
+from kaji_nb.notebook.display.steady import make_steady
+from kaji_nb.notebook.kernel.question_queue import Grants
+from kaji_nb.notebook.state.kernel_state import Notebook
+from kaji_nb.notebook.turn.options import Wish
+from kaji_nb.notebook.turn.setup import make_plan
+from kaji_nb.replay.lineage import Lineage
+from kaji_nb.runtime.policy import Policy
+from kaji_nb.runtime.provider import ProviderError
+from kaji_nb.transcript.blocks import Context
+from kaji_nb.transcript.fold import Transcript
+from kaji_nb.transcript.html import card_html
+from kaji_nb.transcript.script import code_that_worked
+from kaji_nb.transcript.summary import dollars, tokens
+from kaji_nb.transcript.text import card_text
+
+
+def turn_number(session: Session, given: int) -> int:
+    """Turns count from 1, and from -1 backwards."""
+    count = len(session.turns)
+    number = given + count + 1 if given < 0 else given
+    if not 1 <= number <= count:
+        raise usage(f"There is no turn {given}", f"Give one from 1 to {count}. %kaji_history lists them.")
+    return number
+
+
+def show_status(notebook: Notebook, **options: Any) -> None:
+    settings, session = notebook.settings.resolved(), notebook.session(options.get("session"))
+    try:
+        info = make_plan(notebook, Wish("status", **options)).provider.info
+        model = f"{info.spec} on {info.host}"
+    except KajiError as error:
+        model = str(error)
+    budgets = {"turn": settings["budget"], "session": settings["session_budget"]}
+    tape = notebook.tapes.tape
+    source = f"{tape.path.name if tape.path else 'kernel memory'}{', trusted' * tape.trusted}"
+    rows = [
+        ("model", model),
+        ("session", f"{session.id}, {counted(len(session.turns), 'turn')}"),
+        ("used", f"{tokens(session.usage)}; {dollars(session.cost)}" if session.turns else "nothing yet"),
+        ("budget", ", ".join(f"${n:g} a {per}" for per, n in budgets.items() if n is not None) or "none"),
+        (
+            "runs unasked",
+            ", ".join(["read tools", *settings["allow"], *sorted(notebook.thread(session).always)]),
+        ),
+        ("shares", settings["share"]),
+        ("replay", f"{notebook.tapes.mode}, {counted(len(tape), 'record')} in {source}"),
+        ("front end", front_end(notebook.shell).description),
+        ("other sessions", ", ".join(s.id for s in notebook.sessions if s is not session and s.turns)),
+    ]
+    _print_table([row for row in rows if row[1]])
+
+
+def show_history(
+    notebook: Notebook, session: str | None = None, code: bool = False, context: bool = False
+) -> None:
+    source = notebook.session(session)
+    if code:
+        last = notebook.standing_turns(source)[-1:]
+        if not (last and (worked := code_that_worked(last[0].events))):
+            raise usage(
+                "The last turn ran no code that worked", "%kaji_save FILE.py keeps that of all turns."
+            )
+        notebook.shell.set_next_input(worked)
+    elif source.turns:
+        show_turns(notebook, source, context=context)
+    else:
+        print("No turns yet. Start one with %%kaji.")
+
+
+def show_turns(
+    notebook: Notebook, session: Session, which: slice = slice(None), context: bool = False
+) -> None:
+    standing, transcripts = {turn.id for turn in Lineage(session).turns}, []
+    for number, turn in list(enumerate(session.turns, 1))[which]:
+        transcript = Transcript(turn.events)
+        gone = " (taken out of the conversation)" if turn.prompt and turn.id not in standing else ""
+        transcript.prompt = f"[{number}]{gone} {transcript.prompt}"
+        if transcript.replayed:
+            make_steady(transcript, {})
+        if not context:
+            transcript.blocks = [block for block in transcript.blocks if not isinstance(block, Context)]
+        transcripts.append(transcript)
+    if transcripts:
+        html = "".join(card_html(transcript, prompt=True) for transcript in transcripts)
+        text = "\n\n".join(card_text(transcript, prompt=True) for transcript in transcripts)
+        notebook.shell.display_pub.publish({"text/html": html, "text/plain": text})
+
+
+def show_tools(notebook: Notebook, **options: Any) -> None:
+    try:
+        plan = make_plan(notebook, Wish("tools", **options))
+        tools, grants = plan.tools, plan.grants
+    except ProviderError:  # Tools can be listed before there is a model.
+        tools = notebook.outside_tools() | notebook.toolbox.tools(FULL)
+        grants = Grants(notebook.settings.resolved()["allow"])
+    rows = [("tool", "risk", "approval", "")]
+    for tool in tools.values():
+        approval = "allowed" if grants.source(tool) else "asks"
+        purpose = tool.description.partition("\n")[0].partition(". ")[0].partition(": ")[0].rstrip(".")[:80]
+        rows.append(
+            (tool.name, tool.risk, approval if Policy().needs_approval(tool) else "not needed", purpose)
+        )
+    _print_table(rows)
+
+
+def _print_table(rows: list[Any]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(plain(redact("   ".join(map(str.ljust, row, widths)).rstrip())))

@@ -1,0 +1,122 @@
+"""A magic's line. Options end at the first word that is none, and the prompt after them stays literal."""
+
+import re
+import sys
+from collections.abc import Collection
+from typing import Any
+
+from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.core.keys import redact
+from kaji_nb.core.text import suggest
+from kaji_nb.notebook.config.options import COMMANDS, TURN, Option
+
+# A word processor turns `--` into one long dash.
+_FLAG = re.compile(r"\s*(--(?=\s|$)|(?:--?|[\u2013\u2014])[A-Za-z][\w:./-]*(?=[\s=]|$))")
+_VALUE = re.compile(r"""(?:=|\s+)(?:"([^"]*)"|'([^']*)'|(?!--?[A-Za-z])(\S+))""")
+_WORD = re.compile(r"\s+(?!--?[A-Za-z])\S+")
+_UNION = re.compile(r"\s+\|")
+_COMMENT = re.compile(r"#(?:\s|$)")
+
+
+def parse(line: str, options: Collection[Option], command: str = "kaji") -> tuple[dict[str, Any], str]:
+    """The options by name, and the rest of the line."""
+    known = {flag: option for option in options for flag in option.flags}
+    given: dict[str, Any] = {}
+    position = 0
+    while flag := _FLAG.match(line, position):
+        position = flag.end()
+        if flag[1] == "--":
+            break
+        if not (option := known.get(flag[1])):
+            raise _unknown(flag[1], known, command)
+        if not option.value:
+            if line.startswith("=", position):
+                raise usage(f"{flag[1]} takes no value", f"Write just {flag[1]}, or leave it out.")
+            given[option.name] = True
+            continue
+        text, position = _value(line, position, option)
+        hint = f"Write {flag[1]} {option.value}: {option.help}."
+        if text is None:
+            raise usage(f"{flag[1]} needs a value", hint)
+        texts = re.split(r"\s*,\s*", text.strip(", ")) if option.is_list else [text]
+        try:
+            values = list(map(option.convert, texts))
+        except ValueError:
+            raise usage(f"{flag[1]} cannot be {text!r}", hint) from None
+        given[option.name] = [*given.get(option.name, []), *values] if option.repeats else values[0]
+    return given, line[position:].strip()
+
+
+def _value(line: str, position: int, option: Option) -> tuple[str | None, int]:
+    if not (found := _VALUE.match(line, position)):
+        return None, position
+    text, position = found[found.lastindex or 0], found.end()
+
+    def goes_on() -> bool:
+        """`a, b`, `dict[str, int]` and `int | None` need no quotes."""
+        if option.value == "EXPR":
+            return (
+                text.count("[") > text.count("]") or text.endswith("|") or bool(_UNION.match(line, position))
+            )
+        return option.is_list and text.endswith(",")
+
+    while goes_on() and (more := _WORD.match(line, position)):
+        text, position = text + more[0], more.end()
+    return text, position
+
+
+def _unknown(flag: str, known: Collection[str], command: str) -> KajiError:
+    if flag in ("-h", "--help"):
+        hint = f"For help, run %{command}?"
+    elif flag[0] != "-" or flag[1] == "-":
+        hint = suggest("--" + flag[1:].removeprefix("-"), known)
+    elif f"-{flag}" in known:
+        hint = f"Did you mean -{flag}?"
+    else:
+        hint = f"Use one of {', '.join(known)}, with a space before its value."
+        hint += " To begin a prompt with a dash, put -- before it." * (command == "kaji")
+    return usage(f"There is no option {flag}", hint)
+
+
+def parse_turn(line: str, cell: str | None) -> tuple[dict[str, Any], str]:
+    """The options of `%%kaji` or `%kaji`, and its prompt."""
+    body = (cell or "").replace("\r\n", "\n")
+    given, start = parse(line, TURN)
+    while start == "\\" and body:
+        more, _, body = body.partition("\n")
+        line = f"{line.rstrip()[:-1]} {more}"
+        given, start = parse(line, TURN)
+    if body.strip() and _COMMENT.match(start):
+        start = ""
+    if "--" not in line.removesuffix(start).split()[-1:]:
+        _check_end(start)
+    return given, f"{start}\n{body}".strip("\n").rstrip()
+
+
+def _check_end(prompt: str) -> None:
+    """Options behind a prompt are words of it, which is seldom what was meant."""
+    for flag in list(re.finditer(r"(?<=\s)(--[a-z-]+|-m(?= \S+:))", prompt))[-len(TURN) :]:
+        try:
+            late, rest = parse(end := prompt[flag.start() :], TURN)
+        except KajiError:
+            continue
+        if late and not rest:
+            hint = "Put options before the prompt, or -- there to mark all that follows as text."
+            if "dry_run" in late:  # What is sent cannot be taken back.
+                raise usage("Nothing was sent, as --dry-run stands in the prompt", hint)
+            print(f"{redact(end)} is part of the prompt here. {hint}", file=sys.stderr)
+            return
+
+
+def parse_command(name: str, line: str, most: int = 0) -> tuple[dict[str, Any], list[str]]:
+    """The options of a command, wherever they stand, and its at most `most` other words."""
+    given, line = parse(line, COMMANDS[name], name)
+    words: list[str] = []
+    while not _COMMENT.match(line) and (word := _VALUE.match(f" {line}")):
+        words.append(word[word.lastindex or 0])
+        later, line = parse(line[word.end() - 1 :], COMMANDS[name], name)
+        given |= later
+    if extra := words[most:] or ([] if _COMMENT.match(line) else line.split()):
+        hint = "Put a path with spaces in quotes." if most else ""
+        raise usage(f"%{name} does not understand {extra[0]!r}", f"{hint} See %{name}?".strip())
+    return given, words

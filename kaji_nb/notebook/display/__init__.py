@@ -1,0 +1,1 @@
+"""Showing work in a cell."""

@@ -1,0 +1,132 @@
+"""One blocking piece of work in a cell: it runs on the private loop, and is shown and steered from here."""
+
+import contextvars
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, ClassVar, TypeVar
+
+from anyio import CapacityLimiter, to_thread
+from IPython.core.displaypub import CapturingDisplayPublisher
+
+from kaji_nb.core.errors import KajiError
+from kaji_nb.events.session import Session
+from kaji_nb.notebook.display.views.base import Panel, Scene, Seal, View
+from kaji_nb.notebook.display.views.terminal import TerminalView
+from kaji_nb.notebook.display.views.updating import UpdatingView
+from kaji_nb.notebook.kernel.main_thread import MainThread, on_main_thread
+from kaji_nb.notebook.kernel.pump import can_pump, cell_request, is_in_output_widget
+from kaji_nb.notebook.kernel.question_queue import Desk, Grants
+from kaji_nb.runtime import portal
+from kaji_nb.runtime.cancellation import Cancellation
+from kaji_nb.runtime.imports import large_import
+
+T = TypeVar("T")
+
+FRAME = 0.025
+"""Seconds between drawings. A Jupyter server drops messages past 1,000 a second."""
+PANEL_FRAME = 0.1
+"""A panel shows counts, not a stream, and is drawn whole each time."""
+
+
+class Stopped(KeyboardInterrupt):
+    """Like any interrupt, it gets past `except Exception` and ends Run All."""
+
+    def __str__(self) -> str:
+        return "Stopped. What was done so far is kept."
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]
+
+
+def front_end(shell: Any) -> type[View]:
+    kernel = getattr(shell, "kernel", None)
+    if not on_main_thread():
+        return View
+    if kernel is None:
+        return TerminalView
+    request = cell_request(kernel)
+    # A question that nobody can see would wait for ever.
+    is_unseen = request.is_callback and not is_in_output_widget(request)
+    if not request.allows_input or is_unseen or isinstance(shell.display_pub, CapturingDisplayPublisher):
+        return View
+    if not can_pump(kernel):
+        return UpdatingView
+    with large_import():
+        from kaji_nb.notebook.display.views.card import CardView
+
+    return CardView
+
+
+class Stage:
+    _taken: ClassVar[threading.Lock] = threading.Lock()
+
+    def __init__(
+        self,
+        shell: Any,
+        session: Session,
+        grants: Grants,
+        cancellation: Cancellation | None = None,
+        panel: Panel | None = None,
+    ) -> None:
+        self.shell = shell
+        self.cancellation = cancellation or Cancellation()
+        self.desk = Desk(grants)
+        self.main = MainThread(self.cancellation)
+        self.view = front_end(shell)(Scene(shell, session, self.desk, self.main, self.cancellation, panel))
+
+    @classmethod
+    def is_free(cls) -> bool:
+        return on_main_thread() and not cls._taken.locked()
+
+    def run(self, work: Callable[[], Awaitable[T]], seal: Seal = lambda transcript: {}) -> T:
+        """Block until `work` is done, and leave its static card in the cell."""
+        with self.main.taming_interrupts(), ExitStack() as exits:  # Else one could leave the stage taken.
+            if not self._taken.acquire(blocking=False):
+                hint = "A kernel runs one turn at a time. Inside a tool or a thread, use kaji_nb.Agent."
+                raise KajiError("INVALID_USAGE", "Another turn is running", hint=hint)
+            exits.callback(self._taken.release)
+            exits.callback(self.view.release)
+            self.view.open()
+            with self._painting():
+                future = portal.start(work)
+                try:
+                    self.main.serve(future, self.view.attend)
+                finally:
+                    if not future.done():
+                        self.cancellation.cancel()
+            with self.view.lock:
+                self.view.close(seal)
+        if self.main.stopped_by_user:
+            raise Stopped
+        return future.result()
+
+    @contextmanager
+    def _painting(self) -> Iterator[None]:
+        done = threading.Event()
+        failures: list[Exception] = []
+
+        def paint() -> None:
+            frame, spent = PANEL_FRAME if self.view.scene.panel else FRAME, 0.0
+            try:
+                while not done.wait(max(frame, 3 * spent)):  # A heavy card is drawn less often.
+                    began = time.thread_time()
+                    with self.view.lock:
+                        self.view.paint()
+                    spent = time.thread_time() - began
+            except Exception as error:  # Nothing may go on unseen, or wait on a question that is not shown.
+                failures.append(error)
+                self.cancellation.cancel()
+
+        # The context tells ipykernel which cell the thread's output belongs to.
+        in_cell = contextvars.copy_context().run
+        # A pooled thread, since ipykernel opens a socket for each new one, and closes it seconds later.
+        painter = portal.start(lambda: to_thread.run_sync(in_cell, paint, limiter=CapacityLimiter(1)))
+        try:
+            yield
+        finally:
+            done.set()
+            painter.result()
+        if failures:
+            raise failures[0]

@@ -1,0 +1,129 @@
+"""What all views share, and the one for runs that nobody watches."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from kaji_nb.events.models import Event
+from kaji_nb.events.session import Session
+from kaji_nb.notebook.kernel.main_thread import MainThread
+from kaji_nb.notebook.kernel.question_queue import Desk
+from kaji_nb.notebook.kernel.questions import Consent, Question
+from kaji_nb.providers.console import ConsoleSetup
+from kaji_nb.runtime.cancellation import Cancellation
+from kaji_nb.transcript.blocks import Context, Note
+from kaji_nb.transcript.fold import Transcript
+from kaji_nb.transcript.html import card_html
+from kaji_nb.transcript.styles import standalone
+from kaji_nb.transcript.text import card_text
+
+Seal = Callable[[Transcript], dict[str, Any]]
+"""Gets the finished transcript, which it may tidy, and gives the output's metadata."""
+
+
+class Panel(Protocol):
+    """What a card shows in place of a turn. It is drawn from another thread, many times a second."""
+
+    def html(self) -> str:
+        """One element."""
+
+    def text(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Scene:
+    """All that a view shows and steers."""
+
+    shell: Any
+    session: Session
+    desk: Desk
+    main: MainThread
+    cancellation: Cancellation
+    panel: Panel | None = None
+
+
+class View:
+    """Shows only the final output, once, since nbval and the like see no updates. It cannot ask."""
+
+    description = "headless: the final output, and no approvals"
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self.transcript = Transcript()
+        self.opened: dict[str, bool] = {}
+        self.markdown: Future[list[str] | None] | None = None
+        """The Markdown cells above, from a page that may tell them."""
+        self.lock = threading.RLock()
+        # Taken now, because running code has them redirected into its own row.
+        self.publish = scene.shell.display_pub.publish
+        self._position = scene.session.last_sequence
+        self._console = ConsoleSetup()
+
+    def open(self) -> None:
+        pass
+
+    def release(self) -> None:
+        """Undo `open`, whatever has happened since."""
+
+    def paint(self) -> None:
+        """Called from a thread of its own, so that output streams while the cell's thread runs code."""
+
+    def attend(self) -> None:
+        """Called on the cell's thread whenever that is free."""
+        question = self.scene.desk.question
+        self.show_progress()  # First, so that no bar stands in the way of a prompt.
+        if question and not question.decision.done() and not self.scene.cancellation.requested:
+            self.ask(question)
+
+    def ask(self, question: Question) -> None:
+        if isinstance(question, Consent):
+            print(f"{question.text} Nobody can answer here, so going ahead.", file=sys.stderr)
+        self.scene.desk.answer(question.id, "nobody")
+
+    def show_progress(self) -> None:
+        if progress := self.scene.desk.underway:
+            self._console.progress(progress.label, progress.done, progress.total)
+        else:
+            self._console.close()
+
+    def close(self, seal: Seal) -> None:
+        self._console.close()
+        self.catch_up()
+        # The cell's own error says why it failed, right below.
+        blocks = [b for b in self.transcript.blocks if not (isinstance(b, Note) and b.tone == "error")]
+        # The context can be long, and hold values. The notebook keeps only a few words on it.
+        self.transcript.blocks = [b for b in blocks if not isinstance(b, Context) or b.summaries]
+        for block in blocks:
+            if isinstance(block, Context):
+                block.texts = []
+        metadata = seal(self.transcript)
+        self.finish(self.output() if self.transcript.started or self.scene.panel else {}, metadata)
+
+    def finish(self, output: dict[str, str], metadata: dict[str, Any]) -> None:
+        if output:
+            self.publish(output, metadata)
+
+    def output(self) -> dict[str, str]:
+        if panel := self.scene.panel:
+            return {"text/html": standalone(panel.html()), "text/plain": panel.text()}
+        return {
+            "text/html": card_html(self.transcript, self.opened),
+            "text/plain": card_text(self.transcript),
+        }
+
+    def catch_up(self) -> None:
+        for event in self._news():
+            if event.turn_id:
+                self.transcript.apply(event)
+            self.on_event(event)
+
+    def on_event(self, event: Event) -> None:
+        pass
+
+    def _news(self) -> Iterator[Event]:
+        while events := self.scene.session.page(self._position):
+            self._position += len(events)
+            yield from events

@@ -1,0 +1,67 @@
+"""Questions through `input()`, where there are no buttons."""
+
+from kaji_nb.core.text import plain, revealed
+from kaji_nb.notebook.display.views.base import Scene
+from kaji_nb.notebook.kernel.questions import Approval, Consent, Inquiry, Question, Release
+
+TRIES = 3
+"""After so many answers that are none of the choices, it is a no."""
+
+_WORDS = {
+    "approve": ("y", "yes", "approve"),
+    "reject": ("n", "no", "reject"),
+    "edit": ("e", "edit"),
+    "always": ("a", "always"),
+    "stop": ("s", "stop"),
+}
+
+
+def ask_by_input(scene: Scene, question: Question, shown: str = "") -> None:
+    """An edit that is not valid leaves the question open, and it is asked again."""
+    try:
+        with scene.main.interruptible():
+            action, text = _read_answer(question, shown)
+    except KeyboardInterrupt:
+        action = "stop"
+    except (EOFError, OSError, NotImplementedError):
+        action, text = "nobody", ""
+    if action == "stop":
+        scene.main.stop()
+    else:
+        scene.desk.answer(question.id, action, text)
+
+
+def _read_answer(question: Question, shown: str) -> tuple[str, str]:
+    choices = _WORDS if isinstance(question, Approval) else ("approve", "reject", "stop")
+    for attempt in range(TRIES):
+        again = "That is none of the choices.\n" if attempt else ""
+        line = input(again + shown + _prompt(question)).strip()
+        if isinstance(question, Inquiry):
+            return "answer" if line else "reject", line
+        word, _, text = line.partition(" ")
+        action = next((choice for choice in choices if word.lower().rstrip(",:") in _WORDS[choice]), "")
+        if action == "edit" and isinstance(question, Approval):
+            return action, text or _read_lines("code" if question.code_name else "arguments as JSON")
+        if action and not (text and action in ("approve", "always")):  # As in "a bit risky", or "yes, but".
+            return action, text
+    return "reject", ""
+
+
+def _prompt(question: Question) -> str:
+    if isinstance(question, Consent):
+        return f"{plain(question.text)} [y]es, [n]o: "
+    if isinstance(question, Release):
+        return f"{plain(question.content)}\n{question.text} [y]es, [n]o: "
+    if isinstance(question, Inquiry):
+        return f"{plain(question.text)}\nYour answer, or nothing to leave it for later: "
+    assert isinstance(question, Approval)
+    lines = [revealed(question.diff), question.caution, plain(question.problem), question.always_means]
+    lines.append(f"Approve {question.tool.name}? [y]es, [n]o REASON, [e]dit, [a]lways, [s]top: ")
+    return "\n".join(filter(None, lines))
+
+
+def _read_lines(what: str) -> str:
+    lines = [input(f"Type the new {what}, then a line with a single dot:\n")]
+    while lines[-1].strip() != ".":
+        lines.append(input())
+    return "\n".join(lines[:-1])

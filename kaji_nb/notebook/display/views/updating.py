@@ -1,0 +1,76 @@
+"""A front end without the widget: one output that is redrawn, and questions through `input()`."""
+
+import os
+import time
+from typing import Any
+
+from kaji_nb.core.keys import redact
+from kaji_nb.core.text import plain
+from kaji_nb.notebook.display.views.base import Scene, View
+from kaji_nb.notebook.display.views.prompting import ask_by_input
+from kaji_nb.notebook.kernel.pump import cell_request, is_in_output_widget
+from kaji_nb.notebook.kernel.question_queue import Progress
+from kaji_nb.notebook.kernel.questions import Approval, Question
+from kaji_nb.transcript.text import call_text
+
+INTERVAL = 0.25
+# Each update carries the whole card, and a Jupyter server drops output past 1 MB a second.
+BYTES_PER_SECOND = 300_000
+
+
+class UpdatingView(View):
+    description = "display updates, with approvals by input()"
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self.request = cell_request(scene.shell.kernel)
+        # Consoles ignore updates. A front end with cell ids is a notebook, and does not.
+        self.takes_updates = bool(self.request.cell_id)
+        self._display = {"display_id": os.urandom(8).hex()}
+        self._due = 0.0
+        self._progress: Progress | None = None
+        self._is_finished = False
+
+    def open(self) -> None:
+        self.display({"text/plain": "…"})
+
+    def release(self) -> None:
+        if not self._is_finished:  # A closed widget would stay as an error.
+            self.update({"text/plain": ""})
+
+    def display(self, output: dict[str, Any]) -> None:
+        self.publish(output, {}, transient=self._display)
+
+    def update(self, output: dict[str, str], metadata: dict[str, Any] | None = None) -> None:
+        self.publish(output, metadata or {}, transient=self._display, update=True)
+
+    def paint(self) -> None:
+        if time.monotonic() >= self._due:
+            self._redraw()
+
+    def ask(self, question: Question) -> None:
+        with self.lock:
+            self._redraw()
+        call = question.call if isinstance(question, Approval) else None
+        shown = call_text(call.name, redact(call.arguments)) + "\n" if call else ""
+        ask_by_input(self.scene, question, shown)
+
+    def show_progress(self) -> None:
+        pass  # It is drawn in the output, where a bar on stderr would stay in the notebook.
+
+    def finish(self, output: dict[str, str], metadata: dict[str, Any]) -> None:
+        if self.takes_updates and output and not is_in_output_widget(self.request):  # That drops updates.
+            self.update(output, metadata)
+        else:
+            self.update({"text/plain": ""})
+            super().finish(output, metadata)
+        self._is_finished = True
+
+    def _redraw(self) -> None:
+        self.catch_up()
+        progress = self.scene.desk.underway
+        if self.transcript.changed or self.scene.panel or progress != self._progress:
+            self.transcript.changed.clear()
+            self._progress = progress
+            self.update(output := {"text/plain": plain(str(progress))} if progress else self.output())
+            self._due = time.monotonic() + max(INTERVAL, sum(map(len, output.values())) / BYTES_PER_SECOND)

@@ -1,0 +1,1 @@
+"""IPython's internals, and questions to the user."""

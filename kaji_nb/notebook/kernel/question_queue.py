@@ -1,0 +1,123 @@
+"""Where questions wait for the user, one at a time."""
+
+import asyncio
+from concurrent.futures import InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.keys import redact
+from kaji_nb.core.text import well_formed
+from kaji_nb.notebook.kernel.questions import Approval, Consent, Inquiry, Question, Release
+from kaji_nb.runtime.approval import ApprovalContext, Decision
+from kaji_nb.runtime.cancellation import invoke
+from kaji_nb.runtime.provider import Message, ToolCall
+from kaji_nb.runtime.tools import RISKS, Tool
+
+_UNANSWERED = Decision("unavailable", "Nobody is there to approve it")
+
+
+@dataclass
+class Grants:
+    """What runs without a question."""
+
+    allow: list[str] = field(default_factory=list)
+    """Tool names, and risks up to which every tool is approved."""
+    always: set[str] = field(default_factory=set)
+    """The session's own set, which Always allow adds to."""
+
+    def source(self, tool: Tool) -> str | None:
+        if tool.is_among(self.allow) or any(risk in self.allow for risk in RISKS[RISKS.index(tool.risk) :]):
+            return "allow"
+        return "always" if tool.name in self.always else None
+
+
+@dataclass(frozen=True)
+class Progress:
+    label: str
+    done: int
+    total: int
+
+    def __str__(self) -> str:
+        amount = f": {self.done / 1e6:,.0f} of {self.total / 1e6:,.0f} MB" if self.total else "…"
+        return self.label + amount
+
+
+class Desk:
+    """An `ApprovalHandler` and a provider's `Setup`. A view shows `question` and calls `answer`."""
+
+    def __init__(self, grants: Grants) -> None:
+        self._grants = grants
+        self._asking = asyncio.Lock()
+        self.question: Question | None = None
+        self.underway: Progress | None = None
+        self.caution = ""
+        """Shown with each approval."""
+        self.unanswered: list[str] = []
+        """Tools that were refused because nobody could be asked."""
+
+    async def request(self, call: ToolCall, context: ApprovalContext) -> Decision:
+        if source := self._grants.source(context.tool):
+            return Decision.approve(by=source)
+        decision = await self._ask(
+            Approval(call, context.tool, await _diff(call, context.tool), self.caution)
+        )
+        if decision is _UNANSWERED:
+            self.unanswered.append(call.name)
+        return decision
+
+    async def confirm(self, question: str) -> bool:
+        return (await self._ask(Consent(redact(question)))).code != "rejected"
+
+    async def inquire(self, question: str) -> str | None:
+        await self._ask(inquiry := Inquiry(redact(question)))
+        return inquiry.answer
+
+    async def release(self, message: Message) -> bool:
+        return (await self._ask(Release(message))).granted
+
+    def progress(self, label: str, done: int, total: int) -> None:
+        self.underway = Progress(label, done, total)
+
+    def answer(self, question_id: str, action: str, text: str = "") -> None:
+        """Any thread may call this. An answer counts once, and only for the question that it names."""
+        question = self.question
+        if question is None or question.id != question_id or question.decision.done():
+            return
+        if decision := self._decide(question, action, well_formed(text)):
+            with suppress(InvalidStateError):  # The turn was stopped this very moment.
+                question.decision.set_result(decision)
+
+    def _decide(self, question: Question, action: str, text: str) -> Decision | None:
+        match action, question:
+            case "approve", _:
+                return Decision.approve(by="user")
+            case "reject", _:
+                return Decision.reject(text, by="user")
+            case "nobody", _:
+                return _UNANSWERED
+            case "answer", Inquiry() as inquiry if text.strip():
+                inquiry.answer = text
+                return Decision.approve(by="user")
+            case "always", Approval(tool=tool):
+                self._grants.always.add(tool.name)
+                return Decision.approve(by="user")
+            case "edit", Approval() as approval if (arguments := approval.edited(text)) is not None:
+                return Decision.approve(arguments, by="user")
+        return None
+
+    async def _ask(self, question: Question) -> Decision:
+        async with self._asking:  # Parallel calls share one user.
+            self.question, self.underway = question, None
+            try:
+                return await asyncio.wrap_future(question.decision)
+            finally:
+                self.question = None
+
+
+async def _diff(call: ToolCall, tool: Tool) -> str:
+    try:
+        return redact(await invoke(partial(tool._diff, call.arguments))) if tool._diff else ""
+    except KajiError as error:
+        return f"This call will fail: {error}"

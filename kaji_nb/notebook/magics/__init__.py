@@ -1,1 +1,0 @@
-"""The magics and their settings. Loading the extension imports only this, so it stays light."""

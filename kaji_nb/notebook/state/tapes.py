@@ -1,0 +1,173 @@
+"""A kernel's tape: by default the notebook's own file, backed by the cache."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.core.text import plain
+from kaji_nb.formats import jsonl
+from kaji_nb.formats.records import Key, Place, Record, can_replay
+from kaji_nb.notebook.config.settings import Settings
+from kaji_nb.notebook.document import path as saved
+from kaji_nb.notebook.kernel.cell_tracker import Runs
+from kaji_nb.replay.cache import Cache
+from kaji_nb.replay.matching import Matcher
+from kaji_nb.replay.tape import Tape
+from kaji_nb.replay.trust import Notary
+
+
+def warn(text: str) -> None:
+    print(f"kaji-nb: {plain(text)}", file=sys.stderr)
+
+
+class Tapes:
+    def __init__(self, shell: Any, settings: Settings, runs: Runs) -> None:
+        self._settings = settings
+        self._runs = runs
+        self._matcher = Matcher()
+        self._beginnings = 0
+        self._refusal: KajiError | None = None
+        self._warned: set[str] = set()
+        self._own = self.tape = self._open_own(saved.notebook_path(shell))
+        self.notary = Notary()
+
+    @property
+    def mode(self) -> str:
+        return saved.command.replay if saved.command else self._settings.value("replay")
+
+    def use(self, name: str | None, trust: bool) -> Tape:
+        path = Path(name).expanduser().resolve() if name else None
+        if path is None or (self._own.path and path == self._own.path.resolve()):
+            self.tape = self._own
+        elif path != self.tape.path or self.tape.grows:
+            self.tape = self._open_other(path)
+        self.tape.trusted = trust or bool(saved.command and saved.command.trust)
+        self._matcher.rewind()
+        return self.tape
+
+    def place(self, key: Key) -> Place:
+        if self._beginnings != self._runs.beginnings:
+            self._beginnings = self._runs.beginnings
+            self._matcher.rewind()
+        return self._matcher.place(key, self._runs.cell_id, self._runs.count)
+
+    def wants_replay(self, live: bool) -> bool:
+        if self.mode == "only" and live:
+            raise usage("--live asks a model, and Kaji.replay is 'only'", "Remove one of the two.")
+        wanted = self.mode == "only" or not (self.mode == "off" or live or self._runs.twice_in_a_row)
+        if wanted and self._refusal and self.tape is self._own:
+            raise self._refusal
+        return wanted
+
+    def find(self, key: Key, place: Place, live: bool) -> Record | None:
+        wanted = self.wants_replay(live)
+        record = self._matcher.claim(self.tape, key, place)  # A live turn claims the record that it replaces.
+        if record and not (wanted and can_replay(record.turn)):
+            record = None
+        if record is None and self.mode == "only":
+            raise self.miss("This turn")
+        return record
+
+    def miss(self, what: str) -> KajiError:
+        where = f"in {self.tape.path.name}" if self.tape.path else "here, as no tape is known"
+        cure = (
+            "Run it once with replay set to 'auto', and save"
+            if self.tape.path
+            else "Name one with %kaji_tape"
+        )
+        return KajiError(
+            "REPLAY_MISSED", f"{what} has no record {where}, and replay is 'only'", hint=f"{cure}."
+        )
+
+    def warn_if_headless(self, live: bool) -> None:
+        """Call this before a model is asked."""
+        if not (live or self.tape.path) and self.mode == "auto" and self._runs.is_headless:
+            self._warn_once(
+                "This run has no tape, so it calls the model. To replay saved answers, use `kaji-nb run`, "
+                "or put `%kaji_tape NOTEBOOK.ipynb` in a cell. KAJI_REPLAY=off silences this."
+            )
+
+    def trusts(self, record: Record) -> bool:
+        return self.tape.trusted or self.notary.has_signed(record.data)
+
+    def keep(self, record: Record, place: Place) -> None:
+        """Sign a turn that the user has seen run, and put it on the tape."""
+        self.notary.sign(record.data)
+        if self.notary.problem:
+            self._warn_once(f"No signing key can be kept, so replay will ask again: {self.notary.problem}")
+        self.remember(record, place, is_new=True)
+
+    def remember(self, record: Record, place: Place, *, is_new: bool = False) -> None:
+        self._matcher.reserve(record, place)
+        try:
+            self.settle_cache()
+            self.tape.add(record, place, is_new=is_new)
+        except OSError as error:
+            self._not_written(error)
+
+    def keep_map(self, entry: dict[str, Any]) -> None:
+        """An entry of `kaji_nb.map`. In the cache it replaces an earlier one with the same `id`."""
+        self.tape.maps.append(entry)
+        try:
+            self.settle_cache()
+            if self.tape.path and self.tape.grows:
+                jsonl.append(self.tape.path, entry)
+            elif self.tape.cache:
+                self.tape.cache.put(entry["id"], entry)
+        except OSError as error:
+            self._not_written(error)
+
+    def _not_written(self, error: OSError) -> None:
+        cause = error.strerror or error
+        if self.tape.path and self.tape.grows:
+            warn(
+                f"{self.tape.path.name} cannot be written: {cause}. "
+                "The turn is kept in this session and in the cell's output, and %kaji_save can store it."
+            )
+        else:
+            self._warn_once(
+                f"The cache of records cannot be written: {cause}. Save the notebook to keep them."
+            )
+
+    def settle_cache(self) -> None:
+        """The setting may have changed since the extension was loaded."""
+        if self._own.cache and not self._settings.value("replay_cache"):
+            self._own.cache.clear()
+            self._own.cache = None
+
+    def _open_own(self, path: Path | None) -> Tape:
+        tape, written = Tape(path), 0.0
+        try:
+            if path and path.exists() and path.stat().st_size:  # Some editors begin with an empty file.
+                written, tape = path.stat().st_mtime, Tape.read(path, warn)
+        except KajiError as error:  # Loading the extension must work, and a model must not be asked unawares.
+            hint = f"{error.hint} To ask the model regardless, add --live."
+            self._refusal = KajiError(error.code, f"{path and path.name}: {error.message}", hint=hint)
+        if path and not saved.command and self._settings.value("replay_cache"):
+            tape.back_with(Cache(path), written)
+        tape.trusted = bool(saved.command and saved.command.trust)
+        return tape
+
+    def _open_other(self, path: Path) -> Tape:
+        own, is_notebook = self._own, path.suffix.lower() == ".ipynb"
+        cure = f"If you mean this notebook, name it: {own.path and own.path.name}."
+        if is_notebook and own.path and not path.exists():
+            raise usage(f"There is no notebook {path.name} in {path.parent}", cure)
+        tape = Tape.read(path, warn)
+        if tape.grows:
+            tape.cell_ids = own.cell_ids
+        elif self._runs.cell_id in tape.cell_ids & own.cell_ids:
+            self._warn_once(
+                f"This is a copy of {path.name}, and only the turns saved there will replay. {cure}"
+            )
+        for record, place in self.tape.unwritten if self.tape.path == path else ():
+            with suppress(OSError):
+                tape.add(record, place)
+        return tape
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            warn(text)

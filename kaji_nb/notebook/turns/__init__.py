@@ -1,1 +1,0 @@
-"""From a prompt in a cell to its turn, live or replayed."""

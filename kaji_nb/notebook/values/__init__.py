@@ -1,0 +1,1 @@
+"""The user's objects: summaries, fingerprints and snapshots."""

@@ -1,0 +1,1 @@
+"""Sending a request: retries, explained failures and prices."""

@@ -1,0 +1,168 @@
+"""Anthropic's Messages API."""
+
+import re
+
+from kaji_nb.events.extensions import Usage
+from kaji_nb.providers.failures import MAKE_ROOM
+from kaji_nb.providers.quirks import Concessions, Quirk
+from kaji_nb.providers.schemas import for_anthropic
+from kaji_nb.providers.wire.base import Exchange, Model
+from kaji_nb.providers.wire.messages_history import SignedHistory, text_block
+from kaji_nb.providers.wire.parts import Json, Part, arguments_text
+from kaji_nb.providers.wire.usage import count
+from kaji_nb.providers.wire.writing import present, schema_of
+from kaji_nb.runtime.provider import Reply, Request
+
+DEFAULT_MAX_TOKENS = 20_000
+SMALL_MAX_TOKENS = 4096
+MAX_PAUSES = 5
+
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_THINKING_MODEL = re.compile(r"claude-[a-z]+-[5-9]\b")
+
+
+class MessagesExchange(Exchange):
+    path = "/v1/messages"
+
+    def __init__(self, model: Model, request: Request, concessions: Concessions, reply: Reply) -> None:
+        super().__init__(model, request, concessions, reply)
+        self._blocks: dict[object, Part | None] = {}
+        self._counts: list[dict[str, int]] = [{}]
+        """One for each leg of a response that paused."""
+        self._is_paused = False
+        self._tools = [
+            {"name": tool.name, "description": tool.description, "input_schema": schema_of(tool)}
+            for tool in self.request.tools
+        ]
+        self._history = SignedHistory(self.system, self._tools, self.request.messages, model.spec)
+
+    def fields(self) -> Json:
+        settings, schema = self.model.settings, self.output_schema
+        effort = None if self.effort == "none" else self.effort
+        cap = SMALL_MAX_TOKENS if Quirk.SMALL_CAP in self.quirks else DEFAULT_MAX_TOKENS
+        so_far = [_thought(p) or text_block(p.text) for p in self.parts if _thought(p) or p.text.strip()]
+        return {
+            "system": self.system or None,
+            "messages": self._history.messages
+            + ([{"role": "assistant", "content": so_far}] if so_far else []),
+            "tools": self._tools or None,
+            "tool_choice": {"type": "none"} if self.forbids_calls else None,
+            "max_tokens": settings.max_tokens or cap,
+            # At the top level, the marker moves on with the conversation, and no message has to change.
+            "cache_control": None if Quirk.NO_CACHE_CONTROL in self.quirks else {"type": "ephemeral"},
+            "thinking": self._thinking(),
+            "output_config": present({"effort": effort, "format": schema and for_anthropic(schema)}) or None,
+        }
+
+    def _thinking(self) -> Json | None:
+        settings = self.model.settings
+        if self.effort == "none":
+            return {"type": "disabled"}
+        by_default = _THINKING_MODEL.search(self.model.name) and settings.temperature is None
+        if (self.effort or by_default) and Quirk.NO_ADAPTIVE_THINKING not in self.quirks:
+            return {"type": "adaptive", "display": "summarized"}
+        return None
+
+    def read(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                self._read_delta(event.get("index"), event.get("delta") or {})
+            case "content_block_start":
+                self._blocks[event.get("index")] = self._blocks[None] = self._start(event["content_block"])
+            case "message_start":
+                self._read_message(event.get("message") or {})
+                self.reason = self.reason if self.parts else None  # Before any content, it is only filler.
+            case "message_delta":
+                self._read_message(event.get("delta") or {})
+            case "message_stop":
+                self.end_without_reason()
+            case "message" | None if "content" in event:
+                self._read_message(event)
+                self.reason = self.reason or "stop"
+        if counts := event.get("usage"):
+            self._count(counts)
+
+    def _read_message(self, message: Json) -> None:
+        content = message.get("content") or ()
+        for block in [text_block(content)] if isinstance(content, str) else content:
+            self._start(block)
+        self.served_by = self.served_by or str(message.get("model") or "")
+        self._count(message.get("usage"))
+        if reason := message.get("stop_reason"):
+            self.stop(reason)
+            self._is_paused = reason == "pause_turn"
+            if reason == "model_context_window_exceeded":
+                self.reply.notice(f"The conversation has filled the model's context. {MAKE_ROOM}")
+
+    def _start(self, block: Json) -> Part | None:
+        match block.get("type"):
+            case "text":
+                self.extend(part := self.open("text"), block.get("text"))
+            case "thinking":
+                part = self.open("thinking", signature=block.get("signature") or "")
+                self.extend(part, block.get("thinking"))
+            case "redacted_thinking":
+                part = self.open("thinking", redacted=block)
+            case "tool_use":
+                part = self.open("call", arguments=arguments_text(block.get("input") or None))
+                self.reply.call(part.position, id=str(block.get("id") or ""), name=block.get("name") or "")
+            case _:
+                return None  # The vendor's own tools, for example: nothing to run here.
+        return part
+
+    def _read_delta(self, index: object, delta: Json) -> None:
+        """Gateways get indexes wrong, and send each field of every kind of delta, empty."""
+        part = self._blocks[index] if index in self._blocks else self._blocks.get(None)
+        if piece := delta.get(kind := "text") or delta.get(kind := "thinking"):
+            if part is None or part.kind != kind:  # Its start was left out.
+                part = self._blocks[index] = self._start({"type": kind})
+            if part:
+                self.extend(part, piece)
+        elif part and (arguments := delta.get("partial_json")):
+            call = part if part.kind == "call" else [part for part in self.parts if part.kind == "call"][-1]
+            self.add_arguments(call, arguments)
+        elif part and part.kind == "thinking":
+            part.data["signature"] = part.data.get("signature", "") + (delta.get("signature") or "")
+
+    def _count(self, counts: object) -> None:
+        """Counts are running totals, so the last of each holds. A 0 after a number is only filler."""
+        latest = self._counts[-1]
+        for name in _COUNTS:
+            if (number := count(counts, name)) is not None:
+                latest[name] = number or latest.get(name, 0)
+        input, output, read, written = (sum(leg.get(name, 0) for leg in self._counts) for name in _COUNTS)
+        if "input_tokens" in latest and "output_tokens" in latest and input + read + written:
+            self.usage = Usage(
+                input=input + read + written, output=output, cache_read=read, cache_write=written
+            )
+
+    def resume(self) -> bool:
+        if not self._is_paused or len(self._counts) > MAX_PAUSES or any(p.kind == "call" for p in self.parts):
+            return False
+        for part in self.parts:
+            self.settle(part)
+        self._counts.append({})
+        self._blocks, self._is_paused, self.reason, self.is_over = {}, False, None, False
+        return True
+
+    def keep(self) -> Json:
+        layout: list[Json] = []
+        for part in self.parts:
+            if part.kind == "call":
+                layout.append({"call": True})
+            elif part.kind == "text":
+                layout.append({"length": len(part.text)})
+            elif thought := _thought(part):
+                layout.append(thought)
+        has_thinking = any("type" in entry for entry in layout)
+        return {"prefix": self._history.fingerprint, "layout": layout} if has_thinking else {}
+
+
+def _thought(part: Part) -> Json | None:
+    if part.kind != "thinking" or not (part.pieces or any(part.data.values())):
+        return None
+    return part.data.get("redacted") or {
+        "type": "thinking",
+        "thinking": part.text,
+        "signature": part.data["signature"],
+    }

@@ -1,0 +1,26 @@
+import re
+from pathlib import Path
+
+from tests.importers.kit import sample, zipped
+
+PAGE = (Path(__file__).parents[2] / "docs" / "logs.md").read_text("utf-8")
+
+
+def test_the_examples_run_and_the_columns_are_as_listed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("logs").mkdir()
+    zipped(Path("logs/monday.zip"), {"session.jsonl": sample().data})
+    Path("logs/tuesday").write_bytes(sample(0, id="s2").data)
+    names = {}
+
+    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), names)
+
+    printed = capsys.readouterr().out
+    assert (
+        "completed Thanks" in printed
+        and "deepseek-v4-flash" in printed
+        and re.search(r"bash +completed +2", printed)
+    )
+    for table in ("turns", "tool_calls", "events"):
+        columns = ", ".join(f"`{name}`" for name in names["session"].to_frame(table).columns[2:])
+        assert f'| `"{table}"` | {columns} |' in PAGE
