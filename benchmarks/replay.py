@@ -15,7 +15,7 @@ from traitlets.config import Config
 import kaji_nb
 from kaji_nb.events.models import MessageDelta, ReasoningStarted, UserMessage
 from kaji_nb.events.session import Session
-from kaji_nb.notebook.display.player.frame_renderer import Reel
+from kaji_nb.notebook.display.player.frame_renderer import FrameRenderer
 from kaji_nb.testing import ScriptedProvider, call
 
 SENTENCE = "Revenue fell most in the north, by about a fifth. "
@@ -84,7 +84,7 @@ def player():
     words = (MessageDelta(delta=f"word{n}" + ("\n\n" if n % 50 == 0 else " ")) for n in range(9_998))
     for event in (UserMessage(content="Go."), ReasoningStarted(), *words):
         session.append(event, "turn")
-    reel = Reel(session)
+    renderer = FrameRenderer(session)
     print("CPU time for a frame of the player, in one turn of 10,000 events.")
     for name, places in [
         ("playing", range(0, 10_000, 5)),
@@ -93,7 +93,7 @@ def player():
         times = []
         for place in places:
             began = time.process_time()
-            reel.card(place)
+            renderer.card(place)
             times.append(1000 * (time.process_time() - began))
         print(f"  {name}: median {statistics.median(times):.1f} ms, worst {max(times):.0f} ms")
 

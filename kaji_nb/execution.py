@@ -46,9 +46,9 @@ def execute(
         from kaji_nb.notebook.extension import free_notebook
 
         if notebook := free_notebook():
-            from kaji_nb.notebook.commands.executions import execute_on_stage
+            from kaji_nb.notebook.commands.executions import execute_with_card
 
-            return execute_on_stage(notebook, boundary, action, cancellation)
+            return execute_with_card(notebook, boundary, action, cancellation)
     return portal.run(partial(boundary.execute, action, cancellation), cancellation)
 
 

@@ -63,8 +63,8 @@ def map(
     own |= {"type": type, "concurrency": concurrency, "live": live, "names_model": bool(model)}
     task = Task(prompt=prompt, settings=ModelSettings(**options), **own)
     if is_a(values, "dask.dataframe", "Series", "DataFrame"):
-        wishes = {"budget": budget is not None, "tape": tape is not None, "progress card or bar": progress}
-        for what in filter(wishes.get, wishes):
+        wanted = {"budget": budget is not None, "tape": tape is not None, "progress card or bar": progress}
+        for what in filter(wanted.get, wanted):
             raise unshared(what, "Leave it out")
         host.check_lazy(task)
         return map_lazily(values, task)

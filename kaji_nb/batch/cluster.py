@@ -36,7 +36,7 @@ class Batch(NamedTuple):
     budget: float | None
 
 
-class Foreman:
+class DaskRunner:
     """Keeps one batch under way for each worker. Together they keep to the concurrency and the budget."""
 
     def __init__(self, client: Any, task: Task, settle: Callable[[Outcome], None]) -> None:

@@ -174,9 +174,9 @@ class Job:
             self.info, self.began = provider.info, time.monotonic()  # A download is no part of the rate.
             await Asker(self.task, provider, self.pace, self.settle).run(self.pending(), self.to_ask)
         else:
-            from kaji_nb.batch.cluster import Foreman
+            from kaji_nb.batch.cluster import DaskRunner
 
-            await Foreman(self._cluster, self.task, self.settle).run(self.pending(), self.to_ask)
+            await DaskRunner(self._cluster, self.task, self.settle).run(self.pending(), self.to_ask)
 
     def _accept(self, key: str, model: str, text: str) -> None:
         self._values[key] = self.task.parse(text)

@@ -30,9 +30,9 @@ def _trust(options: argparse.Namespace) -> bool:
     from kaji_nb.core.text import revealed
     from kaji_nb.formats import ipynb
     from kaji_nb.formats.records import TURN, Record
-    from kaji_nb.replay.trust import Notary
+    from kaji_nb.replay.trust import RecordSigner
 
-    path, notary = options.notebook, Notary()
+    path, signer = options.notebook, RecordSigner()
     if path.suffix.lower() == ".jsonl":
         hint = "Replay it in Jupyter and approve its calls, which signs them, or add --trust to %kaji_tape."
         raise KajiError(
@@ -42,7 +42,7 @@ def _trust(options: argparse.Namespace) -> bool:
     unsigned: list[dict[str, Any]] = []
     for number, cell in enumerate(ipynb.cells(notebook), 1):
         for entry, output in cell.entries():
-            if entry["format"] == TURN and not notary.has_signed(entry):
+            if entry["format"] == TURN and not signer.has_signed(entry):
                 record = Record.read(entry)
                 print(f"Cell {number}: {revealed(' '.join(record.key.prompt.split()))[:200]}")
                 print(*_calls(record, ipynb.html_of(output)), "", sep="\n")
@@ -54,8 +54,8 @@ def _trust(options: argparse.Namespace) -> bool:
         print("Nothing was signed.")
         return False
     for entry in unsigned:
-        notary.sign(entry)
-    if notary.problem:
+        signer.sign(entry)
+    if signer.problem:
         hint = "Set KAJI_DATA_DIR to a folder that you can write to."
         raise KajiError("INVALID_USAGE", f"No signing key can be kept: {notary.problem}", hint=hint)
     if read_text(path) != text:

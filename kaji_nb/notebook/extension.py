@@ -17,7 +17,7 @@ from kaji_nb.notebook.document.path import has_records, notebook_path
 if TYPE_CHECKING:
     from kaji_nb.events.session import Session
     from kaji_nb.events.turn import Turn
-    from kaji_nb.notebook.state.kernel_state import Notebook
+    from kaji_nb.notebook.state.kernel_state import KernelState
     from kaji_nb.runtime.provider import Provider
 
 
@@ -49,7 +49,7 @@ def unload(shell: Any) -> None:
         magics.notebook.close()
 
 
-def current() -> Notebook:
+def current() -> KernelState:
     shell: Any = get_ipython()
     if shell is None:
         raise usage("This needs IPython or a Jupyter kernel", "Elsewhere, use kaji_nb.Agent.")
@@ -59,13 +59,13 @@ def current() -> Notebook:
     return magics.notebook
 
 
-def free_notebook() -> Notebook | None:
+def free_notebook() -> KernelState | None:
     """The notebook, if the caller is a cell's own code, and so may show a card."""
     if get_ipython() is None:
         return None
-    from kaji_nb.notebook.display.runner import Stage
+    from kaji_nb.notebook.display.runner import ForegroundRunner
 
-    return current() if Stage.is_free() else None
+    return current() if ForegroundRunner.is_free() else None
 
 
 def ask(

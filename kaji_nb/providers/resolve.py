@@ -7,16 +7,16 @@ from importlib.util import find_spec
 from kaji_nb.providers.client.provider import RemoteProvider
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.providers.vendors import VENDORS, from_environment, locate
-from kaji_nb.providers.wire.base import Exchange, Model
-from kaji_nb.providers.wire.chat.format import ChatExchange
-from kaji_nb.providers.wire.messages import MessagesExchange
-from kaji_nb.providers.wire.responses import ResponsesExchange
+from kaji_nb.providers.wire.base import Model, WireFormat
+from kaji_nb.providers.wire.chat.format import ChatFormat
+from kaji_nb.providers.wire.messages import MessagesFormat
+from kaji_nb.providers.wire.responses import ResponsesFormat
 from kaji_nb.runtime.provider import Provider, ProviderError
 
-_WIRES: dict[str, type[Exchange]] = {
-    "chat": ChatExchange,
-    "responses": ResponsesExchange,
-    "messages": MessagesExchange,
+_WIRES: dict[str, type[WireFormat]] = {
+    "chat": ChatFormat,
+    "responses": ResponsesFormat,
+    "messages": MessagesFormat,
 }
 
 

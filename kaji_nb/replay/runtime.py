@@ -27,7 +27,7 @@ _ONLY_TRUE_THEN = (ext.EffectsObserved, ext.FileChanged, ext.ResultReleased, ext
 
 
 @dataclass(frozen=True)
-class Absent:
+class RecordedModel:
     """The model that was recorded. It has a name, and is never asked."""
 
     info: ModelInfo
@@ -40,7 +40,7 @@ class Absent:
 
 
 @dataclass(kw_only=True)
-class Rerun(Runtime):
+class ReplayRuntime(Runtime):
     """`approver` is asked about every call of a record that is not trusted, and about no other."""
 
     recorded: Turn

@@ -14,7 +14,7 @@ MAX_SIGNATURES = 8
 """People who share a notebook each keep theirs."""
 
 
-class Notary:
+class RecordSigner:
     def __init__(self) -> None:
         self.key_file = data_folder() / "signing-key"
         self.problem: OSError | None = None

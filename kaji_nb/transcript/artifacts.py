@@ -75,7 +75,7 @@ class Answered(RemoteBlock):
 
 
 @dataclass(eq=False)
-class Made(RemoteBlock):
+class ArtifactBlock(RemoteBlock):
     artifact: remote.Artifact
     is_dropped: bool = False
     _markdown: StreamedMarkdown = field(default_factory=StreamedMarkdown)
@@ -118,7 +118,7 @@ class RemoteBlocks:
     def __init__(self, add: Callable[[Block], object]) -> None:
         self._add = add
         self._status: TaskStatus | None = None
-        self._made: dict[str, Made] = {}
+        self._made: dict[str, ArtifactBlock] = {}
 
     def apply(self, event: remote.RemoteEvent) -> list[Block]:
         """The older blocks that it changed."""
@@ -137,7 +137,7 @@ class RemoteBlocks:
                 self._add(Answered(event.question, event.answer))
             case remote.ArtifactEvent(artifact_id=id):
                 if id not in self._made:
-                    self._made[id] = Made(remote.Artifact(id))
+                    self._made[id] = ArtifactBlock(remote.Artifact(id))
                     self._add(self._made[id])
                 self._made[id].artifact.apply(event)
                 self._made[id].is_dropped = remote.DROPPED in event.metadata

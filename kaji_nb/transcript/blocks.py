@@ -80,7 +80,7 @@ class InnerTurn(Protocol):
 
 
 @dataclass(eq=False)
-class Nest(Block):
+class NestedBlock(Block):
     """What a nested call or a subagent did."""
 
     inner: InnerTurn
@@ -139,7 +139,7 @@ class Call(Block):
     """Why it needed approval."""
     is_previewed: bool = False
     """Its approval shows all that it changes, as a diff."""
-    nest: Nest | None = None
+    nest: NestedBlock | None = None
     outputs: list[Stream | Display] = field(default_factory=list)
     displays: dict[object, Display] = field(default_factory=dict)
     """Those among its outputs, by id."""

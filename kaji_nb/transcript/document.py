@@ -62,7 +62,7 @@ def _block(block: blocks.Block, now: float) -> str:
             return _quoted(harmless(block.text))
         case blocks.Call():
             return _call(block)
-        case blocks.Nest():
+        case blocks.NestedBlock():
             return _joined(block.label and f"**{literal(block.label)}**", _quoted(_blocks(block.inner)))
         case blocks.Aside():
             return _folded(": ".join(filter(None, [block.label, block.detail])), fenced(printed(block.text)))

@@ -13,7 +13,7 @@ from kaji_nb.transcript.blocks import (
     Call,
     Compaction,
     Context,
-    Nest,
+    NestedBlock,
     Note,
     Prompt,
     Prose,
@@ -142,7 +142,7 @@ class Transcript:
 
     def _hand_down(self, event: models.Event, parent: str) -> None:
         if parent not in self._nests:
-            nest = Nest(inner := Transcript())
+            nest = NestedBlock(inner := Transcript())
             inner._parent, inner._depth, inner._numbers = parent, self._depth + 1, self._numbers
             inner.replayed = self.replayed
             if call := self._calls.get(parent):

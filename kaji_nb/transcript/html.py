@@ -15,7 +15,7 @@ from kaji_nb.transcript.blocks import (
     Call,
     Compaction,
     Context,
-    Nest,
+    NestedBlock,
     Note,
     Prompt,
     Prose,
@@ -60,7 +60,7 @@ def block_html(block: Block, now: float = 0, opened: bool | None = None) -> str:
             return _foldable(classes, head, f"<p>{text_html(printed(block.text))}</p>", bool(opened))
         case Prompt():
             return _prompt(block.text)
-        case Nest():
+        case NestedBlock():
             body = f'<div class="k-nest">{"".join(block_html(b, now) for b in block.inner.blocks)}</div>'
             head = f"<b>{text_html(block.label)}</b>"
             return _foldable("k-call", head, body, opened is not False) if block.label else body

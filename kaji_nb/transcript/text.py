@@ -11,7 +11,7 @@ from kaji_nb.transcript.blocks import (
     Block,
     Call,
     Context,
-    Nest,
+    NestedBlock,
     Note,
     Prompt,
     Prose,
@@ -46,7 +46,7 @@ def block_text(block: Block, now: float) -> str:
             head = call_text(f"{block.name}: {title}" if title else block.name, arguments)
             nested = block_text(block.nest, now) if block.nest else ""
             return "\n".join(filter(None, [head, nested, *map(printed, outputs), call_ending(block)]))
-        case Nest():
+        case NestedBlock():
             inner = "\n".join(filter(None, (block_text(inner, now) for inner in block.inner.blocks)))
             return (plain(f"▸ {block.label}\n") if block.label else "") + indent(inner, "    ")
         case Prompt():

@@ -186,9 +186,9 @@ def test_a_tool_still_passes_for_its_function():
 
 
 def test_a_method_is_a_tool_once_it_has_its_object():
-    class Shelf:
+    class ArtifactTracker:
         def count(self, sku: str) -> int:
             return 3
 
-    assert "your_object.count" in refusal(read, Shelf.count).hint
-    assert list(read(Shelf().count).parameters["properties"]) == ["sku"]
+    assert "your_object.count" in refusal(read, ArtifactTracker.count).hint
+    assert list(read(ArtifactTracker().count).parameters["properties"]) == ["sku"]

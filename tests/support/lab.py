@@ -122,7 +122,7 @@ class Lab:
         route = f"lab/workspaces/{secrets.token_hex(3)}/tree" if app == "lab" else "notebooks"
         page = self.context.new_page()
         try:
-            notebook = Notebook(page, self.root / name)
+            notebook = KernelState(page, self.root / name)
             page.goto(f"{self.url}/{route}/{name}?token={self.token}")
             notebook.wait_for_kernel()
             yield notebook
@@ -132,7 +132,7 @@ class Lab:
                 self.api(f"sessions/{session['id']}", "DELETE")
 
 
-class Notebook:
+class KernelState:
     def __init__(self, page, path):
         self.page, self.path = page, path
         self.errors = []

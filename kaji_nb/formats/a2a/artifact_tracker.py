@@ -12,7 +12,7 @@ _RUN = 64
 """So many pieces of text are joined at a time, since a part takes far more memory than a token."""
 
 
-class Shelf:
+class ArtifactTracker:
     def __init__(self, emit: Callable[[Event], object]) -> None:
         self._emit = emit
         self._held: dict[str, remote.Artifact] = {}

@@ -7,7 +7,7 @@ from kaji_nb.events import remote
 from kaji_nb.events.models import Event, MessageCompleted
 from kaji_nb.events.remote import Part, message_text
 from kaji_nb.formats.a2a import frames
-from kaji_nb.formats.a2a.artifact_tracker import Shelf
+from kaji_nb.formats.a2a.artifact_tracker import ArtifactTracker
 
 
 class TaskFold:
@@ -24,7 +24,7 @@ class TaskFold:
         self._form: object = None
         """The data of the message with which the task waits, such as the choices that it offers."""
         self._seen: set[object] = set()
-        self._shelf = Shelf(emit)
+        self._tracker = ArtifactTracker(emit)
 
     @property
     def rests(self) -> bool:
@@ -57,7 +57,7 @@ class TaskFold:
             case frames.StatusUpdate():
                 self._status(frame.status)
             case frames.ArtifactUpdate():
-                self._shelf.update(frame.artifact, frame.append)
+                self._tracker.update(frame.artifact, frame.append)
             case frames.Task():
                 self._snapshot(frame)
 
@@ -71,7 +71,7 @@ class TaskFold:
         asked = "" if self.state in remote.TERMINAL else self.question
         self._emit(remote.TaskAnswered(question=asked, answer=message_text(message.parts)))
         self.is_interim = self.is_interim or bool(asked)
-        self._shelf.unseal()
+        self._tracker.unseal()
         if self.state in remote.WAITING:
             self.state = None
 
@@ -84,13 +84,13 @@ class TaskFold:
     def take_artifacts(self, task: frames.Task) -> None:
         """A snapshot with none says nothing of them: a list of tasks, for one, leaves them out."""
         if task.artifacts:
-            self._shelf.replace_all(task.artifacts, is_final=task.status.state in remote.TERMINAL)
+            self._tracker.replace_all(task.artifacts, is_final=task.status.state in remote.TERMINAL)
 
     def close(self) -> None:
         """Log what fragments have changed once more, whole, and then the turn's text."""
-        self._shelf.settle()
+        self._tracker.settle()
         # A task that completes with nothing else to show has given its answer on the way.
-        is_all = self.state == "completed" and self._shelf.is_empty
+        is_all = self.state == "completed" and self._tracker.is_empty
         is_interim = (self.is_interim or not self.rests) and not is_all
         if self.text:
             metadata = {remote.INTERIM: True} if is_interim else {}
@@ -116,7 +116,7 @@ class TaskFold:
         parts = message.parts if message else ()
         if message and status.state in remote.TERMINAL and (is_new or status.state != self.state):
             if made := tuple(part for part in parts if part.text is None):
-                self._shelf.add_closing(message.message_id or "message", made)
+                self._tracker.add_closing(message.message_id or "message", made)
             self._report(status.state, tuple(part for part in parts if part.text is not None))
         elif is_new or status.state != self.state or (message_text(parts) or self.text) != self.text:
             self._report(status.state, parts)
@@ -132,7 +132,7 @@ class TaskFold:
             return
         self.state = state
         if state in remote.TERMINAL:
-            self._shelf.seal()
+            self._tracker.seal()
         self._emit(
             remote.TaskUpdated(
                 state=state,

@@ -14,11 +14,11 @@ from kaji_nb.notebook.config.lines import parse, parse_command, parse_turn
 from kaji_nb.notebook.config.options import COMMANDS, TURN, describe
 from kaji_nb.notebook.config.settings import Settings
 from kaji_nb.notebook.context.activity import Activity
-from kaji_nb.notebook.kernel.cell_tracker import Runs
+from kaji_nb.notebook.kernel.cell_tracker import CellTracker
 from kaji_nb.runtime.imports import large_import
 
 if TYPE_CHECKING:
-    from kaji_nb.notebook.state.kernel_state import Notebook
+    from kaji_nb.notebook.state.kernel_state import KernelState
     from kaji_nb.notebook.state.tapes import Tapes
 
 F = TypeVar("F", bound=Callable[..., None])
@@ -38,7 +38,7 @@ class Kaji(Magics, Settings):
 
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
-        self.runs = Runs(shell)
+        self.runs = CellTracker(shell)
         self.activity = Activity(shell)
 
     @cached_property
@@ -48,10 +48,10 @@ class Kaji(Magics, Settings):
         return Tapes(self.shell, self, self.runs)
 
     @cached_property
-    def notebook(self) -> Notebook:
-        from kaji_nb.notebook.state.kernel_state import Notebook
+    def notebook(self) -> KernelState:
+        from kaji_nb.notebook.state.kernel_state import KernelState
 
-        return Notebook(self.shell, self, self.runs, self.activity, self.tapes)
+        return KernelState(self.shell, self, self.runs, self.activity, self.tapes)
 
     @observe("replay_cache")
     def _on_replay_cache(self, change: object) -> None:

@@ -16,15 +16,15 @@ from kaji_nb.batch.lazy import unshared
 from kaji_nb.batch.task import LIMITS, Task
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.display.progress import MAX_STORED, ProgressCard
-from kaji_nb.notebook.display.runner import Stage
-from kaji_nb.notebook.kernel.question_queue import Desk, Grants
-from kaji_nb.notebook.state.kernel_state import Notebook
+from kaji_nb.notebook.display.runner import ForegroundRunner
+from kaji_nb.notebook.kernel.question_queue import Grants, QuestionQueue
+from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.replay.tape import Tape
 
 
 class NotebookMap:
-    def __init__(self, notebook: Notebook) -> None:
+    def __init__(self, notebook: KernelState) -> None:
         self._notebook = notebook
         self._tapes = self._notebook.tapes
 
@@ -44,9 +44,9 @@ class NotebookMap:
 
     def run(self, job: Job, tape: Tape | None, progress: bool) -> tuple[str, ...]:
         self._recall(job, tape)
-        is_free = Stage.is_free()
+        is_free = ForegroundRunner.is_free()
         if is_free and hasattr(self._notebook.shell, "kernel"):
-            self._run_on_stage(job)
+            self._run_with_card(job)
             return ()
         try:
             # Inside a turn, a bar would end up in what the model reads.
@@ -72,17 +72,17 @@ class NotebookMap:
                 return job.record_to(Journal(tape.path), Known.read(tape.maps, task, lambda _: None))
         return None
 
-    def _run_on_stage(self, job: Job) -> None:
+    def _run_with_card(self, job: Job) -> None:
         card = ProgressCard(job)
-        stage = Stage(self._notebook.shell, Session("map"), Grants(), panel=card)
+        runner = ForegroundRunner(self._notebook.shell, Session("map"), Grants(), panel=card)
 
         def seal(_: object) -> dict[str, Any]:
             entry = self._keep(job)
             fits = entry is not None and len(json.dumps(entry)) <= MAX_STORED
-            card.close(stopped=stage.cancellation.requested, is_stored=fits)
+            card.close(stopped=runner.cancellation.requested, is_stored=fits)
             return {"kaji": entry} if fits else {}
 
-        stage.run(partial(job.run, _briefly(stage.desk), stage.cancellation), seal)
+        runner.run(partial(job.run, _briefly(runner.questions), runner.cancellation), seal)
 
     def _keep(self, job: Job) -> Entry | None:
         if not (job.done or job.failed):
@@ -97,7 +97,7 @@ class NotebookMap:
 
 
 @contextmanager
-def _briefly(desk: Desk) -> Iterator[Desk]:
+def _briefly(questions: QuestionQueue) -> Iterator[QuestionQueue]:
     """The bar of a model's download must not stay on the card."""
-    yield desk
-    desk.underway = None
+    yield questions
+    questions.underway = None

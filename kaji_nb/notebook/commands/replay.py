@@ -6,9 +6,9 @@ from kaji_nb.events.session import Session
 from kaji_nb.notebook.commands.reports import show_turns, turn_number
 from kaji_nb.notebook.commands.transfers import read_log
 from kaji_nb.notebook.config.options import number_and_name
-from kaji_nb.notebook.display.player.frame_renderer import Reel
+from kaji_nb.notebook.display.player.frame_renderer import FrameRenderer
 from kaji_nb.notebook.display.player.timeline import LANES
-from kaji_nb.notebook.state.kernel_state import Notebook
+from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.transcript.html import text_html
 from kaji_nb.transcript.styles import standalone
 from kaji_nb.transcript.summary import duration
@@ -17,13 +17,13 @@ MAX_PLAYERS = 8
 MAX_LISTED = 10
 
 
-def play(notebook: Notebook, *words: str, session: str | None = None) -> None:
+def play(notebook: KernelState, *words: str, session: str | None = None) -> None:
     given, file = number_and_name(words, "%kaji_replay 'my log.jsonl' 2")
     source = read_log(file, session) if file else notebook.session(session)
     if not source.turns:
         raise usage("There are no turns to play", "Start one with %%kaji, or name a log: %kaji_replay FILE.")
     number = None if given is None else turn_number(source, given)
-    reel, shell = Reel(source, number), notebook.shell
+    renderer, shell = FrameRenderer(source, number), notebook.shell
     if not hasattr(shell, "kernel"):
         show_turns(notebook, source, slice(number - 1, number) if number else slice(None))
         print(", ".join(f"{lane} {duration(reel.timeline.total(lane))}" for lane in LANES))
@@ -32,7 +32,7 @@ def play(notebook: Notebook, *words: str, session: str | None = None) -> None:
     else:
         from kaji_nb.notebook.display.player.widget import Player
 
-        notebook.players.append(Player(reel, _poster(source, number), shell.display_pub.publish))
+        notebook.players.append(Player(renderer, _poster(source, number), shell.display_pub.publish))
         if len(notebook.players) > MAX_PLAYERS:
             notebook.players.pop(0).retire()
 

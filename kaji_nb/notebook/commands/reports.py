@@ -10,9 +10,9 @@ from kaji_nb.notebook.config.prompts import FULL
 from kaji_nb.notebook.display.runner import front_end
 from kaji_nb.notebook.display.steady import make_steady
 from kaji_nb.notebook.kernel.question_queue import Grants
-from kaji_nb.notebook.state.kernel_state import Notebook
-from kaji_nb.notebook.turn.options import Wish
-from kaji_nb.notebook.turn.setup import make_plan
+from kaji_nb.notebook.state.kernel_state import KernelState
+from kaji_nb.notebook.turn.options import TurnOptions
+from kaji_nb.notebook.turn.setup import resolve_setup
 from kaji_nb.replay.lineage import Lineage
 from kaji_nb.runtime.policy import Policy
 from kaji_nb.runtime.provider import ProviderError
@@ -33,10 +33,10 @@ def turn_number(session: Session, given: int) -> int:
     return number
 
 
-def show_status(notebook: Notebook, **options: Any) -> None:
+def show_status(notebook: KernelState, **options: Any) -> None:
     settings, session = notebook.settings.resolved(), notebook.session(options.get("session"))
     try:
-        info = make_plan(notebook, Wish("status", **options)).provider.info
+        info = resolve_setup(notebook, TurnOptions("status", **options)).provider.info
         model = f"{info.spec} on {info.host}"
     except KajiError as error:
         model = str(error)
@@ -61,7 +61,7 @@ def show_status(notebook: Notebook, **options: Any) -> None:
 
 
 def show_history(
-    notebook: Notebook, session: str | None = None, code: bool = False, context: bool = False
+    notebook: KernelState, session: str | None = None, code: bool = False, context: bool = False
 ) -> None:
     source = notebook.session(session)
     if code:
@@ -78,7 +78,7 @@ def show_history(
 
 
 def show_turns(
-    notebook: Notebook, session: Session, which: slice = slice(None), context: bool = False
+    notebook: KernelState, session: Session, which: slice = slice(None), context: bool = False
 ) -> None:
     standing, transcripts = {turn.id for turn in Lineage(session).turns}, []
     for number, turn in list(enumerate(session.turns, 1))[which]:
@@ -96,9 +96,9 @@ def show_turns(
         notebook.shell.display_pub.publish({"text/html": html, "text/plain": text})
 
 
-def show_tools(notebook: Notebook, **options: Any) -> None:
+def show_tools(notebook: KernelState, **options: Any) -> None:
     try:
-        plan = make_plan(notebook, Wish("tools", **options))
+        plan = resolve_setup(notebook, TurnOptions("tools", **options))
         tools, grants = plan.tools, plan.grants
     except ProviderError:  # Tools can be listed before there is a model.
         tools = notebook.outside_tools() | notebook.toolbox.tools(FULL)

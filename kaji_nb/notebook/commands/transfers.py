@@ -15,7 +15,7 @@ from kaji_nb.formats import jsonl
 from kaji_nb.importers.load import LogWarning, load
 from kaji_nb.notebook.commands.reports import show_turns, turn_number
 from kaji_nb.notebook.config.options import number_and_name
-from kaji_nb.notebook.state.kernel_state import Notebook
+from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.state.tapes import warn
 from kaji_nb.transcript.export import export
 
@@ -24,7 +24,7 @@ SHOWN = 20
 """How many of the loaded turns get their card. %kaji_history shows all."""
 
 
-def save(notebook: Notebook, name: str = "", session: str | None = None) -> None:
+def save(notebook: KernelState, name: str = "", session: str | None = None) -> None:
     path, source = Path(name).expanduser(), notebook.session(session)
     suffix = path.suffix.lower()
     if suffix not in (".jsonl", *_EXPORTS):
@@ -54,7 +54,7 @@ def read_log(name: str, session: str | None) -> Session:
     return source
 
 
-def resume(notebook: Notebook, name: str = "", session: str | None = None) -> None:
+def resume(notebook: KernelState, name: str = "", session: str | None = None) -> None:
     if not name:
         raise usage("%kaji_load needs a file's name", "Give a saved session, a notebook, or an agent's log.")
     source, target = read_log(name, session), notebook.session(session)
@@ -66,7 +66,7 @@ def resume(notebook: Notebook, name: str = "", session: str | None = None) -> No
     show_turns(notebook, target, slice(before + max(new - SHOWN, 0), None))
 
 
-def fork(notebook: Notebook, *words: str, session: str | None = None) -> None:
+def fork(notebook: KernelState, *words: str, session: str | None = None) -> None:
     source = notebook.session(session)
     given, name = number_and_name(words, "%kaji_fork 2 other")
     turns = source.turns
@@ -86,14 +86,14 @@ def fork(notebook: Notebook, *words: str, session: str | None = None) -> None:
     print("Variables are shared: a fork does not take them back.")
 
 
-def _is_free(notebook: Notebook, name: str) -> bool:
+def _is_free(notebook: KernelState, name: str) -> bool:
     """A cell that is run again makes its fork anew."""
     session = notebook.session(name)
     return not session.turns or notebook.thread(session).forked_in == notebook.runs.cell_id
 
 
 def _copy(
-    notebook: Notebook, events: Sequence[models.Event], target: Session, hold_values: bool = False
+    notebook: KernelState, events: Sequence[models.Event], target: Session, hold_values: bool = False
 ) -> None:
     """Turns that `target` has already are left out, and ids that it uses for others are replaced."""
     openings = {turn.id: (turn.prompt, turn.events[-1].timestamp) for turn in target.turns}

@@ -12,7 +12,7 @@ from kaji_nb.events.turn import Turn
 from kaji_nb.notebook.kernel.main_thread import on_main_thread
 from kaji_nb.notebook.undo.change import Change, NotRestored
 from kaji_nb.notebook.undo.effects import listed, quoted
-from kaji_nb.notebook.undo.history import Spared, Trail
+from kaji_nb.notebook.undo.history import Spared, UndoHistory
 from kaji_nb.notebook.undo.watch import TurnChanges
 
 MAX_LISTED = 30
@@ -23,30 +23,30 @@ _AGAIN = "The undone cell runs again with the notebook, unless you delete it."
 
 
 def undo(notebook: Any, session: str | None = None, force: bool = False) -> None:
-    log, trail = notebook.session(session), notebook.trail
-    assert isinstance(trail, Trail)
-    spared = trail.spared.get(log.id)
+    log, undo_history = notebook.session(session), notebook.undo_history
+    assert isinstance(undo_history, UndoHistory)
+    spared = undo_history.spared.get(log.id)
     waiting = spared.changes if spared and spared.turn_count == len(log.turns) else []
     if force and waiting:
-        del trail.spared[log.id]
+        del undo_history.spared[log.id]
         return _say("Finished the last undo. No other turn was undone.", *_revert(waiting))
     if not (turns := notebook.standing_turns(log)):
         return _say("There is no turn to undo.")
     turn = turns[-1]
-    made = trail.peek(log.id, turn.id)
+    made = undo_history.peek(log.id, turn.id)
     changes = list(made.changes.values()) if made else []
     disturbed = [] if force else [change for change in changes if not change.lost and change.disturbed()]
     overwrite = _ask(disturbed) if disturbed else True
 
     notebook.withdraw(log, [turn.id], "undo")
-    trail.drop(log.id, turn.id)
+    undo_history.drop(log.id, turn.id)
     prompt = shorten(turn.prompt[:500], 70, placeholder="…")
     lines = [f"Undid “{prompt.rstrip('.')}”, and the model no longer sees that turn."]
     lines += _revert([change for change in changes if overwrite or change not in disturbed])
     if not overwrite:
         lines.append(f"Left alone, because of later changes: {_labels(disturbed)}.")
     if overwrite is None:
-        trail.spared[log.id] = Spared(len(log.turns), waiting + disturbed)
+        undo_history.spared[log.id] = Spared(len(log.turns), waiting + disturbed)
         option = f" -s {shlex.quote(session)}" if session else ""
         lines.append(f"To overwrite those changes, run %kaji_undo{option} --force next.")
     return _say(*lines, *_caveats(turn, made), _AGAIN)

@@ -11,7 +11,7 @@ from kaji_nb.runtime.provider import Message
 
 
 @dataclass(frozen=True)
-class Briefing:
+class RequestSnapshot:
     system: str
     tools: Sequence[tuple[str, str, dict[str, Any]]]
     """Name, description and schema. A tool itself would keep the user's objects alive."""
@@ -19,4 +19,4 @@ class Briefing:
     limits: Limits
 
 
-briefings = WeakKeyDictionary[Turn, Briefing]()
+request_snapshots = WeakKeyDictionary[Turn, RequestSnapshot]()

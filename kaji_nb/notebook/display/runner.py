@@ -12,12 +12,12 @@ from IPython.core.displaypub import CapturingDisplayPublisher
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.events.session import Session
-from kaji_nb.notebook.display.views.base import Panel, Scene, Seal, View
+from kaji_nb.notebook.display.views.base import Panel, Seal, View, ViewContext
 from kaji_nb.notebook.display.views.terminal import TerminalView
 from kaji_nb.notebook.display.views.updating import UpdatingView
 from kaji_nb.notebook.kernel.main_thread import MainThread, on_main_thread
 from kaji_nb.notebook.kernel.pump import can_pump, cell_request, is_in_output_widget
-from kaji_nb.notebook.kernel.question_queue import Desk, Grants
+from kaji_nb.notebook.kernel.question_queue import Grants, QuestionQueue
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.imports import large_import
@@ -59,7 +59,7 @@ def front_end(shell: Any) -> type[View]:
     return CardView
 
 
-class Stage:
+class ForegroundRunner:
     _taken: ClassVar[threading.Lock] = threading.Lock()
 
     def __init__(
@@ -72,9 +72,11 @@ class Stage:
     ) -> None:
         self.shell = shell
         self.cancellation = cancellation or Cancellation()
-        self.desk = Desk(grants)
+        self.questions = QuestionQueue(grants)
         self.main = MainThread(self.cancellation)
-        self.view = front_end(shell)(Scene(shell, session, self.desk, self.main, self.cancellation, panel))
+        self.view = front_end(shell)(
+            ViewContext(shell, session, self.questions, self.main, self.cancellation, panel)
+        )
 
     @classmethod
     def is_free(cls) -> bool:
@@ -82,7 +84,7 @@ class Stage:
 
     def run(self, work: Callable[[], Awaitable[T]], seal: Seal = lambda transcript: {}) -> T:
         """Block until `work` is done, and leave its static card in the cell."""
-        with self.main.taming_interrupts(), ExitStack() as exits:  # Else one could leave the stage taken.
+        with self.main.taming_interrupts(), ExitStack() as exits:  # Else one could leave the lock held.
             if not self._taken.acquire(blocking=False):
                 hint = "A kernel runs one turn at a time. Inside a tool or a thread, use kaji_nb.Agent."
                 raise KajiError("INVALID_USAGE", "Another turn is running", hint=hint)
@@ -108,7 +110,7 @@ class Stage:
         failures: list[Exception] = []
 
         def paint() -> None:
-            frame, spent = PANEL_FRAME if self.view.scene.panel else FRAME, 0.0
+            frame, spent = PANEL_FRAME if self.view.context.panel else FRAME, 0.0
             try:
                 while not done.wait(max(frame, 3 * spent)):  # A heavy card is drawn less often.
                     began = time.thread_time()

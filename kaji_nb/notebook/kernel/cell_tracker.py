@@ -5,7 +5,7 @@ from typing import Any
 from kaji_nb.notebook.kernel.pump import cell_request
 
 
-class Runs:
+class CellTracker:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._request = self._previous = self._latest = ""

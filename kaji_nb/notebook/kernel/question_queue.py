@@ -44,7 +44,7 @@ class Progress:
         return self.label + amount
 
 
-class Desk:
+class QuestionQueue:
     """An `ApprovalHandler` and a provider's `Setup`. A view shows `question` and calls `answer`."""
 
     def __init__(self, grants: Grants) -> None:

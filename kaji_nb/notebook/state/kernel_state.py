@@ -17,11 +17,11 @@ from kaji_nb.notebook.config.prompts import FULL, Profile
 from kaji_nb.notebook.config.settings import Settings, names
 from kaji_nb.notebook.context.activity import Activity
 from kaji_nb.notebook.context.gather import Context
-from kaji_nb.notebook.kernel.cell_tracker import Runs
+from kaji_nb.notebook.kernel.cell_tracker import CellTracker
 from kaji_nb.notebook.state.reruns import Reruns
 from kaji_nb.notebook.state.tapes import Tapes
 from kaji_nb.notebook.tools.toolbox import Toolbox
-from kaji_nb.notebook.undo.history import Trail
+from kaji_nb.notebook.undo.history import UndoHistory
 from kaji_nb.replay.lineage import Lineage
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.limits import Limits
@@ -44,7 +44,7 @@ LIMITS = Limits(
 
 
 @dataclass
-class Thread:
+class SessionState:
     """What a notebook knows of a session beyond its log."""
 
     lineage: Lineage
@@ -56,8 +56,10 @@ class Thread:
     """The id of the cell that made it."""
 
 
-class Notebook:
-    def __init__(self, shell: Any, settings: Settings, runs: Runs, activity: Activity, tapes: Tapes) -> None:
+class KernelState:
+    def __init__(
+        self, shell: Any, settings: Settings, runs: CellTracker, activity: Activity, tapes: Tapes
+    ) -> None:
         self.shell = shell
         self.settings = settings
         self.runs = runs
@@ -65,13 +67,13 @@ class Notebook:
         self.tapes = tapes
         self.sessions = Sessions()
         self.context = Context(shell, activity)
-        self.trail = Trail(shell, lambda: settings.value("undo_memory"))
-        self.toolbox = Toolbox(shell, self.trail)
+        self.undo_history = UndoHistory(shell, lambda: settings.value("undo_memory"))
+        self.toolbox = Toolbox(shell, self.undo_history)
         self.reruns = Reruns(self)
         self.introduced: set[str] = set()
         """The models that a card has said something about."""
         self.players: list[Player] = []
-        self._threads: dict[str, Thread] = {}
+        self._threads: dict[str, SessionState] = {}
 
     @cached_property
     def mcp(self) -> McpServers:
@@ -82,9 +84,9 @@ class Notebook:
     def session(self, name: str | None = None) -> Session:
         return self.sessions.open(name or self.settings.value("session"), self.limits()).session
 
-    def thread(self, session: Session) -> Thread:
+    def thread(self, session: Session) -> SessionState:
         if session.id not in self._threads:
-            self._threads[session.id] = Thread(Lineage(session))
+            self._threads[session.id] = SessionState(Lineage(session))
         return self._threads[session.id]
 
     def standing_turns(self, session: Session) -> list[Turn]:
@@ -99,7 +101,7 @@ class Notebook:
         name: str = session or self.settings.value("session")
         self.sessions.forget(name)
         self.context.forget(name)
-        self.trail.forget(name)
+        self.undo_history.forget(name)
         self.reruns.forget(name)
         self._threads.pop(name, None)
         return name

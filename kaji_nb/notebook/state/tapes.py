@@ -11,11 +11,11 @@ from kaji_nb.formats import jsonl
 from kaji_nb.formats.records import Key, Place, Record, can_replay
 from kaji_nb.notebook.config.settings import Settings
 from kaji_nb.notebook.document import path as saved
-from kaji_nb.notebook.kernel.cell_tracker import Runs
+from kaji_nb.notebook.kernel.cell_tracker import CellTracker
 from kaji_nb.replay.cache import Cache
 from kaji_nb.replay.matching import Matcher
 from kaji_nb.replay.tape import Tape
-from kaji_nb.replay.trust import Notary
+from kaji_nb.replay.trust import RecordSigner
 
 
 def warn(text: str) -> None:
@@ -23,7 +23,7 @@ def warn(text: str) -> None:
 
 
 class Tapes:
-    def __init__(self, shell: Any, settings: Settings, runs: Runs) -> None:
+    def __init__(self, shell: Any, settings: Settings, runs: CellTracker) -> None:
         self._settings = settings
         self._runs = runs
         self._matcher = Matcher()
@@ -31,7 +31,7 @@ class Tapes:
         self._refusal: KajiError | None = None
         self._warned: set[str] = set()
         self._own = self.tape = self._open_own(saved.notebook_path(shell))
-        self.notary = Notary()
+        self.signer = RecordSigner()
 
     @property
     def mode(self) -> str:
@@ -90,12 +90,12 @@ class Tapes:
             )
 
     def trusts(self, record: Record) -> bool:
-        return self.tape.trusted or self.notary.has_signed(record.data)
+        return self.tape.trusted or self.signer.has_signed(record.data)
 
     def keep(self, record: Record, place: Place) -> None:
         """Sign a turn that the user has seen run, and put it on the tape."""
-        self.notary.sign(record.data)
-        if self.notary.problem:
+        self.signer.sign(record.data)
+        if self.signer.problem:
             self._warn_once(f"No signing key can be kept, so replay will ask again: {self.notary.problem}")
         self.remember(record, place, is_new=True)
 

@@ -18,7 +18,7 @@ from kaji_nb.notebook.tools.python import run_code
 from kaji_nb.notebook.tools.reading import list_files, read_file
 from kaji_nb.notebook.tools.shell import shell as shell_tool
 from kaji_nb.notebook.tools.writing import Writer
-from kaji_nb.notebook.undo.history import Trail
+from kaji_nb.notebook.undo.history import UndoHistory
 from kaji_nb.notebook.undo.names import named_in_code, named_in_function, variables
 from kaji_nb.notebook.values.namespace import find_secrets
 from kaji_nb.runtime.results import Verbatim
@@ -26,13 +26,13 @@ from kaji_nb.runtime.tools import Tool, ToolContext, tool
 
 
 class Toolbox:
-    def __init__(self, shell: Any, trail: Trail) -> None:
+    def __init__(self, shell: Any, undo_history: UndoHistory) -> None:
         self.shell = shell
-        self.trail = trail
+        self.undo_history = undo_history
         self.awaiter = Awaiter()
         self.capture: Capture
         """That of the call that is running."""
-        self._writer = Writer(trail)
+        self._writer = Writer(undo_history)
         self._run_python: dict[Profile, Tool] = {}
         self._ranks = WeakKeyDictionary[Tool, int]()
         self._rank = count()
@@ -100,8 +100,8 @@ class Toolbox:
         if tool in self._readers:
             return nullcontext()
         if tool in self._run_python.values():
-            return self.trail.watching(context, named_in_code(self.shell, call.keywords["code"]))
-        return self.trail.watching(context, named_in_function(self.shell, tool.function))
+            return self.undo_history.watching(context, named_in_code(self.shell, call.keywords["code"]))
+        return self.undo_history.watching(context, named_in_function(self.shell, tool.function))
 
 
 class _Rerouted(Tool):

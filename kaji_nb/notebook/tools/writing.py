@@ -16,7 +16,7 @@ from kaji_nb.notebook.tools.diff import unified_diff
 from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, locate, relative
 from kaji_nb.notebook.tools.text import NEWLINE, Encoding, decode, usual_newline
 from kaji_nb.notebook.undo.files import FileChange, digest
-from kaji_nb.notebook.undo.history import Trail
+from kaji_nb.notebook.undo.history import UndoHistory
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Tool, ToolContext, ToolError, tool
 from kaji_nb.transcript.outputs import DIFF
@@ -51,8 +51,8 @@ class Original:
 class Writer:
     """The file tools of one turn. They write only over the file that their approval's diff was made from."""
 
-    def __init__(self, trail: Trail) -> None:
-        self._trail = trail
+    def __init__(self, undo_history: UndoHistory) -> None:
+        self._trail = undo_history
         self._shown: dict[Path, dict[tuple[str, ...], str | None]] = {}
         """For each file, its digest when a call's diff was made, by the call's texts."""
 

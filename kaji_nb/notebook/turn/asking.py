@@ -7,19 +7,19 @@ from typing import Any
 from kaji_nb.core.errors import KajiError
 from kaji_nb.core.text import plain
 from kaji_nb.events.turn import Turn
-from kaji_nb.notebook.context.request import briefings
-from kaji_nb.notebook.state.kernel_state import Notebook
+from kaji_nb.notebook.context.request import request_snapshots
+from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.turn.dry_run import dry_run
 from kaji_nb.notebook.turn.live import LiveTurn
-from kaji_nb.notebook.turn.options import Wish
+from kaji_nb.notebook.turn.options import TurnOptions
 from kaji_nb.notebook.turn.replayed import ReplayedTurn
 from kaji_nb.notebook.turn.staged import StagedTurn
 
 _FENCE = re.compile(r"^[ \t]*(`{3,})[ \t]*(\w*)[ \t]*\n(.*?)^[ \t]*\1", re.DOTALL | re.MULTILINE)
 
 
-def ask(notebook: Notebook, prompt: str, **options: Any) -> Turn:
-    wish = Wish(prompt, **options)
+def ask(notebook: KernelState, prompt: str, **options: Any) -> Turn:
+    wish = TurnOptions(prompt, **options)
     if wish.dry_run:
         return dry_run(notebook, wish)
     key = wish.key(notebook.session(wish.session).id)
@@ -38,7 +38,7 @@ def ask(notebook: Notebook, prompt: str, **options: Any) -> Turn:
         )
         raise KajiError("INVALID_ANSWER", f"The turn ended without an answer{unchanged}", hint=hint)
     if wish.into:
-        notebook.trail.bind(turn.session_id, turn.id, wish.into, turn.value)
+        notebook.undo_history.bind(turn.session_id, turn.id, wish.into, turn.value)
     if wish.cell and not replay:
         notebook.shell.set_next_input(_code_in(turn.text))
     return turn
@@ -50,7 +50,7 @@ def _run(staged: StagedTurn) -> Turn:
         return staged.run()
     finally:  # What the model saw matters most when its turn has failed.
         if session.last_sequence > start and (id := session.page(session.last_sequence - 1)[0].turn_id):
-            briefings[session.turn(id)] = staged.plan.briefing(staged.wish)
+            request_snapshots[session.turn(id)] = staged.plan.snapshot(staged.wish)
 
 
 def _code_in(answer: str) -> str:

@@ -10,10 +10,10 @@ from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn
 from kaji_nb.notebook.document.file import saved_markdown
 from kaji_nb.notebook.kernel.main_thread import MainThread
-from kaji_nb.notebook.state.kernel_state import Notebook
-from kaji_nb.notebook.turn.options import Wish
-from kaji_nb.notebook.turn.prompt_context import Preamble
-from kaji_nb.notebook.turn.setup import make_plan
+from kaji_nb.notebook.state.kernel_state import KernelState
+from kaji_nb.notebook.turn.options import TurnOptions
+from kaji_nb.notebook.turn.prompt_context import PromptContext
+from kaji_nb.notebook.turn.setup import resolve_setup
 from kaji_nb.runtime import compaction
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.history import History
@@ -21,15 +21,15 @@ from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import Previewing
 
 
-def dry_run(notebook: Notebook, wish: Wish) -> Turn:
+def dry_run(notebook: KernelState, wish: TurnOptions) -> Turn:
     """It works on a copy of the session. The turn that it returns is in none."""
-    plan, session = make_plan(notebook, wish), notebook.session(wish.session)
+    plan, session = resolve_setup(notebook, wish), notebook.session(wish.session)
     if not isinstance(plan.provider, Previewing):
         raise usage(f"{plan.provider.info.spec} sends no request that could be shown", "Leave out --dry-run.")
     protect_environment()
     answer = wish.answer_type(notebook.shell.user_ns)
     runtime = Runtime(**plan.runtime_fields(MainThread(Cancellation())))
-    preamble = Preamble(plan, wish, replaying=False)
+    preamble = PromptContext(plan, wish, replaying=False)
     replaced = notebook.reruns.replaced(session)
     context = preamble.events(
         saved_markdown(notebook.shell, notebook.runs.cell_id, wish.prompt) if preamble.wants_markdown else (),

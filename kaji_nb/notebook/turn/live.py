@@ -23,7 +23,7 @@ class LiveTurn(StagedTurn):
     def run(self) -> Turn:
         self.notebook.tapes.warn_if_headless(self.wish.live)
         turn = super().run()
-        if names := list(dict.fromkeys(self.stage.desk.unanswered)):
+        if names := list(dict.fromkeys(self.runner.questions.unanswered)):
             raise KajiError(
                 "APPROVAL_UNAVAILABLE",
                 f"{', '.join(names)} did not run, because nobody can approve it here",
@@ -32,18 +32,18 @@ class LiveTurn(StagedTurn):
         return turn
 
     async def work(self) -> Turn:
-        desk = self.stage.desk
+        questions = self.runner.questions
         markdown: Sequence[str] = ()
         released: list[Attachment] = []
-        with self.stage.cancellation.scope():
-            await self.plan.provider.prepare(desk)
-            desk.underway = None
+        with self.runner.cancellation.scope():
+            await self.plan.provider.prepare(questions)
+            questions.underway = None
             released = [
                 each for each in self.preamble.attachments if each.guarded and await self._may_send(each)
             ]
             markdown = await self._markdown() if self.preamble.wants_markdown else ()
-        release = None if self.plan.shares_values else desk.release
-        runtime = Runtime(**self.plan.runtime_fields(self.stage.main), approver=desk, release=release)
+        release = None if self.plan.shares_values else questions.release
+        runtime = Runtime(**self.plan.runtime_fields(self.runner.main), approver=questions, release=release)
         return await self.converse(
             runtime, [*self._introduction(), *self._withheld(released)], markdown, released
         )
@@ -55,7 +55,9 @@ class LiveTurn(StagedTurn):
         return record
 
     async def _may_send(self, attachment: Attachment) -> bool:
-        if await self.stage.desk.release(Message("user", attachment.event.text, attachment.event.images)):
+        if await self.runner.questions.release(
+            Message("user", attachment.event.text, attachment.event.images)
+        ):
             return True
         if attachment.stand_in is None:
             message = f"Nothing was sent, as {attachment.name} was not released"
@@ -67,7 +69,7 @@ class LiveTurn(StagedTurn):
         return [Notice(text=f"The values of {each.name} were not sent to the model.") for each in held]
 
     async def _markdown(self) -> Sequence[str]:
-        if (told := self.stage.view.markdown) is not None:
+        if (told := self.runner.view.markdown) is not None:
             with suppress(TimeoutError):
                 cells = await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(told)), PAGE_PATIENCE)
                 if cells is not None:

@@ -18,7 +18,7 @@ LAST_ERROR = "the last error"
 
 
 @dataclass(frozen=True)
-class Wish:
+class TurnOptions:
     prompt: str
     model: str | Provider | None = None
     session: str | None = None

@@ -9,8 +9,8 @@ from kaji_nb.events.extensions import ContextAttached
 from kaji_nb.formats.records import digest
 from kaji_nb.notebook.context.attachments import attach_file, attach_variable
 from kaji_nb.notebook.context.gather import Gathered
-from kaji_nb.notebook.turn.options import LAST_ERROR, Wish
-from kaji_nb.notebook.turn.setup import Plan
+from kaji_nb.notebook.turn.options import LAST_ERROR, TurnOptions
+from kaji_nb.notebook.turn.setup import TurnSetup
 from kaji_nb.notebook.values.text import inert
 from kaji_nb.replay.noise import steady
 
@@ -33,8 +33,8 @@ class Attachment:
     """What may be sent unasked."""
 
 
-class Preamble:
-    def __init__(self, plan: Plan, wish: Wish, *, replaying: bool) -> None:
+class PromptContext:
+    def __init__(self, plan: TurnSetup, wish: TurnOptions, *, replaying: bool) -> None:
         """A replay goes on without an attachment that is gone."""
         self._plan, self._wish = plan, wish
         self._limit = min(plan.profile.history_characters // 4, 100_000)

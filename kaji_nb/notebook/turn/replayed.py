@@ -8,20 +8,22 @@ from kaji_nb.events.turn import Turn
 from kaji_nb.formats.records import Key, Place, Record
 from kaji_nb.notebook.display.steady import make_steady
 from kaji_nb.notebook.document.file import saved_markdown
-from kaji_nb.notebook.state.kernel_state import Notebook
-from kaji_nb.notebook.turn.options import LAST_ERROR, Wish
+from kaji_nb.notebook.state.kernel_state import KernelState
+from kaji_nb.notebook.turn.options import LAST_ERROR, TurnOptions
 from kaji_nb.notebook.turn.staged import StagedTurn
-from kaji_nb.replay.runtime import Rerun, remark
+from kaji_nb.replay.runtime import ReplayRuntime, remark
 from kaji_nb.transcript.fold import Transcript
 
 UNSIGNED = "This call comes from a record that you have not signed. Its saved card may have shown other code."
 
 
 class ReplayedTurn(StagedTurn):
-    def __init__(self, notebook: Notebook, wish: Wish, key: Key, place: Place, record: Record) -> None:
+    def __init__(
+        self, notebook: KernelState, wish: TurnOptions, key: Key, place: Place, record: Record
+    ) -> None:
         super().__init__(notebook, wish, key, place, record)
         self.record = record
-        self.stage.desk.caution = UNSIGNED
+        self.runner.questions.caution = UNSIGNED
         recorded = record.turn
         then = {
             str(e.metadata.get("name")): e.metadata for e in recorded.events if isinstance(e, ContextAttached)
@@ -31,9 +33,9 @@ class ReplayedTurn(StagedTurn):
         self.is_about_another_error = (
             LAST_ERROR in changed and not notebook.shell.last_execution_succeeded and LAST_ERROR in now
         )
-        self.rerun = Rerun(
-            **self.plan.runtime_fields(self.stage.main),
-            approver=self.stage.desk,
+        self.rerun = ReplayRuntime(
+            **self.plan.runtime_fields(self.runner.main),
+            approver=self.runner.questions,
             holds_results=not self.plan.shares_values,
             recorded=recorded,
             trusted=notebook.tapes.trusts(record),
@@ -47,7 +49,7 @@ class ReplayedTurn(StagedTurn):
 
     def run(self) -> Turn:
         turn, rerun = super().run(), self.rerun
-        if self.stage.desk.unanswered:
+        if self.runner.questions.unanswered:
             raise KajiError(
                 "APPROVAL_UNAVAILABLE",
                 "The recorded calls did not run: you have not signed them, and nobody can approve them here",

@@ -8,14 +8,14 @@ from kaji_nb.core.text import suggest
 from kaji_nb.formats.records import Record
 from kaji_nb.notebook.config.prompts import FULL, SMALL, Profile
 from kaji_nb.notebook.config.settings import names
-from kaji_nb.notebook.context.request import Briefing
+from kaji_nb.notebook.context.request import RequestSnapshot
 from kaji_nb.notebook.kernel.main_thread import MainThread
 from kaji_nb.notebook.kernel.question_queue import Grants
-from kaji_nb.notebook.state.kernel_state import Notebook
-from kaji_nb.notebook.turn.options import Wish
+from kaji_nb.notebook.state.kernel_state import KernelState
+from kaji_nb.notebook.turn.options import TurnOptions
 from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
-from kaji_nb.replay.runtime import Absent
+from kaji_nb.replay.runtime import RecordedModel
 from kaji_nb.runtime.budget import Budget
 from kaji_nb.runtime.limits import Limits
 from kaji_nb.runtime.provider import Bounded, ModelInfo, Provider
@@ -26,8 +26,8 @@ CHARACTERS_PER_TOKEN = 2
 
 
 @dataclass
-class Plan:
-    notebook: Notebook
+class TurnSetup:
+    notebook: KernelState
     settings: dict[str, Any]
     provider: Provider
     profile: Profile
@@ -51,10 +51,10 @@ class Plan:
             else f"{self.profile.system}\n\n{self.settings['system']}".strip()
         )
 
-    def briefing(self, wish: Wish) -> Briefing:
+    def snapshot(self, wish: TurnOptions) -> RequestSnapshot:
         tools = self.tools.values() if _offers_tools(wish, self.provider) else ()
         described = [(tool.name, tool.description, tool.parameters) for tool in tools]
-        return Briefing(self.system, described, self.profile.examples if tools else (), self.limits())
+        return RequestSnapshot(self.system, described, self.profile.examples if tools else (), self.limits())
 
     def limits(self) -> Limits:
         """Ask once the provider is prepared, which is when it knows its model's size."""
@@ -83,7 +83,7 @@ class Plan:
         }
 
 
-def make_plan(notebook: Notebook, wish: Wish, record: Record | None = None) -> Plan:
+def resolve_setup(notebook: KernelState, wish: TurnOptions, record: Record | None = None) -> TurnSetup:
     """A replay needs no provider and no key."""
     options = {name: getattr(wish, name) for name in ("model", "session", "max_steps", "budget")}
     settings = notebook.settings.resolved() | {n: value for n, value in options.items() if value is not None}
@@ -99,7 +99,7 @@ def make_plan(notebook: Notebook, wish: Wish, record: Record | None = None) -> P
     grants = (
         Grants([], thread.always_recorded) if record else Grants(allowed or settings["allow"], thread.always)
     )
-    return Plan(notebook, settings, provider, profile, kernel_tools, outside_tools, grants)
+    return TurnSetup(notebook, settings, provider, profile, kernel_tools, outside_tools, grants)
 
 
 def provider_of(settings: dict[str, Any], needs_key: bool = True) -> Provider:
@@ -110,14 +110,14 @@ def provider_of(settings: dict[str, Any], needs_key: bool = True) -> Provider:
     return resolve(model or None, ModelSettings(**given), needs_key=needs_key)
 
 
-def _offers_tools(wish: Wish, provider: Provider) -> bool:
+def _offers_tools(wish: TurnOptions, provider: Provider) -> bool:
     return not (wish.no_tools or wish.cell or provider.info.is_agent)
 
 
-def _absent(record: Record) -> Absent:
+def _absent(record: Record) -> RecordedModel:
     notes = record.notes
     name, host = str(notes.get("model", "")), str(notes.get("host", ""))
-    return Absent(ModelInfo(name, "replay", host, small="small" in notes, is_agent="agent" in notes))
+    return RecordedModel(ModelInfo(name, "replay", host, small="small" in notes, is_agent="agent" in notes))
 
 
 def _check_allowed(allowed: list[str], tools: dict[str, Tool]) -> None:

@@ -9,26 +9,26 @@ from kaji_nb.events.extensions import Compacted
 from kaji_nb.events.models import Event
 from kaji_nb.events.turn import Turn
 from kaji_nb.formats.records import Key, Place, Record
-from kaji_nb.notebook.display.runner import Stage
-from kaji_nb.notebook.state.kernel_state import Notebook
-from kaji_nb.notebook.turn.options import Wish
-from kaji_nb.notebook.turn.prompt_context import Attachment, Preamble
-from kaji_nb.notebook.turn.setup import make_plan
+from kaji_nb.notebook.display.runner import ForegroundRunner
+from kaji_nb.notebook.state.kernel_state import KernelState
+from kaji_nb.notebook.turn.options import TurnOptions
+from kaji_nb.notebook.turn.prompt_context import Attachment, PromptContext
+from kaji_nb.notebook.turn.setup import resolve_setup
 from kaji_nb.runtime.loop import Runtime
 from kaji_nb.transcript.fold import Transcript
 
 
 class StagedTurn(ABC):
     def __init__(
-        self, notebook: Notebook, wish: Wish, key: Key, place: Place, record: Record | None = None
+        self, notebook: KernelState, wish: TurnOptions, key: Key, place: Place, record: Record | None = None
     ) -> None:
         self.notebook, self.wish, self.key, self.place = notebook, wish, key, place
-        self.plan = make_plan(notebook, wish, record)
+        self.plan = resolve_setup(notebook, wish, record)
         self.session = notebook.session(key.session)
         self.answer = wish.answer_type(notebook.shell.user_ns)
-        self.preamble = Preamble(self.plan, wish, replaying=record is not None)
+        self.preamble = PromptContext(self.plan, wish, replaying=record is not None)
         self.is_rerun = bool(notebook.reruns.replaced(self.session))
-        self.stage = Stage(notebook.shell, self.session, self.plan.grants)
+        self.runner = ForegroundRunner(notebook.shell, self.session, self.plan.grants)
         self.past = ""
         """The digest of the conversation so far."""
 
@@ -41,7 +41,7 @@ class StagedTurn(ABC):
         """The record for the cell's output."""
 
     def run(self) -> Turn:
-        return self.stage.run(self._begin, self._close)
+        return self.runner.run(self._begin, self._close)
 
     async def converse(
         self,
@@ -53,7 +53,7 @@ class StagedTurn(ABC):
         info = self.plan.provider.info
         notes = {"place": list(self.place), "after": self.past, "small": info.small, "agent": info.is_agent}
         gather = partial(self.preamble.events, markdown, released)
-        context = [] if self.stage.cancellation.requested else await self.stage.main.run(gather)
+        context = [] if self.runner.cancellation.requested else await self.runner.main.run(gather)
         return await runtime.turn(
             self.wish.prompt,
             session=self.session.id,
@@ -61,7 +61,7 @@ class StagedTurn(ABC):
             preamble=[*remarks, *context],
             answer=self.answer,
             notes=self.key.notes | {name: value for name, value in notes.items() if value},
-            cancellation=self.stage.cancellation,
+            cancellation=self.runner.cancellation,
         )
 
     async def _begin(self) -> Turn:
@@ -75,7 +75,7 @@ class StagedTurn(ABC):
             return {}
         turn = self.session.turn(first[0].turn_id or "")
         self.notebook.reruns.note(self.session, turn)
-        self.notebook.trail.settle(self.session.id, turn.id)
+        self.notebook.undo_history.settle(self.session.id, turn.id)
         if turn.status == "failed" or any(isinstance(event, Compacted) for event in turn.events):
             self.notebook.context.forget(self.session.id)  # The model may have lost what it was told.
         else:

@@ -21,7 +21,7 @@ class Spared:
     changes: list[Change]
 
 
-class Trail:
+class UndoHistory:
     def __init__(self, shell: Any, budget: Callable[[], int]) -> None:
         self._shell = shell
         self._budget = budget

@@ -7,7 +7,7 @@ from kaji_nb.events.remote import INTERIM, WAITING, Part
 from kaji_nb.providers.a2a import wire
 from kaji_nb.providers.a2a.card import Interface, discover
 from kaji_nb.providers.a2a.site import Site, failed, origin
-from kaji_nb.providers.a2a.task_runner import Errand, Thread
+from kaji_nb.providers.a2a.task_runner import TaskPosition, TaskRunner
 from kaji_nb.providers.client import transport
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.provider import Finish, ModelInfo, Reply, Request, Setup
@@ -48,27 +48,27 @@ class A2AProvider:
             else:
                 reply.log(event)
 
-        errand = Errand(self._site, interface, log)
+        runner = TaskRunner(self._site, interface, log)
         try:
-            await errand.run(self._thread(request), _parts(request), self._inquire)
+            await runner.run(self._thread(request), _parts(request), self._inquire)
         except BaseException:
             for message in closing:  # As streamed text, it would count as broken off.
                 reply.log(message)
             raise
         for message in closing:
             reply.text(message.content)
-        if errand.task.state == "input-required":
+        if runner.task.state == "input-required":
             reply.notice("The agent waits for an answer. Your next turn in this session gives it.")
-        return Finish("waiting" if errand.task.state in WAITING else "stop")
+        return Finish("waiting" if runner.task.state in WAITING else "stop")
 
-    def _thread(self, request: Request) -> Thread:
+    def _thread(self, request: Request) -> TaskPosition:
         """The history notes the latest state of a turn's task on that turn's prompt."""
         for message in reversed(request.messages):
             task = (message.provider_data or {}).get("a2a")
             if isinstance(task, dict) and str(task.get("agent")).rstrip("/") == self._site.url.rstrip("/"):
                 waiting = task.get("task_id") if task.get("state") in WAITING else None
-                return Thread(task.get("context_id") or "", waiting or "")
-        return Thread()
+                return TaskPosition(task.get("context_id") or "", waiting or "")
+        return TaskPosition()
 
     async def _inquire(self, question: str) -> str | None:
         async with self._asking:  # Parallel sessions share one user.

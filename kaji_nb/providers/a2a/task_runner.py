@@ -36,7 +36,7 @@ _NO_TASK = r"-32001|TASK_NOT_FOUND"
 
 
 @dataclass(frozen=True)
-class Thread:
+class TaskPosition:
     """Where a conversation stands. It has a `task_id` only while that task waits."""
 
     context_id: str = ""
@@ -56,7 +56,7 @@ class _Rests(Exception):
     """Leaves a stream that has nothing more to say, and may yet stay open."""
 
 
-class Errand:
+class TaskRunner:
     def __init__(self, site: Site, interface: Interface, emit: Callable[[Event], object]) -> None:
         self.task = TaskFold(emit, site.url)
         self._site = site
@@ -70,11 +70,14 @@ class Errand:
         self._timer = anyio.CancelScope()
 
     @property
-    def thread(self) -> Thread:
-        return Thread(self.task.context_id, self.task.task_id if self.task.state in WAITING else "")
+    def thread(self) -> TaskPosition:
+        return TaskPosition(self.task.context_id, self.task.task_id if self.task.state in WAITING else "")
 
     async def run(
-        self, thread: Thread, parts: Sequence[Part], inquire: Callable[[str], Awaitable[str | None]] | None
+        self,
+        thread: TaskPosition,
+        parts: Sequence[Part],
+        inquire: Callable[[str], Awaitable[str | None]] | None,
     ) -> None:
         """Return once the task is complete or waits. Any other end is raised."""
         # A task of its own, so that a Stop can first wait to learn what there is to cancel.
@@ -101,13 +104,16 @@ class Errand:
             raise failed("api", message, "The next turn starts a new task in the same context.")
 
     async def _converse(
-        self, thread: Thread, parts: Sequence[Part], inquire: Callable[[str], Awaitable[str | None]] | None
+        self,
+        thread: TaskPosition,
+        parts: Sequence[Part],
+        inquire: Callable[[str], Awaitable[str | None]] | None,
     ) -> None:
         self.task.context_id = thread.context_id
         if thread.task_id:
             await self._resume(thread.task_id)
         while True:
-            await self._deliver(Thread(self.task.context_id, self.task.task_id).message(parts))
+            await self._deliver(TaskPosition(self.task.context_id, self.task.task_id).message(parts))
             if self.task.state != "input-required" or inquire is None:
                 return
             if (answer := await inquire(self.task.question or "The agent needs more input.")) is None:

@@ -13,7 +13,7 @@ from kaji_nb.events.extensions import IMAGE_TYPES, Notice
 from kaji_nb.events.models import Event
 from kaji_nb.providers.a2a.card import discover
 from kaji_nb.providers.a2a.site import Site, failed
-from kaji_nb.providers.a2a.task_runner import Errand, Thread
+from kaji_nb.providers.a2a.task_runner import TaskPosition, TaskRunner
 from kaji_nb.providers.client import transport
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime import portal
@@ -40,7 +40,7 @@ def remote_agent(url: str, *, name: str | None = None, token: str | None = None)
     if not isinstance(token, str | None):
         raise KajiError("INVALID_USAGE", f"`token` cannot be a {type(token).__name__}", hint="Give a string.")
     site = Site(url, ModelSettings(), token)
-    threads: dict[str, Thread] = {}
+    threads: dict[str, TaskPosition] = {}
 
     async def ask(message: str, context: ToolContext) -> dict[str, Any]:
         """Send a message.
@@ -55,22 +55,24 @@ def remote_agent(url: str, *, name: str | None = None, token: str | None = None)
                 events.append(event)
             context.write(_progress(event))
 
-        errand = None
+        runner = None
         try:
             interface = await discover(site)
             if not site.owns(interface.url):
                 hint = "If the user trusts it, they can make the tool with that URL."
                 raise failed("config", f"The agent's card sends messages to {interface.url}", hint)
-            errand = Errand(site, interface, log)
-            await errand.run(threads.get(context.session_id, Thread()), [remote.Part(text=message)], None)
+            runner = TaskRunner(site, interface, log)
+            await runner.run(
+                threads.get(context.session_id, TaskPosition()), [remote.Part(text=message)], None
+            )
         except KajiError as error:
-            raise ToolError(str(error), retryable=False, outcome="unknown" if errand else "failed") from None
+            raise ToolError(str(error), retryable=False, outcome="unknown" if runner else "failed") from None
         finally:
-            if errand:
-                threads[context.session_id] = errand.thread
+            if runner:
+                threads[context.session_id] = runner.thread
         made = [_reported(artifact, context) for artifact in remote.artifacts(events)]
-        text = errand.task.question or ("" if made else errand.task.text)
-        return {"state": errand.task.state, "text": text, "artifacts": made}
+        text = runner.task.question or ("" if made else runner.task.text)
+        return {"state": runner.task.state, "text": text, "artifacts": made}
 
     async def describe() -> str:
         await transport.load("httpx2")

@@ -14,7 +14,7 @@ from kaji_nb.providers.client.advice import explain
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.quirks import Concessions, Quirk
 from kaji_nb.providers.vendors import VENDORS
-from kaji_nb.providers.wire.base import Exchange, Model
+from kaji_nb.providers.wire.base import Model, WireFormat
 from kaji_nb.providers.wire.framing import Framing
 from kaji_nb.providers.wire.parts import Json
 from kaji_nb.runtime.provider import Finish, ModelInfo, Reply, Request, Setup
@@ -27,7 +27,7 @@ _learnt: dict[tuple[str, str], Concessions] = {}
 
 
 class RemoteProvider:
-    def __init__(self, model: Model, wire: type[Exchange]) -> None:
+    def __init__(self, model: Model, wire: type[WireFormat]) -> None:
         self._model = model
         self._wire = wire
         self._transport = transport.Transport(model)
@@ -89,7 +89,7 @@ class RemoteProvider:
         known = model.vendor.quirks if model.is_at_vendor else ()
         return _learnt.get((model.endpoint.url, model.spec)) or Concessions(frozenset(known))
 
-    async def _attempt(self, exchange: Exchange) -> Finish | Failure:
+    async def _attempt(self, exchange: WireFormat) -> Finish | Failure:
         try:
             await self._stream(exchange)
             while exchange.resume():
@@ -98,7 +98,7 @@ class RemoteProvider:
         except Failure as failure:
             return failure
 
-    async def _stream(self, exchange: Exchange) -> None:
+    async def _stream(self, exchange: WireFormat) -> None:
         framing = Framing(exchange.receive)
         scope = anyio.CancelScope()
 

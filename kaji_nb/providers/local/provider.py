@@ -13,7 +13,7 @@ from kaji_nb.providers.quirks import without_images
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.providers.vendors import Endpoint, Vendor
 from kaji_nb.providers.wire.base import Model
-from kaji_nb.providers.wire.chat.format import ChatExchange
+from kaji_nb.providers.wire.chat.format import ChatFormat
 from kaji_nb.providers.wire.parts import Json
 from kaji_nb.runtime.provider import Finish, ModelInfo, ProviderError, Reply, Request, Setup
 
@@ -67,7 +67,7 @@ class LocalProvider:
         endpoint = Endpoint(f"{server.url}/v1", server.key) if server and server.url else _NOT_STARTED
         name = self._source.stem if isinstance(self._source, Path) else str(self._source)
         model = Model(f"local:{self._source}", name, _VENDOR, endpoint, self._settings)
-        return RemoteProvider(model, ChatExchange)
+        return RemoteProvider(model, ChatFormat)
 
     def _file(self) -> Path | None:
         return self._source if isinstance(self._source, Path) else cache.find(self._source)

@@ -44,7 +44,7 @@ class Model:
         return self.vendor.url in ("", self.endpoint.url)
 
 
-class Exchange(ABC):
+class WireFormat(ABC):
     path: ClassVar[str]
 
     def __init__(self, model: Model, request: Request, concessions: Concessions, reply: Reply) -> None:

@@ -6,7 +6,7 @@ from kaji_nb.events.extensions import Usage
 from kaji_nb.providers.failures import MAKE_ROOM
 from kaji_nb.providers.quirks import Concessions, Quirk
 from kaji_nb.providers.schemas import for_anthropic
-from kaji_nb.providers.wire.base import Exchange, Model
+from kaji_nb.providers.wire.base import Model, WireFormat
 from kaji_nb.providers.wire.messages_history import SignedHistory, text_block
 from kaji_nb.providers.wire.parts import Json, Part, arguments_text
 from kaji_nb.providers.wire.usage import count
@@ -21,7 +21,7 @@ _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_cr
 _THINKING_MODEL = re.compile(r"claude-[a-z]+-[5-9]\b")
 
 
-class MessagesExchange(Exchange):
+class MessagesFormat(WireFormat):
     path = "/v1/messages"
 
     def __init__(self, model: Model, request: Request, concessions: Concessions, reply: Reply) -> None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.quirks import Quirk
 from kaji_nb.providers.schemas import for_openai
-from kaji_nb.providers.wire.base import Exchange
+from kaji_nb.providers.wire.base import WireFormat
 from kaji_nb.providers.wire.framing import DONE
 from kaji_nb.providers.wire.parts import Json, Kind, Part, arguments_text
 from kaji_nb.providers.wire.responses_history import BREAK, input_items
@@ -26,7 +26,7 @@ _ENDINGS = ("response.completed", "response.done", "response.incomplete", "respo
 _REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d")
 
 
-class ResponsesExchange(Exchange):
+class ResponsesFormat(WireFormat):
     path = "/responses"
 
     def fields(self) -> Json:

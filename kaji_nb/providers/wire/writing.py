@@ -13,7 +13,7 @@ _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 def kept_for(spec: str, message: Message) -> Json:
-    """What this model's `Exchange.keep` stored. To any other model it is at best meaningless."""
+    """What this model's `WireFormat.keep` stored. To any other model it is at best meaningless."""
     data = message.provider_data or {}
     return data if data.get("by") == spec else {}
 

@@ -4,7 +4,7 @@ from kaji_nb import Agent, tool
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
 from kaji_nb.events.session import Session
-from kaji_nb.notebook.display.player.frame_renderer import Reel
+from kaji_nb.notebook.display.player.frame_renderer import FrameRenderer
 from kaji_nb.testing import ScriptedProvider, call
 
 
@@ -22,19 +22,21 @@ def two_turns():
 
 def test_a_frame_does_not_depend_on_the_way_there():
     session = two_turns()
-    reel = Reel(session)
-    for index in random.Random(1).choices(range(len(reel.events)), k=60):
-        fresh = Reel(session)
-        assert (reel.card(index), reel.seen(index)) == (fresh.card(index), fresh.seen(index))
-        assert "<script" not in "".join([*reel.card(index).values(), reel.seen(index), reel.raw(index)])
+    renderer = FrameRenderer(session)
+    for index in random.Random(1).choices(range(len(renderer.events)), k=60):
+        fresh = FrameRenderer(session)
+        assert (renderer.card(index), renderer.seen(index)) == (fresh.card(index), fresh.seen(index))
+        assert "<script" not in "".join(
+            [*renderer.card(index).values(), renderer.seen(index), renderer.raw(index)]
+        )
 
 
 def test_one_turn_alone_still_knows_what_came_before():
-    reel = Reel(two_turns(), 2)
-    last = len(reel.events) - 1
-    assert "not been asked yet" in reel.seen(0)
-    assert "One." in reel.seen(last) and "Two." not in reel.seen(last)
-    assert "[2] second" in "".join(reel.card(last).values())
+    renderer = FrameRenderer(two_turns(), 2)
+    last = len(renderer.events) - 1
+    assert "not been asked yet" in renderer.seen(0)
+    assert "One." in renderer.seen(last) and "Two." not in renderer.seen(last)
+    assert "[2] second" in "".join(renderer.card(last).values())
 
 
 def test_the_timeline_counts_overlapping_calls_once_and_skips_the_pause_between_turns():
@@ -53,6 +55,6 @@ def test_the_timeline_counts_overlapping_calls_once_and_skips_the_pause_between_
         ("2", 901, models.MessageDelta(delta="cut off")),
     ]:
         session.append(event.model_copy(update={"timestamp": time}), turn)
-    timeline = Reel(session).timeline
+    timeline = FrameRenderer(session).timeline
     assert [timeline.total(lane) for lane in ("model", "approval", "tool")] == [3, 5, 3]
     assert timeline.times[-1] == 11

@@ -7,7 +7,7 @@ import pytest
 
 from kaji_nb.events.extensions import Image
 from kaji_nb.notebook.display.views.controls import question_html
-from kaji_nb.notebook.kernel.question_queue import Desk, Grants
+from kaji_nb.notebook.kernel.question_queue import Grants, QuestionQueue
 from kaji_nb.notebook.kernel.questions import Release
 from kaji_nb.runtime.provider import Message
 from tests.providers.local.conftest import cache_dir, hub  # noqa: F401
@@ -104,12 +104,12 @@ def test_without_widgets_an_answer_may_be_any_word(kernel, remote):  # noqa: F81
 
 def test_questions_that_come_at_once_are_asked_in_turn():
     async def main():
-        desk = Desk(Grants())
-        asked = asyncio.gather(desk.inquire("first"), desk.inquire("second"))
+        questions = QuestionQueue(Grants())
+        asked = asyncio.gather(questions.inquire("first"), questions.inquire("second"))
         async with asyncio.timeout(10):
             while not asked.done():
-                if question := desk.question:
-                    desk.answer(question.id, "answer", question.text.upper())
+                if question := questions.question:
+                    questions.answer(question.id, "answer", question.text.upper())
                 await asyncio.sleep(0)
         return asked.result()
 

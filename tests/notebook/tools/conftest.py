@@ -4,7 +4,7 @@ import pytest
 
 from kaji_nb.notebook.tools.reading import list_files, read_file
 from kaji_nb.notebook.tools.writing import Writer
-from kaji_nb.notebook.undo.history import Trail
+from kaji_nb.notebook.undo.history import UndoHistory
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def files(folder):
     shown, logged = [], []
     output = SimpleNamespace(log=lambda kind, **fields: logged.append(fields))
     context = SimpleNamespace(session_id="s", turn_id="t", display=shown.append, _output=output)
-    write, edit = Writer(Trail(None, lambda: 10**9)).tools()
+    write, edit = Writer(UndoHistory(None, lambda: 10**9)).tools()
     return SimpleNamespace(
         read=lambda path, **options: read_file(context, path, **options).text,
         list=lambda *arguments: list_files(*arguments).text,

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
-from kaji_nb.notebook.undo.history import Trail
+from kaji_nb.notebook.undo.history import UndoHistory
 from kaji_nb.notebook.undo.names import named_in_code
 from kaji_nb.notebook.values import frames, snapshot
 
@@ -40,7 +40,7 @@ class Bench:
         self.names = {"__name__": "__main__"}
         transform = TransformerManager().transform_cell
         self.shell = SimpleNamespace(user_ns=self.names, user_ns_hidden={}, transform_cell=transform)
-        self.trail = Trail(self.shell, lambda: budget)
+        self.undo_history = UndoHistory(self.shell, lambda: budget)
         self.user(SETUP + setup)
 
     def user(self, code):
@@ -50,13 +50,13 @@ class Bench:
         words = []
         output = SimpleNamespace(log=lambda kind, changes: words.extend(changes))
         context = SimpleNamespace(session_id="s", turn_id=turn, _output=output)
-        with self.trail.watching(context, named_in_code(self.shell, code)):
+        with self.undo_history.watching(context, named_in_code(self.shell, code)):
             self.user(code)
-        self.trail.settle("s", turn)
+        self.undo_history.settle("s", turn)
         return "; ".join(words)
 
     def changes(self, turn="t"):
-        return self.trail.peek("s", turn).changes
+        return self.undo_history.peek("s", turn).changes
 
     def undo(self, turn="t"):
         changes = self.changes(turn).values()
@@ -166,7 +166,7 @@ def test_inner_objects_keep_their_identity_and_handles_are_never_copied():
     bench.undo()
     assert bench.names["box"]["inner"] is bench.names["inner"] == [1]
     assert bench.names["box"]["db"] is bench.names["db"]
-    assert bench.trail.peek("s", "t").uncopied == {"box": "Connection objects cannot be copied safely"}
+    assert bench.undo_history.peek("s", "t").uncopied == {"box": "Connection objects cannot be copied safely"}
 
 
 def test_a_replaced_handle_is_not_kept_open():
@@ -179,7 +179,7 @@ def test_a_replaced_handle_is_not_kept_open():
 def test_any_other_object_is_reported_though_it_cannot_be_restored():
     bench = Bench("model = Model()")
     assert bench.call("model.fit()") == "`model` changed"
-    assert bench.trail.peek("s", "t").altered == {"model"}
+    assert bench.undo_history.peek("s", "t").altered == {"model"}
     bench.call("fresh = Model()")
     bench.user("fresh.fit()")
     assert bench.changes()["fresh"].disturbed()
@@ -214,7 +214,7 @@ def test_the_oldest_snapshots_give_way_to_the_budget():
     bench.call("a += 1", "first")
     assert bench.call("huge.shape = 2, -1; b += 1", "second") == "`b` changed; `huge` shape 9,000 → 2 × 4,500"
     assert "undo_memory" in bench.changes("first")["a"].lost and not bench.changes("first")["a"].copies
-    assert "undo_memory" in bench.trail.peek("s", "second").uncopied["huge"]
+    assert "undo_memory" in bench.undo_history.peek("s", "second").uncopied["huge"]
     bench.undo("second")
     assert not bench.names["b"].any()
 
@@ -248,7 +248,7 @@ def test_what_is_too_large_to_read_through_counts_as_changed(monkeypatch):
     bench = Bench("old = [0] * 11")
     assert bench.call("old.append(1); new = [0] * 11") == "`old` 11 → 12 items; new `new`"
     assert bench.changes()["new"].disturbed()
-    assert "more than 10 items" in bench.trail.peek("s", "t").uncopied["old"]
+    assert "more than 10 items" in bench.undo_history.peek("s", "t").uncopied["old"]
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -302,4 +302,4 @@ def test_the_compiled_parts_of_an_estimator_count_towards_the_budget():
     for budget, fits in ((10**6, True), (10_000, False)):
         bench = Bench(tree + "model = Estimator(); model.tree_ = Tree()", budget)
         bench.call("model.fit()")
-        assert bool(bench.trail.peek("s", "t").uncopied) != fits
+        assert bool(bench.undo_history.peek("s", "t").uncopied) != fits

@@ -13,7 +13,7 @@ from kaji_nb.events import models
 from kaji_nb.events.canonical import canonical
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.config.prompts import SMALL
-from kaji_nb.notebook.context.request import Briefing, briefings
+from kaji_nb.notebook.context.request import RequestSnapshot, request_snapshots
 from kaji_nb.notebook.display.player.timeline import Timeline
 from kaji_nb.notebook.display.views.patches import Parts
 from kaji_nb.runtime.history import History
@@ -30,12 +30,12 @@ MAX_MESSAGES = 40
 REBUILT = "This turn was replayed, so its system prompt, tools and context are this kernel's."
 
 
-class Reel:
+class FrameRenderer:
     def __init__(self, session: Session, turn_number: int | None = None) -> None:
         self._log = session.events
         self._numbers = {turn.id: number for number, turn in enumerate(session.turns, 1)}
         turns = session.turns if turn_number is None else [session.turns[turn_number - 1]]
-        self._briefings = {turn.id: briefings.get(turn) for turn in turns}
+        self._snapshots = {turn.id: request_snapshots.get(turn) for turn in turns}
         self.events: Sequence[models.Event] = [event for turn in turns for event in turn.events]
         self.timeline = Timeline(self.events)
         own = ((n, event) for n, event in enumerate(self.events) if "parent" not in event.metadata)
@@ -84,9 +84,9 @@ class Reel:
             self._history.apply(event)
         messages = self._history.messages
         notes = {name for event in self.events[start : start + 2] for name in event.metadata}
-        if briefing := self._briefings[self.events[index].turn_id or ""]:
-            room = briefing.limits.history_turns, briefing.limits.history_characters
-            head = (_note(REBUILT) if "replayed" in notes else "") + _briefing_html(briefing)
+        if snapshot := self._snapshots[self.events[index].turn_id or ""]:
+            room = snapshot.limits.history_turns, snapshot.limits.history_characters
+            head = (_note(REBUILT) if "replayed" in notes else "") + _snapshot_html(snapshot)
         else:
             room = None, SMALL.history_characters if "small" in notes else None
             head = _note("This turn was loaded or forked, so its system prompt and tools are not known.")
@@ -101,12 +101,12 @@ class Reel:
         return starts[bisect_right(starts, index) - 1]
 
 
-def _briefing_html(briefing: Briefing) -> str:
-    tools = "\n\n".join(f"{name}: {about}\n{json.dumps(schema)}" for name, about, schema in briefing.tools)
+def _snapshot_html(snapshot: RequestSnapshot) -> str:
+    tools = "\n\n".join(f"{name}: {about}\n{json.dumps(schema)}" for name, about, schema in snapshot.tools)
     parts = [
-        _part(role, text) for role, text in (("system", redact(briefing.system)), ("tools", tools)) if text
+        _part(role, text) for role, text in (("system", redact(snapshot.system)), ("tools", tools)) if text
     ]
-    return "".join([*parts, *map(_message_html, briefing.examples)])
+    return "".join([*parts, *map(_message_html, snapshot.examples)])
 
 
 def _message_html(message: Message) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import anywidget
 
-from kaji_nb.notebook.display.player.frame_renderer import Reel
+from kaji_nb.notebook.display.player.frame_renderer import FrameRenderer
 from kaji_nb.transcript.styles import asset
 
 
@@ -15,10 +15,10 @@ class Player(anywidget.AnyWidget):
     _css = asset("card.css") + asset("live.css") + asset("player.css")
     layout = None  # It would be a second widget to keep and to close.
 
-    def __init__(self, reel: Reel, poster: dict[str, str], publish: Callable[..., None]) -> None:
+    def __init__(self, renderer: FrameRenderer, poster: dict[str, str], publish: Callable[..., None]) -> None:
         """`poster` is what the notebook saves."""
         super().__init__()
-        self._reel, self._poster, self._publish = reel, poster, publish
+        self._renderer, self._poster, self._publish = renderer, poster, publish
         self._display = {"display_id": os.urandom(8).hex()}
         self._sent: dict[str, str] = {}
         self.on_msg(self._on_message)
@@ -35,21 +35,21 @@ class Player(anywidget.AnyWidget):
     def _on_message(self, _: object, message: Any, buffers: object) -> None:
         match message:
             case {"action": "hello"}:
-                timeline, self._sent = self._reel.timeline, {}
+                timeline, self._sent = self._renderer.timeline, {}
                 self.send(
                     {"times": [round(time * 1000) for time in timeline.times], "lanes": timeline.html()}
                 )
             case {"action": "dock"}:
                 self._show_poster()
-            case {"action": "seek", "index": int(index), **rest} if 0 <= index < len(self._reel.events):
+            case {"action": "seek", "index": int(index), **rest} if 0 <= index < len(self._renderer.events):
                 self.send(self._frame(index, rest.get("inspect")))
 
     def _frame(self, index: int, inspect: object) -> dict[str, Any]:
-        sent, self._sent = self._sent, self._reel.card(index)
-        inspectors = {"event": self._reel.raw, "seen": self._reel.seen}
+        sent, self._sent = self._sent, self._renderer.card(index)
+        inspectors = {"event": self._renderer.raw, "seen": self._renderer.seen}
         return {
             "index": index,
-            "type": self._reel.events[index].type,
+            "type": self._renderer.events[index].type,
             "parts": [[key, None if sent.get(key) == html else html] for key, html in self._sent.items()],
             "inspector": inspectors[str(inspect)](index) if str(inspect) in inspectors else "",
         }

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from kaji_nb.events.models import Event
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.kernel.main_thread import MainThread
-from kaji_nb.notebook.kernel.question_queue import Desk
+from kaji_nb.notebook.kernel.question_queue import QuestionQueue
 from kaji_nb.notebook.kernel.questions import Consent, Question
 from kaji_nb.providers.console import ConsoleSetup
 from kaji_nb.runtime.cancellation import Cancellation
@@ -34,12 +34,12 @@ class Panel(Protocol):
 
 
 @dataclass(frozen=True)
-class Scene:
+class ViewContext:
     """All that a view shows and steers."""
 
     shell: Any
     session: Session
-    desk: Desk
+    questions: QuestionQueue
     main: MainThread
     cancellation: Cancellation
     panel: Panel | None = None
@@ -50,16 +50,16 @@ class View:
 
     description = "headless: the final output, and no approvals"
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
+    def __init__(self, context: ViewContext) -> None:
+        self.context = context
         self.transcript = Transcript()
         self.opened: dict[str, bool] = {}
         self.markdown: Future[list[str] | None] | None = None
         """The Markdown cells above, from a page that may tell them."""
         self.lock = threading.RLock()
         # Taken now, because running code has them redirected into its own row.
-        self.publish = scene.shell.display_pub.publish
-        self._position = scene.session.last_sequence
+        self.publish = context.shell.display_pub.publish
+        self._position = context.session.last_sequence
         self._console = ConsoleSetup()
 
     def open(self) -> None:
@@ -73,18 +73,18 @@ class View:
 
     def attend(self) -> None:
         """Called on the cell's thread whenever that is free."""
-        question = self.scene.desk.question
+        question = self.context.questions.question
         self.show_progress()  # First, so that no bar stands in the way of a prompt.
-        if question and not question.decision.done() and not self.scene.cancellation.requested:
+        if question and not question.decision.done() and not self.context.cancellation.requested:
             self.ask(question)
 
     def ask(self, question: Question) -> None:
         if isinstance(question, Consent):
             print(f"{question.text} Nobody can answer here, so going ahead.", file=sys.stderr)
-        self.scene.desk.answer(question.id, "nobody")
+        self.context.questions.answer(question.id, "nobody")
 
     def show_progress(self) -> None:
-        if progress := self.scene.desk.underway:
+        if progress := self.context.questions.underway:
             self._console.progress(progress.label, progress.done, progress.total)
         else:
             self._console.close()
@@ -100,14 +100,14 @@ class View:
             if isinstance(block, Context):
                 block.texts = []
         metadata = seal(self.transcript)
-        self.finish(self.output() if self.transcript.started or self.scene.panel else {}, metadata)
+        self.finish(self.output() if self.transcript.started or self.context.panel else {}, metadata)
 
     def finish(self, output: dict[str, str], metadata: dict[str, Any]) -> None:
         if output:
             self.publish(output, metadata)
 
     def output(self) -> dict[str, str]:
-        if panel := self.scene.panel:
+        if panel := self.context.panel:
             return {"text/html": standalone(panel.html()), "text/plain": panel.text()}
         return {
             "text/html": card_html(self.transcript, self.opened),
@@ -124,6 +124,6 @@ class View:
         pass
 
     def _news(self) -> Iterator[Event]:
-        while events := self.scene.session.page(self._position):
+        while events := self.context.session.page(self._position):
             self._position += len(events)
             yield from events

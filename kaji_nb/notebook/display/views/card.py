@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import anywidget
 import traitlets
 
-from kaji_nb.notebook.display.views.base import Scene
+from kaji_nb.notebook.display.views.base import ViewContext
 from kaji_nb.notebook.display.views.controls import footer_html, progress_html, question_html
 from kaji_nb.notebook.display.views.patches import Parts, Patches
 from kaji_nb.notebook.display.views.updating import UpdatingView
@@ -37,8 +37,8 @@ class CardView(UpdatingView):
     has_widgets: ClassVar[dict[str, bool]] = {}
     """What each client has shown so far."""
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, context: ViewContext) -> None:
+        super().__init__(context)
         self._parts, self._patches = Parts(self.transcript), Patches()
         self._question: dict[tuple[str, str], str] = {}
         self._live, self._reloaded = True, False
@@ -53,7 +53,7 @@ class CardView(UpdatingView):
     def open(self) -> None:
         cell = {"id": self.request.cell_id, "widget": self._model_id}
         with self.lock:  # The page may say hello before the widget is ready to hear it.
-            self._pump = self._exits.enter_context(Pump(self.scene.shell.kernel, self._model_id, self.lock))
+            self._pump = self._exits.enter_context(Pump(self.context.shell.kernel, self._model_id, self.lock))
             self._widget = CardWidget(model_id=self._model_id, cell=cell)
             self._widget.comm.on_msg(self._on_message)
         self._exits.callback(self._widget.close)
@@ -88,10 +88,10 @@ class CardView(UpdatingView):
             super().release()
 
     def _draw(self) -> dict[str, str]:
-        desk, now = self.scene.desk, time.time()
-        question = desk.question
+        questions, now = self.context.questions, time.time()
+        question = questions.question
         approval = question if isinstance(question, Approval) else None
-        parts = {"panel": self.scene.panel.html()} if self.scene.panel else {}
+        parts = {"panel": self.context.panel.html()} if self.context.panel else {}
         for block in self.transcript.blocks:
             if (
                 approval
@@ -106,10 +106,10 @@ class CardView(UpdatingView):
                 parts |= self._parts.of(block, now)
         if question and not approval:
             parts[question.id] = self._question_html(question)
-        if desk.underway:
-            parts["progress"] = progress_html(desk.underway)
-        facts = footer(self.transcript, now) if self.transcript.started and not self.scene.panel else ""
-        can_stop = self._pump.hears_while_code_runs or not self.scene.main.busy
+        if questions.underway:
+            parts["progress"] = progress_html(questions.underway)
+        facts = footer(self.transcript, now) if self.transcript.started and not self.context.panel else ""
+        can_stop = self._pump.hears_while_code_runs or not self.context.main.busy
         parts["footer"] = footer_html(facts, self._status(question), can_stop)
         return parts
 
@@ -122,7 +122,11 @@ class CardView(UpdatingView):
 
     def _status(self, question: Question | None) -> str:
         return (
-            "Stopping" if self.scene.cancellation.requested else "Waiting for you" if question else "Working"
+            "Stopping"
+            if self.context.cancellation.requested
+            else "Waiting for you"
+            if question
+            else "Working"
         )
 
     def _on_message(self, message: dict[str, Any]) -> None:
@@ -136,11 +140,11 @@ class CardView(UpdatingView):
                     cells = rest.get("markdown")
                     self.markdown.set_result(list(map(str, cells)) if isinstance(cells, list) else None)
             case "custom", {"action": "stop"}:
-                self.scene.main.stop()
+                self.context.main.stop()
             case "custom", {"action": "fold", "key": str(key), "open": bool(opened)}:
                 self.opened[key] = opened
             case "custom", {"action": str(action), "question": str(question), **rest}:
-                self.scene.desk.answer(question, action, str(rest.get("text") or ""))
+                self.context.questions.answer(question, action, str(rest.get("text") or ""))
 
     def _on_hello(self, client: str, page: object) -> None:
         self.takes_updates = self.has_widgets[client] = True

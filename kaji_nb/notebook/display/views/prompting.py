@@ -1,7 +1,7 @@
 """Questions through `input()`, where there are no buttons."""
 
 from kaji_nb.core.text import plain, revealed
-from kaji_nb.notebook.display.views.base import Scene
+from kaji_nb.notebook.display.views.base import ViewContext
 from kaji_nb.notebook.kernel.questions import Approval, Consent, Inquiry, Question, Release
 
 TRIES = 3
@@ -16,19 +16,19 @@ _WORDS = {
 }
 
 
-def ask_by_input(scene: Scene, question: Question, shown: str = "") -> None:
+def ask_by_input(context: ViewContext, question: Question, shown: str = "") -> None:
     """An edit that is not valid leaves the question open, and it is asked again."""
     try:
-        with scene.main.interruptible():
+        with context.main.interruptible():
             action, text = _read_answer(question, shown)
     except KeyboardInterrupt:
         action = "stop"
     except (EOFError, OSError, NotImplementedError):
         action, text = "nobody", ""
     if action == "stop":
-        scene.main.stop()
+        context.main.stop()
     else:
-        scene.desk.answer(question.id, action, text)
+        context.questions.answer(question.id, action, text)
 
 
 def _read_answer(question: Question, shown: str) -> tuple[str, str]:

@@ -7,10 +7,10 @@ from typing import Any
 from kaji_nb.core.text import plain
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
-from kaji_nb.notebook.display.views.base import Scene, View
+from kaji_nb.notebook.display.views.base import View, ViewContext
 from kaji_nb.notebook.display.views.prompting import ask_by_input
 from kaji_nb.notebook.kernel.questions import Question
-from kaji_nb.transcript.artifacts import Made, RemoteBlock, parts_text
+from kaji_nb.transcript.artifacts import ArtifactBlock, RemoteBlock, parts_text
 from kaji_nb.transcript.blocks import Call, Prose, Thinking
 from kaji_nb.transcript.outputs import bundle_text
 from kaji_nb.transcript.summary import footer
@@ -20,8 +20,8 @@ from kaji_nb.transcript.text import block_text, call_ending, call_text
 class TerminalView(View):
     description = "streamed text, with approvals by input()"
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, context: ViewContext) -> None:
+        super().__init__(context)
         self._write, self._flush = sys.stdout.write, sys.stdout.flush
         self._at_line_start = True
         self._last: object = None
@@ -34,11 +34,11 @@ class TerminalView(View):
         with self.lock:
             self.catch_up()
             self._print("", line=True)
-            ask_by_input(self.scene, question)
+            ask_by_input(self.context, question)
 
     def finish(self, output: dict[str, str], metadata: dict[str, Any]) -> None:
         if output:
-            self._print(output["text/plain"] if self.scene.panel else footer(self.transcript), line=True)
+            self._print(output["text/plain"] if self.context.panel else footer(self.transcript), line=True)
 
     def on_event(self, event: models.Event) -> None:
         changed, self.transcript.changed = self.transcript.changed, set()
@@ -55,7 +55,7 @@ class TerminalView(View):
                     self._switch_to(prose, block_text(prose, event.timestamp))
             case ext.ThinkingDelta(), Thinking():
                 self._switch_to(block, "Thinking…")
-            case remote.ArtifactEvent(), Made() as made:
+            case remote.ArtifactEvent(), ArtifactBlock() as made:
                 if not (isinstance(event, remote.ArtifactUpdated) and made in self._begun):
                     self._begun.add(made)
                     self._switch_to(made, f"▸ {made.title}")

@@ -6,7 +6,7 @@ from typing import Any
 
 from kaji_nb.core.keys import redact
 from kaji_nb.core.text import plain
-from kaji_nb.notebook.display.views.base import Scene, View
+from kaji_nb.notebook.display.views.base import View, ViewContext
 from kaji_nb.notebook.display.views.prompting import ask_by_input
 from kaji_nb.notebook.kernel.pump import cell_request, is_in_output_widget
 from kaji_nb.notebook.kernel.question_queue import Progress
@@ -21,9 +21,9 @@ BYTES_PER_SECOND = 300_000
 class UpdatingView(View):
     description = "display updates, with approvals by input()"
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
-        self.request = cell_request(scene.shell.kernel)
+    def __init__(self, context: ViewContext) -> None:
+        super().__init__(context)
+        self.request = cell_request(context.shell.kernel)
         # Consoles ignore updates. A front end with cell ids is a notebook, and does not.
         self.takes_updates = bool(self.request.cell_id)
         self._display = {"display_id": os.urandom(8).hex()}
@@ -53,7 +53,7 @@ class UpdatingView(View):
             self._redraw()
         call = question.call if isinstance(question, Approval) else None
         shown = call_text(call.name, redact(call.arguments)) + "\n" if call else ""
-        ask_by_input(self.scene, question, shown)
+        ask_by_input(self.context, question, shown)
 
     def show_progress(self) -> None:
         pass  # It is drawn in the output, where a bar on stderr would stay in the notebook.
@@ -68,8 +68,8 @@ class UpdatingView(View):
 
     def _redraw(self) -> None:
         self.catch_up()
-        progress = self.scene.desk.underway
-        if self.transcript.changed or self.scene.panel or progress != self._progress:
+        progress = self.context.questions.underway
+        if self.transcript.changed or self.context.panel or progress != self._progress:
             self.transcript.changed.clear()
             self._progress = progress
             self.update(output := {"text/plain": plain(str(progress))} if progress else self.output())

@@ -1,11 +1,11 @@
 """Which call a fragment of Chat Completions belongs to. Indexes and ids may each be missing or reused."""
 
-from kaji_nb.providers.wire.base import Exchange
+from kaji_nb.providers.wire.base import WireFormat
 from kaji_nb.providers.wire.parts import Json, Part, arguments_text
 
 
 class Calls:
-    def __init__(self, exchange: Exchange) -> None:
+    def __init__(self, exchange: WireFormat) -> None:
         self._exchange = exchange
         self.all: list[Part] = []
         self._named_again: Part | None = None

@@ -7,7 +7,7 @@ from typing import Any
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.quirks import Concessions, Quirk
 from kaji_nb.providers.schemas import for_openai
-from kaji_nb.providers.wire.base import Exchange, Model
+from kaji_nb.providers.wire.base import Model, WireFormat
 from kaji_nb.providers.wire.chat.calls import Calls
 from kaji_nb.providers.wire.chat.history import chat_history
 from kaji_nb.providers.wire.chat.thinking import Thinking
@@ -18,7 +18,7 @@ from kaji_nb.providers.wire.writing import schema_of
 from kaji_nb.runtime.provider import Reply, Request
 
 
-class ChatExchange(Exchange):
+class ChatFormat(WireFormat):
     path = "/chat/completions"
 
     def __init__(self, model: Model, request: Request, concessions: Concessions, reply: Reply) -> None:
