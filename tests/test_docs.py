@@ -14,7 +14,7 @@ from kaji_nb.notebook.config.settings import Settings
 from tests.support.book import python
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 INVOICES = '[{"customer": "Acme", "total": 120.5}, {"customer": "Globex", "total": 80}]'
 
 
@@ -22,10 +22,10 @@ INVOICES = '[{"customer": "Acme", "total": 120.5}, {"customer": "Globex", "total
     ("page", "answers", "shown"),
     [
         ("README.md", [python("penguins = penguins.dropna()"), "Gentoo.", '["Dream"]'], "344 → 333 rows"),
-        ("docs/notebook.md", [python("sum(prices) / 3"), "4.92", "Yes."], "completed Yes."),
-        ("docs/data.md", [python("sales = sales.dropna()"), "Dropped.", INVOICES], "200.5"),
-        ("docs/safety.md", [], "ward"),
-        ("docs/replay.md", [python("sum(prices)"), "14.75"], "Loaded 1 turn"),
+        ("docs/reference/notebook.md", [python("sum(prices) / 3"), "4.92", "Yes."], "completed Yes."),
+        ("docs/how-to/data.md", [python("sales = sales.dropna()"), "Dropped.", INVOICES], "200.5"),
+        ("docs/explanation/safety.md", [], "ward"),
+        ("docs/explanation/replay.md", [python("sum(prices)"), "14.75"], "Loaded 1 turn"),
     ],
 )
 def test_the_examples_run(book, page, answers, shown):
@@ -56,14 +56,14 @@ def test_links_lead_somewhere(page):
 
 def test_every_option_command_and_setting_is_documented():
     text = "".join(
-        (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("notebook.md", "models.md")
+        (ROOT / "docs/reference" / name).read_text(encoding="utf-8") for name in ("notebook.md", "models.md")
     )
     names = [*(option.flags[0] for option in TURN), *(f"%{name}" for name in COMMANDS)]
     assert [name for name in [*names, *Settings.class_own_traits()] if f"`{name}" not in text] == []
 
 
 def test_the_public_names_are_those_that_the_manual_lists():
-    table = (ROOT / "docs/api.md").read_text(encoding="utf-8").split("\n\n")[2]
+    table = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8").split("\n\n")[2]
     listed = re.findall(r"`(\w+)`", "".join(row.split("|")[1] for row in table.splitlines()[1:]))
     assert sorted(listed) == dir(kaji_nb)
     assert all(getattr(kaji_nb, name) for name in listed)
@@ -72,7 +72,7 @@ def test_the_public_names_are_those_that_the_manual_lists():
 
 
 def test_the_record_in_the_manual_loads(tmp_path):
-    page = (ROOT / "docs/formats.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/formats.md").read_text(encoding="utf-8")
     [record] = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
     (tmp_path / "tape.jsonl").write_text(record.replace("\n", ""), encoding="utf-8")
     [turn] = kaji_nb.load(tmp_path / "tape.jsonl").turns

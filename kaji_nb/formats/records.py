@@ -1,4 +1,4 @@
-"""A record: one finished turn, as a notebook or a tape keeps it. docs/formats.md describes it."""
+"""A record: one finished turn, as a notebook or a tape keeps it. docs/reference/formats.md describes it."""
 
 import hashlib
 import json

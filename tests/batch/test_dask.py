@@ -162,7 +162,7 @@ def test_the_examples_of_the_docs(oracle, client, monkeypatch, tmp_path):
             else ["praise", "complaint"][is_late]
         )
 
-    page = (Path(__file__).parents[2] / "docs/map.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/how-to/map.md").read_text(encoding="utf-8")
     oracle.reply, names = reply, {"client": client}
     monkeypatch.chdir(tmp_path)
     for name, value in oracle.env.items():

@@ -136,6 +136,6 @@ def test_the_schema_file_is_current():
 
 def test_the_docs_list_every_event_and_code():
     contract, extension = typing.get_args(errors.ContractCode), typing.get_args(errors.ExtensionCode)
-    documented = set(re.findall(r"`([\w.]+)`", (DOCS / "events.md").read_text("utf-8")))
+    documented = set(re.findall(r"`([\w.]+)`", (DOCS / "reference/events.md").read_text("utf-8")))
     assert len(contract) == 41
     assert {*contract, *extension, *EVENT_TYPES} - documented == set()

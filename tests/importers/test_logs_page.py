@@ -3,7 +3,7 @@ from pathlib import Path
 
 from tests.importers.kit import sample, zipped
 
-PAGE = (Path(__file__).parents[2] / "docs" / "logs.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/how-to/logs.md").read_text("utf-8")
 
 
 def test_the_examples_run_and_the_columns_are_as_listed(tmp_path, monkeypatch, capsys):

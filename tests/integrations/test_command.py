@@ -32,7 +32,7 @@ def test_a_pack_without_an_account_says_what_it_needs_instead(capsys):
 
 
 def test_the_examples_of_the_manual_run(web, vendor):
-    page = (Path(__file__).parents[2] / "docs/tool-packs.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/how-to/tool-packs.md").read_text("utf-8")
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(example, names)

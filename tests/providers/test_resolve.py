@@ -222,7 +222,7 @@ def test_openai_itself_gets_the_newer_name_of_the_cap(bare, monkeypatch):
     assert b'"max_completion_tokens":64' in bare[0].content
 
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs/reference/models.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 
 

@@ -1,6 +1,6 @@
 """The prompt for small models. They imitate examples better than they follow rules, and read slowly.
 
-After a change, measure again as docs/local-model.md describes.
+After a change, measure again as docs/how-to/local-model.md describes.
 """
 
 from kaji_nb.runtime.provider import Message, ToolCall

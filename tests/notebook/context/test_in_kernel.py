@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.support.kernel import start_kernel
 from tests.support.vendor import Call
 
-MANUAL = (Path(__file__).parents[3] / "docs" / "context.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[3] / "docs/explanation/context.md").read_text(encoding="utf-8")
 
 
 def asked(kernel, model, cell):

@@ -82,7 +82,7 @@ def test_a_busy_server_and_its_child_do_not_outlive_a_killed_kernel(model, tmp_p
 
 
 def test_the_examples_of_the_manual_run(kernel, model):
-    page = (Path(__file__).parents[3] / "docs/mcp.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs/how-to/mcp.md").read_text("utf-8")
     model.answer(Call("stock__in_stock", {"sku": "A-1"}))
     model.answer("Done.")
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):

@@ -83,7 +83,7 @@ def test_an_approval_shows_the_diff_and_holds_only_for_that_file(kernel, model):
 
 
 def test_the_examples_in_the_docs(kernel, model):
-    page = (Path(__file__).parents[3] / "docs/tools.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/tools.md").read_text()
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         run(kernel, example)
     assert "3" in tell(kernel, model, Call("restock", {"sku": "B-2", "count": 3}))

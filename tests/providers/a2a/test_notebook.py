@@ -2,7 +2,7 @@ import asyncio
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[3] / "docs" / "remote-agents.md"
+PAGE = Path(__file__).parents[3] / "docs/how-to/remote-agents.md"
 
 
 async def run_tests(job):
