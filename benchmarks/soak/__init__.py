@@ -1,1 +1,1 @@
-"""Thousands of turns in one real kernel, with seeded faults. docs/contributing/soak.md lists them, and the checks."""
+"""Thousands of turns in one real kernel, with seeded faults. See docs/contributing/soak.md."""

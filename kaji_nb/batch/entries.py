@@ -1,4 +1,4 @@
-"""What is known of a task's items, in memory and as entries of a tape. docs/how-to/map.md describes the format."""
+"""What is known of a task's items, in memory and as entries of a tape. See docs/how-to/map.md."""
 
 import sys
 import threading

@@ -57,7 +57,7 @@ def _trust(options: argparse.Namespace) -> bool:
         signer.sign(entry)
     if signer.problem:
         hint = "Set KAJI_DATA_DIR to a folder that you can write to."
-        raise KajiError("INVALID_USAGE", f"No signing key can be kept: {notary.problem}", hint=hint)
+        raise KajiError("INVALID_USAGE", f"No signing key can be kept: {signer.problem}", hint=hint)
     if read_text(path) != text:
         raise KajiError("INVALID_USAGE", f"{path} has changed meanwhile", hint="Run this again.")
     save(path, ipynb.dump(notebook))

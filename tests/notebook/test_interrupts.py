@@ -110,7 +110,8 @@ def acquire(**options):
     return lock.acquire(**options), signal.raise_signal(signal.SIGINT)
 def release():
     signal.raise_signal(signal.SIGINT), lock.release()
-patch("kaji_nb.notebook.display.runner.ForegroundRunner._taken", Mock(wraps=lock, {moment}={moment})).start()""")
+taken = "kaji_nb.notebook.display.runner.ForegroundRunner._taken"
+patch(taken, Mock(wraps=lock, {moment}={moment})).start()""")
     model.answer("Hello.")
     assert kernel.run("%kaji go").status == "error"
     assert not kernel.value("lock.locked()")

@@ -26,7 +26,7 @@ def play(notebook: KernelState, *words: str, session: str | None = None) -> None
     renderer, shell = FrameRenderer(source, number), notebook.shell
     if not hasattr(shell, "kernel"):
         show_turns(notebook, source, slice(number - 1, number) if number else slice(None))
-        print(", ".join(f"{lane} {duration(reel.timeline.total(lane))}" for lane in LANES))
+        print(", ".join(f"{lane} {duration(renderer.timeline.total(lane))}" for lane in LANES))
     elif notebook.runs.is_headless:
         shell.display_pub.publish(_poster(source, number))
     else:

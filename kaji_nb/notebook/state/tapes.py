@@ -96,7 +96,7 @@ class Tapes:
         """Sign a turn that the user has seen run, and put it on the tape."""
         self.signer.sign(record.data)
         if self.signer.problem:
-            self._warn_once(f"No signing key can be kept, so replay will ask again: {self.notary.problem}")
+            self._warn_once(f"No signing key can be kept, so replay will ask again: {self.signer.problem}")
         self.remember(record, place, is_new=True)
 
     def remember(self, record: Record, place: Place, *, is_new: bool = False) -> None:
