@@ -61,7 +61,7 @@ def _execute(notebook: Any, path: Path, options: argparse.Namespace) -> None:
     from kaji_nb.core.text import plain
 
     command = f"Command({str(path)!r}, {options.replay!r}, {options.trust})"
-    setup = f"from kaji_nb.notebook import saved; saved.command = saved.{command}; del saved"
+    setup = f"from kaji_nb.notebook.document import path as _path; _path.command = _path.{command}; del _path"
     current = 0
 
     async def tell_kernel(**_: object) -> None:
