@@ -8,7 +8,7 @@ from functools import partial
 from inspect import signature
 from typing import Any
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import usage
 from kaji_nb.events.extensions import ContextAttached
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn
@@ -65,7 +65,7 @@ class Agent:
         ):
             if not isinstance(value, kind) and (value is not None or kind is str):
                 message = f"`{name}` cannot be a {type(value).__name__}"
-                raise KajiError("INVALID_USAGE", message, hint=f"Give a {kind.__name__}.")
+                raise usage(message, f"Give a {kind.__name__}.")
         check_settings(Agent, settings)
         limits = limits or Limits()
         self._runtime = Runtime(
@@ -142,7 +142,7 @@ def provider_for(model: str | Provider | None, settings: ModelSettings) -> Provi
         return resolve(model, settings)
     if not all(hasattr(model, name) for name in ("info", "prepare", "respond")):
         hint = 'Give a spec such as "anthropic:NAME". A client of an SDK goes in `client=`.'
-        raise KajiError("INVALID_USAGE", f"`model` cannot be a {type(model).__name__}", hint=hint)
+        raise usage(f"`model` cannot be a {type(model).__name__}", hint)
     return model
 
 
@@ -157,4 +157,4 @@ def check_settings(owner: Callable[..., Any], settings: dict[str, Any]) -> None:
             hint = f"Did you mean `{close[0]}`?"
         else:
             hint = f"It takes: {', '.join(own + known)}."
-        raise KajiError("INVALID_USAGE", f"{owner.__name__} has no setting `{name}`", hint=hint)
+        raise usage(f"{owner.__name__} has no setting `{name}`", hint)

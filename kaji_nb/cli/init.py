@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import usage
 
 if TYPE_CHECKING:
     from kaji_nb.cli import Commands
@@ -39,5 +39,5 @@ def _copied(source: Path, target: Path) -> bool:
             file.write(source.read_bytes())
     except OSError as error:
         message = f"{target} cannot be written: {error.strerror}"
-        raise KajiError("INVALID_USAGE", message, hint="Name a folder that you can write to.") from None
+        raise usage(message, "Name a folder that you can write to.") from None
     return True

@@ -6,7 +6,7 @@ import argparse
 import json
 from typing import TYPE_CHECKING, Any
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import KajiError, usage
 
 if TYPE_CHECKING:
     from kaji_nb.cli import Commands
@@ -82,5 +82,5 @@ def _account(name: str) -> Account:
     pack = find(name)
     if pack.account is None:
         hint = f"It needs {pack.needs or 'nothing'}"
-        raise KajiError("INVALID_USAGE", f"The tool pack {name!r} has no account to connect", hint=hint)
+        raise usage(f"The tool pack {name!r} has no account to connect", hint)
     return pack.account

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import KajiError, usage
 
 if TYPE_CHECKING:
     from kaji_nb.cli import Commands
@@ -37,7 +37,7 @@ def _run(options: argparse.Namespace) -> bool:
     path, output = options.notebook.resolve(), options.output
     notebook = nbformat.v4.to_notebook(ipynb.parse(read_text(path)))  # type: ignore[no-untyped-call]
     if output and not output.resolve().parent.is_dir():
-        raise KajiError("INVALID_USAGE", f"There is no folder {output.parent}", hint="Make it first.")
+        raise usage(f"There is no folder {output.parent}", "Make it first.")
     try:
         _execute(notebook, path, options)
     except KajiError as error:
@@ -69,7 +69,7 @@ def _execute(notebook: Any, path: Path, options: argparse.Namespace) -> None:
         reply = await client.async_wait_for_reply(client.kc.execute(setup, silent=True))
         if not reply or reply["content"]["status"] != "ok":
             hint = "Install it in that kernel's environment."
-            raise KajiError("INVALID_USAGE", "The notebook's kernel cannot import kaji-nb", hint=hint)
+            raise usage("The notebook's kernel cannot import kaji-nb", hint)
 
     def note_cell(cell_index: int, **_: object) -> None:
         nonlocal current
@@ -88,4 +88,4 @@ def _execute(notebook: Any, path: Path, options: argparse.Namespace) -> None:
         raise KajiError("REPLAY_DIFFERED", f"The kernel died in cell {current} of {path.name}") from None
     except NoSuchKernel as error:
         hint = "Install ipykernel, or choose a kernel that `jupyter kernelspec list` shows, and save."
-        raise KajiError("INVALID_USAGE", f"There is no kernel named {error.name!r}", hint=hint) from None
+        raise usage(f"There is no kernel named {error.name!r}", hint) from None

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import usage
 
 if TYPE_CHECKING:
     from kaji_nb.cli import Commands
@@ -35,9 +35,7 @@ def _trust(options: argparse.Namespace) -> bool:
     path, signer = options.notebook, RecordSigner()
     if path.suffix.lower() == ".jsonl":
         hint = "Replay it in Jupyter and approve its calls, which signs them, or add --trust to %kaji_tape."
-        raise KajiError(
-            "INVALID_USAGE", f"{path.name} is a tape, and this command signs notebooks", hint=hint
-        )
+        raise usage(f"{path.name} is a tape, and this command signs notebooks", hint)
     notebook = ipynb.parse(text := read_text(path))
     unsigned: list[dict[str, Any]] = []
     for number, cell in enumerate(ipynb.cells(notebook), 1):
@@ -57,9 +55,9 @@ def _trust(options: argparse.Namespace) -> bool:
         signer.sign(entry)
     if signer.problem:
         hint = "Set KAJI_DATA_DIR to a folder that you can write to."
-        raise KajiError("INVALID_USAGE", f"No signing key can be kept: {signer.problem}", hint=hint)
+        raise usage(f"No signing key can be kept: {signer.problem}", hint)
     if read_text(path) != text:
-        raise KajiError("INVALID_USAGE", f"{path} has changed meanwhile", hint="Run this again.")
+        raise usage(f"{path} has changed meanwhile", "Run this again.")
     save(path, ipynb.dump(notebook))
     print(
         f"Signed {len(unsigned)} record{'s' * (len(unsigned) > 1)}. If {path} is open in Jupyter, reload it."

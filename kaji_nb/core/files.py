@@ -7,7 +7,7 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import KajiError, usage
 
 MAX_BYTES = 2**30
 
@@ -43,7 +43,7 @@ def save(path: Path, text: str) -> None:
         write_whole(path, text)
     except OSError as error:
         message = f"{path} cannot be written: {error.strerror or error}"
-        raise KajiError("INVALID_USAGE", message, hint="Nothing is lost. Name another place.") from None
+        raise usage(message, "Nothing is lost. Name another place.") from None
 
 
 def read_text(path: Path) -> str:
@@ -54,6 +54,6 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         message = f"{path} cannot be read: {error.strerror or error}"
-        raise KajiError("INVALID_USAGE", message, hint="Check the path.") from None
+        raise usage(message, "Check the path.") from None
     wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
     return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import usage
 from kaji_nb.events.models import Event, MessageCompleted, ReasoningStarted, Record
 
 State = Literal[
@@ -110,7 +110,7 @@ class File:
         """Write it to `path`, or under its own name if that is a folder. No file is overwritten."""
         if self.content is None:
             message = f"{self.name} is only a link, to {self.url!r:.300}"
-            raise KajiError("INVALID_USAGE", message, hint="Fetch its `url` yourself, if you trust it.")
+            raise usage(message, "Fetch its `url` yourself, if you trust it.")
         target = Path(path).expanduser()
         if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
             target /= self.name
@@ -120,7 +120,7 @@ class File:
                 file.write(self.content)
         except OSError as error:
             message = f"{target} cannot be written: {error.strerror}"
-            raise KajiError("INVALID_USAGE", message, hint="Give another path.") from None
+            raise usage(message, "Give another path.") from None
         return target
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from kaji_nb.core.errors import Code, KajiError
+from kaji_nb.core.errors import Code, KajiError, usage
 from kaji_nb.core.keys import protect_environment, redact
 from kaji_nb.events.extensions import TurnEnded
 from kaji_nb.events.frames import call_rows
@@ -115,7 +115,7 @@ def _choose(names: Sequence[str], wanted: str | None, warn: Warn, also: Collecti
         if len(names) > 1:
             warn(f"It holds the sessions {listed}. {wanted!r} was loaded; name a session to load another.")
     if wanted not in names and wanted not in also:
-        raise KajiError("INVALID_USAGE", f"It has no session {wanted!r}", hint=f"Choose from {listed}.")
+        raise usage(f"It has no session {wanted!r}", f"Choose from {listed}.")
     return wanted
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from importlib.metadata import entry_points
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.integrations.pack import Integration
 from kaji_nb.runtime.registry import ToolRegistry
 from kaji_nb.runtime.tools import Tool
@@ -21,10 +21,10 @@ def find(name: str) -> Integration:
     points = list({point.value: point for point in entry_points(group=GROUP, name=name)}.values())
     if not points:
         hint = f"Install its package, or use one of: {', '.join(installed())}."
-        raise KajiError("INVALID_USAGE", f"No tool pack is named {name!r}", hint=hint)
+        raise usage(f"No tool pack is named {name!r}", hint)
     if len(points) > 1:
         message = f"Several tool packs are named {name!r}: {', '.join(point.value for point in points)}"
-        raise KajiError("INVALID_USAGE", message, hint="Uninstall one, or import the one that you mean.")
+        raise usage(message, "Uninstall one, or import the one that you mean.")
     try:
         target = points[0].load()
         pack = target() if callable(target) and not isinstance(target, Tool) else target
@@ -40,7 +40,7 @@ def find(name: str) -> Integration:
 def gather(tools: Iterable[Tool | Integration | str]) -> ToolRegistry:
     """Tools, packs, and the names of installed packs, as one set."""
     if isinstance(tools, str) or not isinstance(tools, Iterable):
-        raise KajiError("INVALID_USAGE", "`tools` is not a list", hint="Write tools=[...].")
+        raise usage("`tools` is not a list", "Write tools=[...].")
     registry = ToolRegistry()
     for item in tools:
         item = find(item) if isinstance(item, str) else item

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from pydantic import AfterValidator, Field
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import usage
 from kaji_nb.core.keys import protect
 from kaji_nb.integrations.pack import Integration
 from kaji_nb.integrations.service import MAX_TEXT_BYTES, Service, clip, mutates, reads
@@ -28,7 +28,7 @@ def github() -> Integration:
     for name in names:
         if not _REPOSITORY.fullmatch(name):
             hint = "Write each as OWNER/NAME, with commas between."
-            raise KajiError("INVALID_USAGE", f"{name!r} in {ALLOW_LIST} is not a repository", hint=hint)
+            raise usage(f"{name!r} in {ALLOW_LIST} is not a repository", hint)
     return _pack(tuple(names))
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.files import read_text
 from kaji_nb.events.models import Event
 from kaji_nb.events.turn import Turn
@@ -45,7 +45,7 @@ class Tape:
             tape._read_lines(read_text(path) if path.is_file() else "", warn)
         else:
             hint = "Name an .ipynb to replay from, or a .jsonl to record to as well."
-            raise KajiError("INVALID_USAGE", f"{path.name} cannot be a tape", hint=hint)
+            raise usage(f"{path.name} cannot be a tape", hint)
         return tape
 
     def __len__(self) -> int:

@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 import anyio
 
-from kaji_nb.core.errors import Code, KajiError
+from kaji_nb.core.errors import Code, KajiError, usage
 from kaji_nb.events.canonical import canonical
 from kaji_nb.events.models import ApprovalApproved, ApprovalRejected, ApprovalRequested, Event, Risk, brief
 from kaji_nb.events.session import Session
@@ -144,10 +144,9 @@ Approver = ApprovalHandler | Callable[[ToolCall], bool | Decision | Awaitable[bo
 
 def check_approver(approver: object) -> None:
     if not (approver is None or callable(approver) or isinstance(approver, ApprovalHandler)):
-        raise KajiError(
-            "INVALID_USAGE",
+        raise usage(
             f"`approve` cannot be a {type(approver).__name__}",
-            hint="Give a function of the call, such as `lambda call: True`, or an object with `request`.",
+            "Give a function of the call, such as `lambda call: True`, or an object with `request`.",
         )
 
 

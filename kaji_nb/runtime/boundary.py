@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import anyio
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.keys import protect_environment
 from kaji_nb.core.text import well_formed
 from kaji_nb.events.canonical import canonical
@@ -71,7 +71,7 @@ class Action:
                 raise KajiError("MISSING_TOOL_IDENTITY", f"`{name}` cannot be {text!r}", hint=hint)
         if not (self.authorize is None or callable(self.authorize)):
             hint = "Give a function of the principal and the arguments."
-            raise KajiError("INVALID_USAGE", "`authorize` cannot be called", hint=hint)
+            raise usage("`authorize` cannot be called", hint)
         if not isinstance(self.arguments, Mapping):
             message = f"`arguments` cannot be a {type(self.arguments).__name__}"
             raise KajiError("INVALID_TOOL_ARGUMENTS", message, hint="Give a dict, by parameter name.")
@@ -133,7 +133,7 @@ class Boundary:
         check_approver(self.approver)
         if not isinstance(self.ledger, Ledger):
             message = f"`ledger` cannot be a {type(self.ledger).__name__}"
-            raise KajiError("INVALID_USAGE", message, hint="Give a kaji_nb.SQLiteLedger(path).")
+            raise usage(message, "Give a kaji_nb.SQLiteLedger(path).")
 
     async def execute(self, action: Action, cancellation: Cancellation | None = None) -> Execution:
         self._check_size(action)

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import usage
 from kaji_nb.events.extensions import Image
 
 _SIGNATURES = {
@@ -27,10 +27,9 @@ def to_image(source: object) -> Image:
         data = bytes(source) if isinstance(source, bytes | bytearray | memoryview) else rendered(source)
     if image := recognised(data):
         return image
-    raise KajiError(
-        "INVALID_USAGE",
+    raise usage(
         f"{name} is not an image that models take",
-        hint="Give a PNG, JPEG, GIF or WebP as a path or bytes, a PIL image, or a figure.",
+        "Give a PNG, JPEG, GIF or WebP as a path or bytes, a PIL image, or a figure.",
     )
 
 
@@ -59,4 +58,4 @@ def _read(path: Path) -> bytes:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         message = f"The image {str(path)[:200]} cannot be read: {cause}"
-        raise KajiError("INVALID_USAGE", message, hint="Give the path of a local file.") from None
+        raise usage(message, "Give the path of a local file.") from None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import get_args
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import usage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ def check_positive(name: str, value: object, *, whole: bool = False, optional: b
     if isinstance(value, bool) or not isinstance(value, int if whole else (int, float)) or not value > 0:
         wanted = "a whole number above 0" if whole else "a number above 0"
         hint = f"Give {wanted}, or None for no limit." if optional else f"Give {wanted}."
-        raise KajiError("INVALID_USAGE", f"`{name}` cannot be {value!r}", hint=hint)
+        raise usage(f"`{name}` cannot be {value!r}", hint)
 
 
 def shortest(*timeouts: float | None) -> float | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.keys import protect_environment, redact
 from kaji_nb.core.text import well_formed
 from kaji_nb.events import extensions as ext
@@ -57,7 +57,7 @@ class Runtime:
     def __post_init__(self) -> None:
         check_approver(self.approver)
         if (self.release or self.summarises) and not self.extensions:
-            raise KajiError("INVALID_USAGE", "Held results and summaries need the extension events")
+            raise usage("Held results and summaries need the extension events")
         self.pool = Slots(self.limits.parallel_tools)
 
     async def turn(
@@ -80,7 +80,7 @@ class Runtime:
         """
         if not isinstance(prompt, str):
             message = f"A prompt cannot be a {type(prompt).__name__}"
-            raise KajiError("INVALID_USAGE", message, hint="Give a string.")
+            raise usage(message, "Give a string.")
         if self.tools and not (isinstance(principal, str) and principal.strip()):
             raise KajiError("MISSING_TOOL_IDENTITY", "Tools need a principal", hint="Say whom they act for.")
         check_positive("timeout", timeout)

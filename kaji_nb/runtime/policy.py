@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import usage
 from kaji_nb.events.models import Risk
 from kaji_nb.runtime.tools import RISKS, Tool
 
@@ -19,17 +19,13 @@ class Policy:
 
     def __post_init__(self) -> None:
         if self.require_approval_for not in (*RISKS, None):
-            raise KajiError(
-                "INVALID_USAGE",
-                f"{self.require_approval_for!r} is not a risk",
-                hint=f"Use one of {', '.join(RISKS)}.",
-            )
+            raise usage(f"{self.require_approval_for!r} is not a risk", f"Use one of {', '.join(RISKS)}.")
         for field in ("allowed", "denied"):
             if (given := getattr(self, field)) is None and field == "allowed":
                 continue
             names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
             if not all(isinstance(name, str) for name in names):  # It would match nothing, and deny nothing.
-                raise KajiError("INVALID_USAGE", f"`{field}` cannot be {given!r}", hint="List tools by name.")
+                raise usage(f"`{field}` cannot be {given!r}", "List tools by name.")
             object.__setattr__(self, field, names)
 
     def permits(self, tool: Tool) -> bool:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import usage
 from kaji_nb.runtime.cancellation import Cancellation
 
 T = TypeVar("T")
@@ -26,10 +26,9 @@ _inherited: list[ExitStack] = []
 def start(work: Callable[[], Awaitable[T]]) -> Future[T]:
     global _portal
     if threading.current_thread().name == THREAD_NAME:
-        raise KajiError(
-            "INVALID_USAGE",
+        raise usage(
             "A blocking call from an async tool would wait for ever",
-            hint="Use `await agent.turn(...)` or `await kaji_nb.execute_async(...)` here.",
+            "Use `await agent.turn(...)` or `await kaji_nb.execute_async(...)` here.",
         )
     with _lock:
         if _portal is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import usage
 from kaji_nb.runtime.tools import Tool, unclassified
 
 
@@ -15,7 +15,7 @@ class ToolRegistry(Mapping[str, Tool]):
             raise unclassified(getattr(tool, "__name__", repr(tool)))
         if self._tools.setdefault(tool.name, tool) is not tool:
             hint = "Give one another name=."
-            raise KajiError("INVALID_USAGE", f"Two tools are named {tool.name}", hint=hint)
+            raise usage(f"Two tools are named {tool.name}", hint)
 
     def __getitem__(self, name: str) -> Tool:
         return self._tools[name]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.text import well_formed
 from kaji_nb.events.models import CallRequested
 from kaji_nb.events.session import Ids, Session, random_id
@@ -41,7 +41,7 @@ class Sessions:
 
     def open(self, id: str, limits: Limits) -> Conversation:
         if not isinstance(id, str) or not id.strip() or well_formed(id) != id:
-            raise KajiError("INVALID_USAGE", f"A session cannot be named {id!r}", hint="Give a string.")
+            raise usage(f"A session cannot be named {id!r}", "Give a string.")
         with self._lock:
             if id not in self._open:
                 if len(self._open) >= limits.sessions:

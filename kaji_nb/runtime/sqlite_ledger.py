@@ -12,7 +12,7 @@ from pathlib import Path
 
 import anyio
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.runtime.ledger import Claim, Settlement, conflict, repeat_kind
 
 APPLICATION_ID = int.from_bytes(b"kaji")
@@ -33,7 +33,7 @@ class SQLiteLedger:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if os.fspath(path) in ("", ":memory:"):
-            raise KajiError("INVALID_USAGE", "A SQLiteLedger needs a file", hint="Give it a path.")
+            raise usage("A SQLiteLedger needs a file", "Give it a path.")
         self.path = Path(path).expanduser().resolve()
         self._held: dict[str, sqlite3.Connection] = {}
         with self._transaction(create=True):

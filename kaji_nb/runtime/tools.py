@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, get_args
 
-from kaji_nb.core.errors import Code, KajiError, Outcome
+from kaji_nb.core.errors import Code, KajiError, Outcome, usage
 from kaji_nb.core.keys import protect_environment, redact
 from kaji_nb.events.models import Risk
 from kaji_nb.runtime.limits import check_positive
@@ -90,9 +90,7 @@ class Tool:
             raise unclassified(self.name)
         check_positive("timeout", self.timeout)
         if not callable(self.function):
-            raise KajiError(
-                "INVALID_USAGE", f"{self.name} has no function", hint="Give one that can be called."
-            )
+            raise usage(f"{self.name} has no function", "Give one that can be called.")
         if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise KajiError(
                 "INVALID_TOOL_SCHEMA",

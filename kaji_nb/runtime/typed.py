@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.text import well_formed
 from kaji_nb.events.extensions import AnswerRefused, ContextAttached
 from kaji_nb.events.models import MessageCompleted, ReasoningStarted
@@ -39,10 +39,9 @@ class AnswerType:
             # A default may be infinite, which JSON cannot say.
             schema = json.loads(json.dumps(self._adapter.json_schema()), parse_constant=str)
         except (PydanticUserError, TypeError, NameError, SyntaxError) as error:
-            raise KajiError(
-                "INVALID_USAGE",
+            raise usage(
                 f"An answer cannot be of the type {type!r:.100}: {str(error).partition(chr(10))[0]:.200}",
-                hint="Use a type that pydantic can read from JSON, such as list[int] or a BaseModel.",
+                "Use a type that pydantic can read from JSON, such as list[int] or a BaseModel.",
             ) from None
         # Vendors take only an object with named fields at the top.
         if root := schema.get("$defs", {}).get(schema.get("$ref", "").removeprefix("#/$defs/")):

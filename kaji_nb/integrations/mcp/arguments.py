@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.integrations.mcp import config
 from kaji_nb.integrations.mcp.server import is_url
 
@@ -72,4 +72,4 @@ class AddCommand:
 
 
 def _misuse(message: str) -> KajiError:
-    return KajiError("INVALID_USAGE", message, hint=USAGE)
+    return usage(message, USAGE)

@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import KajiError, usage
 
 MAX_BYTES = 16 * 2**20
 _SHAPE = 'Write {"mcpServers": {"NAME": {"command": "...", "args": [...]}}}, or "url" in place of "command".'
@@ -102,4 +102,4 @@ def _entries(document: object) -> dict[str, Any]:
 
 
 def _unreadable(source: str, cause: str, hint: str) -> KajiError:
-    return KajiError("INVALID_USAGE", f"{source} {cause}", hint=hint)
+    return usage(f"{source} {cause}", hint)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import usage
 from kaji_nb.core.keys import MASK, protect, protect_environment, redact
 
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
@@ -51,7 +51,7 @@ def split(line: str) -> list[str]:
         return list(words)
     except ValueError:
         hint = "Close it, or put the whole word in the other kind of quotes."
-        raise KajiError("INVALID_USAGE", "A quotation mark is not closed", hint=hint) from None
+        raise usage("A quotation mark is not closed", hint) from None
 
 
 def from_entry(name: str, entry: object) -> Server:
@@ -59,9 +59,7 @@ def from_entry(name: str, entry: object) -> Server:
     try:
         server = _read(name, entry)
     except _Fault as fault:
-        raise KajiError(
-            "INVALID_USAGE", f"The MCP server {name!r} {fault.args[0]}", hint=fault.args[1]
-        ) from None
+        raise usage(f"The MCP server {name!r} {fault.args[0]}", fault.args[1]) from None
     _protect(server)
     return server
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from anyio import CapacityLimiter, to_thread
 from IPython.core.displaypub import CapturingDisplayPublisher
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import usage
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.display.views.base import Panel, Seal, View, ViewContext
 from kaji_nb.notebook.display.views.terminal import TerminalView
@@ -87,7 +87,7 @@ class ForegroundRunner:
         with self.main.taming_interrupts(), ExitStack() as exits:  # Else one could leave the lock held.
             if not self._taken.acquire(blocking=False):
                 hint = "A kernel runs one turn at a time. Inside a tool or a thread, use kaji_nb.Agent."
-                raise KajiError("INVALID_USAGE", "Another turn is running", hint=hint)
+                raise usage("Another turn is running", hint)
             exits.callback(self._taken.release)
             exits.callback(self.view.release)
             self.view.open()

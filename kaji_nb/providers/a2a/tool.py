@@ -7,7 +7,7 @@ from typing import Any
 
 import anyio
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.events import remote
 from kaji_nb.events.extensions import IMAGE_TYPES, Notice
 from kaji_nb.events.models import Event
@@ -38,7 +38,7 @@ def remote_agent(url: str, *, name: str | None = None, token: str | None = None)
         token: A bearer token, which goes only to the origin of `url`. By default, `A2A_TOKEN`.
     """
     if not isinstance(token, str | None):
-        raise KajiError("INVALID_USAGE", f"`token` cannot be a {type(token).__name__}", hint="Give a string.")
+        raise usage(f"`token` cannot be a {type(token).__name__}", "Give a string.")
     site = Site(url, ModelSettings(), token)
     threads: dict[str, TaskPosition] = {}
 

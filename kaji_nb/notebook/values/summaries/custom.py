@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import usage
 
 F = TypeVar("F", bound=Callable[[Any], str])
 
@@ -18,10 +18,9 @@ def summarizer(kind: type, /) -> Callable[[F], F]:
     summary all of it. With `Kaji.share = "schema"` it is not called.
     """
     if not isinstance(kind, type):
-        raise KajiError(
-            "INVALID_USAGE",
+        raise usage(
             f"summarizer takes a class, not a {type(kind).__name__}",
-            hint="Write @kaji_nb.summarizer(YourClass) above a function of one value.",
+            "Write @kaji_nb.summarizer(YourClass) above a function of one value.",
         )
 
     def register(function: F) -> F:
