@@ -1,15 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadgroup
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 
-.PHONY: run test lint browser tutorials bench
+.PHONY: run quick test test-all lint browser tutorials bench
 
 run: .venv/quickstart
 	$(BIN)/jupyter lab $(AS_ROOT) notebooks/quickstart.ipynb
 
+quick: lint
+	$(PYTEST) -m "not slow and not extended"
+
 test: lint browser
-	$(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadgroup
+	$(PYTEST) -m "not extended"
+
+test-all: lint browser
+	$(PYTEST)
 
 lint: .venv/dev
 	$(BIN)/ruff check

@@ -20,6 +20,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "running_lab" in item.fixturenames and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group("browser"))
+        if {"running_lab", "llama_server"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)
