@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from kaji_nb.core.keys import redact
 
@@ -65,8 +65,17 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def suggest(word: str, choices: Collection[str]) -> str:
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` may be a misspelling of."""
     from difflib import get_close_matches
 
-    close = get_close_matches(word, list(choices), n=1)
-    return f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(choices)}." if choices else ""
+    return next(iter(get_close_matches(word[:80], list(choices), n=1)), None)
+
+
+def suggest(word: str, choices: Collection[str]) -> str:
+    close = closest(word, choices)
+    return f"Did you mean {close}?" if close else f"Use one of {', '.join(choices)}." if choices else ""
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: max(limit - 1, 0)] + "…"[:limit]

@@ -1,12 +1,13 @@
 """The events of the kaji v1.0 contract."""
 
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from kaji_nb.core.errors import Outcome, Phase
 from kaji_nb.core.keys import redact
-from kaji_nb.core.text import well_formed
+from kaji_nb.core.text import clip, well_formed
 from kaji_nb.events.canonical import canonical
 
 T = TypeVar("T")
@@ -25,8 +26,73 @@ Brief = Annotated[str, Field(min_length=1, max_length=200)]
 
 def brief(text: str) -> str:
     """Fit `text` into a `Brief` field. Keys are masked first, since half a key cannot be recognised."""
-    text = redact(well_formed(text))
-    return text if len(text) <= 200 else text[:199] + "…"
+    return clip(redact(well_formed(text)), 200)
+
+
+class Notes:
+    """An event's metadata, typed. A loaded file may hold anything there: a wrong type reads as unset."""
+
+    detail: str = ""
+    """More on a failure than the contract's `error` has room for."""
+
+    @classmethod
+    def read(cls, metadata: dict[str, Any]) -> Self:
+        notes, kinds = cls(), _kinds(cls)  # type: ignore[arg-type]
+        for name in metadata.keys() & kinds.keys():
+            if kinds[name] is bool:
+                setattr(notes, name, bool(metadata[name]))
+            elif isinstance(metadata[name], kinds[name]):
+                setattr(notes, name, metadata[name])
+        return notes
+
+
+@cache
+def _kinds(notes: type[Notes]) -> dict[str, type]:
+    hints = {
+        name: get_args(hint)[0] if type(None) in get_args(hint) else hint
+        for name, hint in get_type_hints(notes).items()
+    }
+    return {name: get_origin(hint) or hint for name, hint in hints.items()}
+
+
+class PromptNotes(Notes):
+    """How a turn was asked."""
+
+    model: str = ""
+    host: str = ""
+    small: bool = False
+    agent: bool = False
+    """The model is a remote agent."""
+    type: str = ""
+    """The name of the answer's type."""
+    after: str = ""
+    """The digest of the conversation before it."""
+    replayed: str = ""
+    """The id of the recorded turn that this one repeats."""
+    holds_results: bool = False
+    """The model sees a result only once the user has released it."""
+    inherited: bool = False
+
+
+class CallNotes(Notes):
+    """What the contract's tool events have no field for."""
+
+    title: str = ""
+    language: str = ""
+    reason: str = ""
+    """Why approval is asked."""
+    by: str | None = None
+    """Who or what approved it."""
+    arguments: dict[str, Any] | None = None
+    """As the user edited them."""
+    approval: dict[str, Any] | None = None
+    idempotency_key: str = ""
+    """Only a call of `execute` has one."""
+    verbatim: bool = False
+    """The result is text that goes to the model as it is."""
+    is_error: bool = False
+    feedback: str = ""
+    """What the model reads after the error."""
 
 
 class Record(BaseModel):
@@ -52,6 +118,15 @@ class Event(Record):
     closing: ClassVar[bool] = False
     """Ends something that is open, so even a full session takes it."""
 
+    @property
+    def parent(self) -> str:
+        """The id of the call that this event happened within, such as a subagent's. Most have none."""
+        return parent if isinstance(parent := self.metadata.get("parent"), str) else ""
+
+    @property
+    def notes(self) -> Notes:
+        return Notes.read(self.metadata)
+
     def to_json(self) -> dict[str, Any]:
         """Empty optional fields are left out, but a null `result` is a value and stays."""
         data = self.model_dump(mode="json", exclude_none=True)
@@ -61,6 +136,10 @@ class Event(Record):
 class ToolEvent(Event):
     tool_name: str
     tool_call_id: str
+
+    @property
+    def notes(self) -> CallNotes:
+        return CallNotes.read(self.metadata)
 
 
 class Tokens(Record):
@@ -81,6 +160,10 @@ class SessionClosed(Event):
 class UserMessage(Event):
     type: Literal["user.message"] = "user.message"
     content: str
+
+    @property
+    def notes(self) -> PromptNotes:
+        return PromptNotes.read(self.metadata)
 
 
 class UserAudioChunk(Event):

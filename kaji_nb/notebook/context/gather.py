@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
-from kaji_nb.core.text import counted
+from kaji_nb.core.text import clip, counted
 from kaji_nb.events.extensions import ContextAttached
 from kaji_nb.notebook.context import cells, variables
 from kaji_nb.notebook.context.activity import Activity, Cell
 from kaji_nb.notebook.values.kinds import kind_of
 from kaji_nb.notebook.values.namespace import find_secrets, is_secret, user_variables
 from kaji_nb.notebook.values.summaries.describe import in_full
-from kaji_nb.notebook.values.text import clip, inert, listed
+from kaji_nb.notebook.values.text import inert, listed
 
 MAX_NAMED = 8
 MAX_DETAIL = 4_000

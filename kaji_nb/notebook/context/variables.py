@@ -6,12 +6,12 @@ from collections.abc import Collection
 from math import prod
 from typing import Any
 
-from kaji_nb.core.text import counted
+from kaji_nb.core.text import clip, counted
 from kaji_nb.notebook.values.fingerprints import MUTABLE, QUICK, THOROUGH, fingerprint
 from kaji_nb.notebook.values.kinds import attempt, kind_of
 from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.summaries.describe import in_a_line
-from kaji_nb.notebook.values.text import clip, fitting, listed
+from kaji_nb.notebook.values.text import fitting, listed
 
 CHECKS = ((QUICK, 300), (THOROUGH, 16))
 """How closely, and how many variables, are checked for changes in place."""

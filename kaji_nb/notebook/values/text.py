@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from kaji_nb.core.text import as_printed, plain, well_formed
+from kaji_nb.core.text import as_printed, clip, plain, well_formed
 from kaji_nb.notebook.values.secrets import Secrets
 
 MARGIN = 2_000
@@ -15,10 +15,6 @@ _OUR_TAG = re.compile(r"<(?=\s{0,20}/?\s{0,20}(notebook|attachment)\b)", re.IGNO
 def inert(text: str) -> str:
     """No longer than `text`, and unable to open or close one of our blocks."""
     return _OUR_TAG.sub("‹", plain(well_formed(text)))
-
-
-def clip(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: max(limit - 1, 0)] + "…"[:limit]
 
 
 def excerpt(text: str, limit: int, secrets: Secrets, *, missing: int = 0, code: bool = False) -> str:

@@ -10,14 +10,14 @@ from IPython.core.getipython import get_ipython
 
 from kaji_nb.core.errors import usage
 from kaji_nb.core.keys import MASK
-from kaji_nb.core.text import counted, suggest
+from kaji_nb.core.text import clip, counted, suggest
 from kaji_nb.events.extensions import ContextAttached, Image
 from kaji_nb.notebook.context.attachments import pictures
 from kaji_nb.notebook.context.attachments.documents import Reading, read_pdf, read_text
 from kaji_nb.notebook.values.namespace import find_secrets, look_up
 from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.summaries.describe import in_a_line, in_full
-from kaji_nb.notebook.values.text import MARGIN, clip, inert
+from kaji_nb.notebook.values.text import MARGIN, inert
 
 MAX_BYTES = 100 * 2**20
 """Of an image or a PDF. Text has no limit, since only its start is read."""

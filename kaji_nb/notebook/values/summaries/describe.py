@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from kaji_nb.core.text import clip
 from kaji_nb.notebook.values.kinds import attempt, attributes, entries, kind_of, length
 from kaji_nb.notebook.values.secrets import Secrets, secret_name
 from kaji_nb.notebook.values.summaries import objects, tables
 from kaji_nb.notebook.values.summaries.custom import custom_summary
 from kaji_nb.notebook.values.summaries.previews import preview
 from kaji_nb.notebook.values.summaries.schema import pivoted, schema
-from kaji_nb.notebook.values.text import MARGIN, clip, excerpt, listed
+from kaji_nb.notebook.values.text import MARGIN, excerpt, listed
 
 PREVIEW = 160
 MAX_NAMED_COLUMNS = 500

@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from kaji_nb.core.text import counted
+from kaji_nb.core.text import clip, counted
 from kaji_nb.notebook.values.kinds import attempt, attributes
 from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.summaries.previews import named_preview
-from kaji_nb.notebook.values.text import clip, excerpt, listed
+from kaji_nb.notebook.values.text import excerpt, listed
 
 MAX_AXES = 12
 

@@ -5,11 +5,12 @@ from itertools import islice
 from typing import Any
 
 from kaji_nb.core.keys import MASK
+from kaji_nb.core.text import clip
 from kaji_nb.notebook.values.kinds import attempt, attributes, base_of, entries, kind_of, length, library_of
 from kaji_nb.notebook.values.secrets import Secrets, secret_name, secret_pair
 from kaji_nb.notebook.values.summaries.custom import custom_summary
 from kaji_nb.notebook.values.summaries.schema import schema
-from kaji_nb.notebook.values.text import MARGIN, clip, listed
+from kaji_nb.notebook.values.text import MARGIN, listed
 
 MAX_DEPTH = 3
 MAX_ITEMS = 50

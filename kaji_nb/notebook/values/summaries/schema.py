@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from kaji_nb.core.text import clip
 from kaji_nb.notebook.values.kinds import kind_of, length, library_of
-from kaji_nb.notebook.values.text import clip, listed
+from kaji_nb.notebook.values.text import listed
 
 MAX_COLUMNS = 40
 
