@@ -1,8 +1,12 @@
 """Stable error codes, and the one exception that carries them."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
 from kaji_nb.core.keys import redact
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 Phase = Literal["queue", "provider_open", "provider_stream", "approval", "tool"]
 Outcome = Literal["not_started", "failed", "unknown"]
@@ -109,6 +113,18 @@ def _blank(kind: type[KajiError], *args: object) -> KajiError:
 
 def usage(message: str, hint: str = "") -> KajiError:
     return KajiError("INVALID_USAGE", message, hint=hint)
+
+
+def invalid(error: "ValidationError", subject: str, takes: Mapping[str, str] | None = None) -> KajiError:
+    """The first complaint, without the value, which may be a secret. `takes` words what each field takes."""
+    fault = error.errors()[0]
+    name = str(fault["loc"][0]) if fault["loc"] else ""
+    hint = (
+        f"It takes {takes[name]}." if takes and name in takes else fault["msg"].removeprefix("Value error, ")
+    )
+    return usage(
+        f"{subject} `{name}` is not valid" if name else f"{subject} is not valid", hint.rstrip(".") + "."
+    )
 
 
 def explain(message: str, hint: str) -> str:

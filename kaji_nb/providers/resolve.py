@@ -1,9 +1,10 @@
 """From a model spec to its provider."""
 
 import os
-from difflib import get_close_matches
 from importlib.util import find_spec
 
+from kaji_nb.core.errors import usage
+from kaji_nb.core.text import closest
 from kaji_nb.providers.client.provider import RemoteProvider
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.providers.vendors import VENDORS, from_environment, locate
@@ -20,8 +21,13 @@ _WIRES: dict[str, type[WireFormat]] = {
 }
 
 
-def resolve(spec: str | None, settings: ModelSettings, *, needs_key: bool = True) -> Provider:
+def resolve(spec: str | Provider | None, settings: ModelSettings, *, needs_key: bool = True) -> Provider:
     """Imports no SDK and connects to nothing, so it can be called for each turn. A preview needs no key."""
+    if not isinstance(spec, str | None):
+        if not all(hasattr(spec, name) for name in ("info", "prepare", "respond")):
+            hint = 'Give a spec such as "anthropic:NAME". A client of an SDK goes in `client=`.'
+            raise usage(f"`model` cannot be a {type(spec).__name__}", hint)
+        return spec
     spec = (spec or "").strip() or os.environ.get("KAJI_MODEL", "").strip() or _default_spec(settings)
     prefix, _, name = (part.strip() for part in spec.partition(":"))
     if prefix == "local":
@@ -64,6 +70,6 @@ def _default_spec(settings: ModelSettings) -> str:
 
 
 def _spelling(prefix: str, name: str) -> str:
-    if name and (close := get_close_matches(prefix.lower(), [*VENDORS, "local", "a2a"], n=1)):
-        return f"Did you mean {close[0]}:{name}?"
+    if name and (close := closest(prefix.lower(), [*VENDORS, "local", "a2a"])):
+        return f"Did you mean {close}:{name}?"
     return f"Write `local`, a2a:URL, or VENDOR:NAME with one of {', '.join(VENDORS)}."
