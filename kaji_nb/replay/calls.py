@@ -14,6 +14,8 @@ from kaji_nb.runtime.tools import Tool
 
 @dataclass
 class RecordedCall:
+    """One call of a recorded turn, with all of its events."""
+
     request: CallRequested
     events: list[ToolEvent] = field(default_factory=list)
     later_changes: dict[Path, str] = field(default_factory=dict)
@@ -47,10 +49,10 @@ class RecordedCall:
             return "no tool of this name is defined here"
         if tool.risk not in ("read", "write"):
             return "it acts outside the kernel"
-        if tool._diff is None:
+        if tool._traits.replay != "file_change":
             named = Path(str(self.arguments.get("path", ".")))
             for path, after in self.later_changes.items() if tool.risk == "read" else ():
-                is_listed = tool.name == "list_files" and named in path.parents
+                is_listed = tool._traits.replay == "listing" and named in path.parents
                 if (path == named or is_listed) and after == _digest(path):
                     return f"`{path}` already has this turn's change"
             return None

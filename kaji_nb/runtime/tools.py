@@ -7,7 +7,7 @@ import itertools
 import re
 from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from kaji_nb.core.errors import Code, KajiError, Outcome, usage
 from kaji_nb.core.keys import protect_environment, redact
@@ -65,6 +65,36 @@ class ToolContext:
         self._output.display(bundle, display_id)
 
 
+@dataclass(frozen=True)
+class Preview:
+    """What a call would change, as a unified diff for its approval."""
+
+    diff: str = ""
+    is_whole: bool = False
+    """Then it says all that the arguments do."""
+
+
+@dataclass(frozen=True)
+class ToolTraits:
+    """How a notebook runs, previews, replays and undoes a tool. A user's tool has the defaults."""
+
+    thread: Literal["cell", "main", "loop"] = "cell"
+    """`cell`: on the main thread, with its output captured. `main`: there too, but no interrupt can stop it
+    halfway. `loop`: an async function, on the turn's own loop."""
+    preview: Callable[[dict[str, Any]], Preview] | None = None
+    replay: Literal["call", "listing", "file_change"] = "call"
+    """`listing`: it reads all that is below its `path`. `file_change`: it logs a `FileChanged`, and runs
+    again only on the file as it was."""
+    undo: Literal["function", "code", "complete", "none"] = "function"
+    """Undo watches the variables that its `function`, or its `code` argument, names. `complete`: it changes
+    nothing, or reports each change itself. `none`: what it does cannot be taken back."""
+
+    def declare(self, tool: Tool) -> Tool:
+        """A decorator, to go above `@tool`."""
+        vars(tool)["_traits"] = self
+        return tool
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Tool:
     """A function, sync or async, with the JSON Schema of its keyword arguments. Most come from `@tool`."""
@@ -79,8 +109,7 @@ class Tool:
     timeout: float | None = None
     catalog_name: str | None = None
     _signature: Signature | None = None
-    _diff: Callable[[dict[str, Any]], str] | None = None
-    """The unified diff that a call with these arguments would make, for its approval."""
+    _traits: ToolTraits = field(default_factory=ToolTraits)
     _schema: Schema = field(init=False)
     _serial: int = field(init=False, default_factory=itertools.count().__next__)
     """Which of two tools of one name was defined later."""
@@ -121,6 +150,11 @@ class Tool:
         if self.timeout is not None:
             spec["timeout_ms"] = round(self.timeout * 1000)
         return spec
+
+    @property
+    def _diff(self) -> Callable[[dict[str, Any]], str] | None:
+        preview = self._traits.preview
+        return (lambda arguments: preview(arguments).diff) if preview else None
 
     def is_among(self, names: Collection[str]) -> bool:
         return self.name in names or self.catalog_name in names

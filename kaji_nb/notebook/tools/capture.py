@@ -1,5 +1,6 @@
 """While a tool runs in the kernel, all that it prints and displays goes into its own row of the card."""
 
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,7 +13,6 @@ from kaji_nb.core.text import well_formed
 from kaji_nb.notebook.kernel.main_thread import MainThread
 from kaji_nb.notebook.kernel.tracebacks import short_traceback
 from kaji_nb.notebook.tools.bundles import gist, is_by_product, is_interactive, readable, richest, sendable
-from kaji_nb.notebook.tools.figures import Figures
 from kaji_nb.notebook.values.kinds import attempt, is_estimator
 from kaji_nb.runtime.history import IMAGES_PER_RESULT
 from kaji_nb.runtime.images import rendered
@@ -24,6 +24,8 @@ _MISSING = object()
 
 
 class Capture:
+    """Takes the output of one call: for its row of the card, and as text for the model."""
+
     def __init__(self, shell: Any, main: MainThread, context: ToolContext, limit: int) -> None:
         self._shell = shell
         self._main = main
@@ -34,7 +36,7 @@ class Capture:
         self._text = Clip(limit)
         self._updatable: dict[str, str] = {}
         self._is_read = True
-        self.flush_figures = Figures(shell, self.publish).flush
+        self.flush_figures = _Figures(shell, self.publish).flush
 
     def text(self) -> str:
         """What a model can read of it. Outputs that can be updated come last, as they ended up."""
@@ -100,16 +102,17 @@ class Capture:
 
     def show(self, value: object) -> None:
         """The value of a last expression."""
+        if value is None:
+            return
         if attempt(is_by_product, value, default=False):
             self.flush_figures()
             if self._images:
                 return
-        if value is not None:
-            # Code often ends in `fit`, whose diagram is a page of its own.
-            kinds = ["text/plain"] if attempt(is_estimator, type(value), default=False) else None
-            data, metadata = self._shell.display_formatter.format(value, include=kinds)
-            if data:  # Else it has displayed itself.
-                self.publish(data, metadata)
+        # Code often ends in `fit`, whose diagram is a page of its own.
+        kinds = ["text/plain"] if attempt(is_estimator, type(value), default=False) else None
+        data, metadata = self._shell.display_formatter.format(value, include=kinds)
+        if data:  # Else it has displayed itself.
+            self.publish(data, metadata)
 
     def publish(
         self,
@@ -188,6 +191,50 @@ class Capture:
         finally:
             del Output._notify_trait
             self._open_widgets.clear()
+
+
+class _Figures:
+    """Publishes what code draws with pyplot, whichever backend is on."""
+
+    def __init__(self, shell: Any, publish: Callable[[dict[str, Any]], None]) -> None:
+        self._shell = shell
+        self._publish = publish
+        self._backend = _backend()
+        self._seen = _open_figures()
+
+    def flush(self) -> None:
+        if inline := sys.modules.get("matplotlib_inline.backend_inline"):
+            inline.flush_figures()
+        if "inline" in (backend := _backend()):
+            return
+        new = [figure for figure in _open_figures() if figure not in self._seen]
+        self._seen += new
+        for figure in new:
+            try:
+                self._publish({"image/png": rendered(figure), "text/plain": repr(figure)})
+            except Exception as error:  # Such as a title that is not valid TeX.
+                self._publish({"text/plain": f"{figure!r} cannot be drawn: {error}"})
+        # Models choose Agg out of habit, and no later cell would show its plots.
+        if backend.lower() == "agg" and self._backend.lower() not in ("", "agg"):
+            for figure in new:
+                sys.modules["matplotlib.pyplot"].close(figure)
+            if "inline" in self._backend:  # Its hooks are not in place if pyplot began with Agg.
+                self._shell.enable_matplotlib("inline")
+            else:
+                sys.modules["matplotlib"].use(self._backend)
+
+
+def _backend() -> str:
+    """Asking matplotlib itself would make it choose one."""
+    if "matplotlib" not in sys.modules:
+        return os.environ.get("MPLBACKEND", "")
+    name = dict.get(sys.modules["matplotlib"].rcParams, "backend")
+    return name if isinstance(name, str) else ""
+
+
+def _open_figures() -> list[Any]:
+    helpers = sys.modules.get("matplotlib._pylab_helpers")
+    return [manager.canvas.figure for manager in helpers.Gcf.get_all_fig_managers()] if helpers else []
 
 
 def _figures_as_png(shell: Any) -> AbstractContextManager[None]:

@@ -5,19 +5,34 @@ import inspect
 import linecache
 import zlib
 from collections.abc import Coroutine
+from contextlib import nullcontext
 from types import CodeType
 from typing import Any
 
 from kaji_nb.core.text import as_printed, cut_middle
+from kaji_nb.notebook.config.prompts import SMALL, Profile
 from kaji_nb.notebook.kernel.tracebacks import MODEL_CODE, short_traceback
 from kaji_nb.notebook.tools.awaiting import Awaiter
 from kaji_nb.notebook.tools.capture import Capture, replaced
+from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.runtime.results import Verbatim
+from kaji_nb.runtime.tools import Tool, ToolTraits, tool
 
 MAX_TRACEBACK = 10_000
 
 
-def run_code(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> Verbatim:
+def tools(toolbox: Toolbox, profile: Profile) -> list[Tool]:
+    @ToolTraits(undo="code").declare
+    @tool(risk="write", description=profile.run_python)
+    def run_python(code: str) -> Verbatim:
+        # A small model would answer a warning, and not the question.
+        with toolbox.capture.warnings_unread() if profile is SMALL else nullcontext():
+            return _run(toolbox.shell, code, toolbox.capture, toolbox.awaiter)
+
+    return [run_python]
+
+
+def _run(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> Verbatim:
     """Code that fails is an ordinary result, which the model can learn from."""
     problem = ""
     # Once `for _ in …` has set `_`, IPython stops keeping the last output there.

@@ -13,13 +13,15 @@ from pydantic import Field
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.core.keys import protect_environment
+from kaji_nb.notebook.config.prompts import Profile
 from kaji_nb.notebook.context.attachments import MAX_BYTES
 from kaji_nb.notebook.context.attachments.pictures import fitted, is_picture
 from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, is_private, locate, relative
 from kaji_nb.notebook.tools.text import decode, sniff
+from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.runtime.fragments import settle
 from kaji_nb.runtime.results import Verbatim
-from kaji_nb.runtime.tools import ToolContext, ToolError, tool
+from kaji_nb.runtime.tools import Tool, ToolContext, ToolError, ToolTraits, tool
 
 PAGE = 20_000
 """Characters."""
@@ -31,6 +33,11 @@ _NOT_SEARCHED = ("__pycache__", "node_modules", "site-packages")
 Count = Annotated[int, Field(ge=1)]
 
 
+def tools(toolbox: Toolbox, profile: Profile) -> list[Tool]:
+    return [read_file, list_files]
+
+
+@ToolTraits(undo="complete").declare
 @tool(risk="read")
 def read_file(context: ToolContext, path: str, offset: Count = 1, limit: Count = 500) -> Verbatim:
     """Read a text file or look at an image in the working directory. To analyse data, use run_python.
@@ -59,6 +66,7 @@ def read_file(context: ToolContext, path: str, offset: Count = 1, limit: Count =
     return Verbatim("\n".join(filter(None, [text.removesuffix("\n") if note else text, note.strip()])))
 
 
+@ToolTraits(replay="listing", undo="complete").declare
 @tool(risk="read")
 def list_files(path: str = ".", pattern: str = "") -> Verbatim:
     """List a folder in the working directory, with file sizes. Dotfiles and key files are left out.

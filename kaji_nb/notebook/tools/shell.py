@@ -13,10 +13,11 @@ from collections.abc import Callable
 import anyio
 
 from kaji_nb.core.text import as_printed
-from kaji_nb.notebook.config.prompts import FULL
+from kaji_nb.notebook.config.prompts import FULL, Profile
+from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.runtime.output import Clip
 from kaji_nb.runtime.results import Verbatim
-from kaji_nb.runtime.tools import ToolContext, ToolError, tool
+from kaji_nb.runtime.tools import Tool, ToolContext, ToolError, ToolTraits, tool
 
 GRACE = 0.5
 """Seconds that a stopped command has to tidy up."""
@@ -24,6 +25,11 @@ LINGER = 2
 """Seconds to wait for the rest of the output, which a job in the background may hold open."""
 
 
+def tools(toolbox: Toolbox, profile: Profile) -> list[Tool]:
+    return [shell]
+
+
+@ToolTraits(thread="loop", undo="none").declare
 @tool(risk="external_effect")
 async def shell(context: ToolContext, command: str) -> Verbatim:
     """Run a shell command in the working directory. Returns its output and exit code.

@@ -1,93 +1,89 @@
-"""Which tools a turn gets, and how they reach the main thread."""
+"""Which tools a turn gets, and how they run in the kernel."""
 
 import inspect
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from importlib import import_module
 from itertools import count
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from kaji_nb.notebook.config.prompts import SMALL, Profile
+from kaji_nb.events.extensions import IMAGE_TYPES
+from kaji_nb.notebook.config.prompts import FULL, SMALL, Profile
 from kaji_nb.notebook.kernel.main_thread import MainThread
 from kaji_nb.notebook.tools.awaiting import Awaiter
-from kaji_nb.notebook.tools.capture import Capture
-from kaji_nb.notebook.tools.inspect import inspect_tool
-from kaji_nb.notebook.tools.masking import masked, masking
-from kaji_nb.notebook.tools.python import run_code
-from kaji_nb.notebook.tools.reading import list_files, read_file
-from kaji_nb.notebook.tools.shell import shell as shell_tool
-from kaji_nb.notebook.tools.writing import Writer
+from kaji_nb.notebook.tools.capture import Capture, replaced
 from kaji_nb.notebook.undo.history import UndoHistory
 from kaji_nb.notebook.undo.names import named_in_code, named_in_function, variables
 from kaji_nb.notebook.values.namespace import find_secrets
+from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.runtime.results import Verbatim
-from kaji_nb.runtime.tools import Tool, ToolContext, tool
+from kaji_nb.runtime.tools import Tool, ToolContext
+
+BUILT_IN = (
+    "python",
+    "inspect",
+    "reading",
+    "writing",
+    "shell",
+)
+"""Modules of this package, each with `tools(toolbox, profile)`. A small model gets only the first."""
 
 
 class Toolbox:
+    """The built-in tools and the user's, and the parts of the kernel that a built-in one may use."""
+
     def __init__(self, shell: Any, undo_history: UndoHistory) -> None:
         self.shell = shell
         self.undo_history = undo_history
         self.awaiter = Awaiter()
         self.capture: Capture
         """That of the call that is running."""
-        self._writer = Writer(undo_history)
-        self._run_python: dict[Profile, Tool] = {}
+        self.previewed: dict[Path, dict[tuple[str, ...], str | None]] = {}
+        """For each file, its digest when a call of this turn was previewed, by the call's texts."""
+        self._built_in: dict[Profile, list[Tool]] = {}
         self._ranks = WeakKeyDictionary[Tool, int]()
         self._rank = count()
 
     def tools(self, profile: Profile) -> dict[str, Tool]:
         """A user's tool counts while a variable holds it. Of two with one name, the later one wins."""
-        if profile not in self._run_python:
-            self._run_python[profile] = tool(risk="write", description=profile.run_python)(self.run_python)
-        others = () if profile is SMALL else (*self._readers, *self._writers, shell_tool)
-        return {tool.name: tool for tool in (self._run_python[profile], *others, *self._users())}
+        if profile not in self._built_in:
+            names = BUILT_IN[:1] if profile is SMALL else BUILT_IN
+            modules = (import_module(f"{__package__}.{name}") for name in names)
+            self._built_in[profile] = [tool for module in modules for tool in module.tools(self, profile)]
+        return {tool.name: tool for tool in (*self._built_in[profile], *self._users())}
+
+    def undo_is_complete(self, tool_name: str) -> bool:
+        """Whether undo knows all that a call of this tool changes."""
+        tool = self.tools(FULL).get(tool_name)
+        return tool is not None and tool._traits.undo == "complete"
 
     def in_kernel(self, tool: Tool, main: MainThread, output_limit: int) -> Tool:
-        """`tool` for one turn, run on the main thread with its output captured and its effects observed.
+        """`tool` for one turn, run where its traits say. A user's async one stays on the private loop."""
+        if tool._traits.preview:
+            self.previewed.clear()
 
-        An async one stays on the private loop.
-        """
-        if tool is shell_tool:
-            return _Rerouted(tool, partial(self._in_terminal, main))
+        async def on_loop(call: partial[Any], context: ToolContext) -> Any:
+            secrets = await main.run(partial(find_secrets, self.shell))
+            with _masking(context, secrets):
+                return _masked(await call(), secrets)
+
+        def like_a_cell(call: partial[Any], context: ToolContext) -> Any:
+            self.capture = Capture(self.shell, main, context, output_limit)
+            secrets = find_secrets(self.shell)
+            with _masking(context, secrets), self._watching(tool, call, context), self.capture.active():
+                result = call()
+            return _masked(result, find_secrets(self.shell, secrets))  # The code may have loaded more.
+
+        if tool._traits.thread == "loop":
+            return _Rerouted(tool, on_loop)
+        if tool._traits.thread == "main":
+            return _Rerouted(tool, lambda call, context: main.run(call))
         if inspect.iscoroutinefunction(tool.function):
             return tool
-        if tool in self._writers:  # An interrupt must not come between a write and its record.
-            self._writer.start_turn()
-            return _Rerouted(tool, lambda function, context: main.run(function))
-
-        def captured(function: partial[Any], context: ToolContext) -> Any:
-            self.capture = Capture(self.shell, main, context, output_limit)
-            # A small model would answer a warning, and not the question.
-            quiet = self.capture.warnings_unread() if tool is self._run_python.get(SMALL) else nullcontext()
-            secrets = find_secrets(self.shell)
-            with (
-                masking(context, secrets),
-                self._watching(tool, function, context),
-                quiet,
-                self.capture.active(),
-            ):
-                result = function()
-            return masked(result, find_secrets(self.shell, secrets))  # The code may have loaded more.
-
-        return _Rerouted(tool, lambda function, context: main.run(partial(captured, function, context)))
-
-    def run_python(self, code: str) -> Verbatim:
-        return run_code(self.shell, code, self.capture, self.awaiter)
-
-    async def _in_terminal(self, main: MainThread, command: partial[Any], context: ToolContext) -> Any:
-        secrets = await main.run(partial(find_secrets, self.shell))
-        with masking(context, secrets):
-            return masked(await command(), secrets)
-
-    @cached_property
-    def _readers(self) -> list[Tool]:
-        return [inspect_tool(self.shell), read_file, list_files]
-
-    @cached_property
-    def _writers(self) -> list[Tool]:
-        return self._writer.tools()
+        return _Rerouted(tool, lambda call, context: main.run(partial(like_a_cell, call, context)))
 
     def _users(self) -> list[Tool]:
         """In the order in which they came: a tool that was imported just now may have been made long ago."""
@@ -97,14 +93,17 @@ class Toolbox:
         return sorted(held, key=self._ranks.__getitem__)
 
     def _watching(self, tool: Tool, call: partial[Any], context: ToolContext) -> AbstractContextManager[None]:
-        if tool in self._readers:
-            return nullcontext()
-        if tool in self._run_python.values():
-            return self.undo_history.watching(context, named_in_code(self.shell, call.keywords["code"]))
-        return self.undo_history.watching(context, named_in_function(self.shell, tool.function))
+        match tool._traits.undo:
+            case "code":
+                return self.undo_history.watching(context, named_in_code(self.shell, call.keywords["code"]))
+            case "function":
+                return self.undo_history.watching(context, named_in_function(self.shell, tool.function))
+        return nullcontext()
 
 
 class _Rerouted(Tool):
+    """A tool whose calls go through `start`."""
+
     _start: Callable[..., Any]
 
     def __init__(self, tool: Tool, start: Callable[..., Any]) -> None:
@@ -116,3 +115,28 @@ class _Rerouted(Tool):
     async def _run(self, function: Callable[[], Any], context: ToolContext) -> Any:
         value = await self._start(function, context)
         return await value if inspect.isawaitable(value) else value
+
+
+@contextmanager
+def _masking(context: ToolContext, secrets: Secrets) -> Iterator[None]:
+    """The secrets among the user's variables stay out of what a tool shows."""
+    write, display = context.write, context.display
+
+    def mask(value: Any) -> Any:
+        return secrets.mask_known(value) if isinstance(value, str) else value
+
+    def display_masked(bundle: dict[str, Any], display_id: str | None = None) -> None:
+        display({kind: v if kind in IMAGE_TYPES else mask(v) for kind, v in bundle.items()}, display_id)
+
+    with (
+        replaced(context, "write", lambda text: write(mask(text))),
+        replaced(context, "display", display_masked),
+    ):
+        yield
+
+
+def _masked(result: Any, secrets: Secrets) -> Any:
+    """What the user's own tool returns is what they mean the model to have."""
+    return (
+        Verbatim(secrets.mask_known(result.text), result.is_error) if isinstance(result, Verbatim) else result
+    )

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -12,13 +12,14 @@ from typing import Any
 from kaji_nb.core.files import write_whole
 from kaji_nb.core.text import counted, cut_middle
 from kaji_nb.events.extensions import FileChanged
+from kaji_nb.notebook.config.prompts import Profile
 from kaji_nb.notebook.tools.diff import unified_diff
 from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, locate, relative
 from kaji_nb.notebook.tools.text import NEWLINE, Encoding, decode, usual_newline
+from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.notebook.undo.files import FileChange, digest
-from kaji_nb.notebook.undo.history import UndoHistory
 from kaji_nb.runtime.results import Verbatim
-from kaji_nb.runtime.tools import Tool, ToolContext, ToolError, tool
+from kaji_nb.runtime.tools import Preview, Tool, ToolContext, ToolError, ToolTraits, tool
 from kaji_nb.transcript.outputs import DIFF
 
 MAX_BYTES = 20_000_000
@@ -35,8 +36,9 @@ class Original:
     text: str | None = None
     encoding: Encoding = Encoding()  # noqa: RUF009
 
-    def diff(self, text: str) -> str:
-        return cut_middle(unified_diff(self.name, self.text, text), MAX_DIFF)
+    def preview(self, text: str) -> Preview:
+        diff = unified_diff(self.name, self.text, text)
+        return Preview(cut_middle(diff, MAX_DIFF), is_whole=len(diff) <= MAX_DIFF)
 
     def encode(self, text: str) -> bytes:
         try:
@@ -48,22 +50,22 @@ class Original:
             ) from None
 
 
+def tools(toolbox: Toolbox, profile: Profile) -> list[Tool]:
+    writer = Writer(toolbox)
+
+    def declared(function: Callable[..., Verbatim], change: Callable[..., str]) -> Tool:
+        # An interrupt must not come between a write and its record.
+        traits = ToolTraits("main", partial(writer.preview, change), replay="file_change", undo="complete")
+        return traits.declare(tool(risk="write")(function))
+
+    return [declared(writer.write_file, _written), declared(writer.edit_file, _edited)]
+
+
 class Writer:
-    """The file tools of one turn. They write only over the file that their approval's diff was made from."""
+    """The file tools. They write only over the file that their approval's diff was made from."""
 
-    def __init__(self, undo_history: UndoHistory) -> None:
-        self._trail = undo_history
-        self._shown: dict[Path, dict[tuple[str, ...], str | None]] = {}
-        """For each file, its digest when a call's diff was made, by the call's texts."""
-
-    def tools(self) -> list[Tool]:
-        return [
-            replace(tool(risk="write")(self.write_file), _diff=partial(self._preview, _written)),
-            replace(tool(risk="write")(self.edit_file), _diff=partial(self._preview, _edited)),
-        ]
-
-    def start_turn(self) -> None:
-        self._shown.clear()
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
 
     def write_file(self, context: ToolContext, path: str, content: str) -> Verbatim:
         """Create a text file in the working directory, or replace one. To change a part, use edit_file."""
@@ -82,19 +84,19 @@ class Writer:
         original = self._approved(path, new_text, old_text)
         return self._write(context, original, _edited(original, old_text, new_text, replace_all))
 
-    def _preview(self, change: Callable[..., str], arguments: dict[str, Any]) -> str:
+    def preview(self, change: Callable[..., str], arguments: dict[str, Any]) -> Preview:
         rest = dict(sorted(arguments.items()))
         original = _open(rest.pop("path"))
         texts = tuple(value for value in rest.values() if isinstance(value, str))
-        shown = self._shown.setdefault(original.path, {})
+        shown = self._toolbox.previewed.setdefault(original.path, {})
         shown.pop(texts, None)
         shown[texts] = digest(original.data)
         original.encode(text := change(original, **rest))
-        return original.diff(text)
+        return original.preview(text)
 
     def _approved(self, path: str, *texts: str) -> Original:
         original = _open(path)
-        if shown := self._shown.get(original.path):
+        if shown := self._toolbox.previewed.get(original.path):
             # A call that the user edited has no diff of its own, so the last one counts.
             seen = shown.pop(texts) if texts in shown else shown.popitem()[1]
             if seen != digest(original.data):
@@ -107,14 +109,18 @@ class Writer:
         name, path, data = original.name, original.path, original.encode(text)
         before, after = digest(original.data), digest(data)
         if before != after:
-            diff = original.diff(text)
+            diff = original.preview(text).diff
             with explained(name):
                 new_folders = list(takewhile(lambda folder: not folder.exists(), path.parents))
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_whole(path, data)
-            self._trail.wrote(context, FileChange(name, path, original.data, after, new_folders))
+            self._toolbox.undo_history.wrote(
+                context, FileChange(name, path, original.data, after, new_folders)
+            )
             context.display({DIFF: diff})
-            shown = self._shown.get(path, {})  # Calls that were approved along with this one still hold.
+            shown = self._toolbox.previewed.get(
+                path, {}
+            )  # Calls that were approved along with this one still hold.
             shown.update({texts: after for texts, seen in shown.items() if seen == before})
         context._output.log(FileChanged, path=name, before=before, after=after)
         verb = "Created" if before is None else "Changed" if before != after else "No change to"

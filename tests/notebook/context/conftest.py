@@ -5,9 +5,10 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from kaji_nb.notebook.config.prompts import FULL
 from kaji_nb.notebook.context.activity import Activity
 from kaji_nb.notebook.context.gather import Context
-from kaji_nb.notebook.tools.inspect import inspect_tool
+from kaji_nb.notebook.tools.toolbox import Toolbox
 
 
 class Bench:
@@ -17,6 +18,7 @@ class Bench:
         self.shell = shell
         self.activity = Activity(shell)
         self.activity.install()
+        self.inspect_variable = Toolbox(shell, None).tools(FULL)["inspect_variable"]
         self.context = Context(shell, self.activity)
 
     def run(self, *cells):
@@ -37,7 +39,7 @@ class Bench:
 
     def inspect(self, value):
         self.put(it=value)
-        return inspect_tool(self.shell)("it").text
+        return self.inspect_variable("it").text
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import kaji_nb
-from kaji_nb.notebook.tools.inspect import inspect_tool
 
 Point = collections.namedtuple("Point", "x y")
 Colour = enum.IntEnum("Colour", "RED")
@@ -120,7 +119,7 @@ def test_a_frame_that_breaks_when_asked_is_still_listed(bench):
     assert "- odd: Broken\n- fine: int = 1" in bench.tell()
     assert "`odd`: Broken" in bench.tell("`odd`")
     bench.put(
-        odder=type("Unhashable", (type,), {"__hash__": None})("Odder", (), {})(), tool=inspect_tool(None)
+        odder=type("Unhashable", (type,), {"__hash__": None})("Odder", (), {})(), tool=bench.inspect_variable
     )
     assert bench.tell().endswith("changed:\n- odder: Odder\n</notebook>")
 
@@ -144,7 +143,7 @@ def test_a_registered_summary_serves_subclasses_and_may_fail(bench):
 
 
 def test_inspect_variable_takes_only_a_name(bench):
-    tool = inspect_tool(bench.shell)
+    tool = bench.inspect_variable
     bench.put(sales=[1], password="tiger")
     assert (tool.name, tool.risk, tool.parameters["required"]) == ("inspect_variable", "read", ["name"])
     for name, said in [("sales.pop()", "not an expression"), ("sale", "mean sales?"), ("password", "secret")]:

@@ -155,7 +155,7 @@ def test_listing(files, folder):
 
 
 def test_a_write_shows_its_diff_and_logs_its_digests(files, folder):
-    preview = files.write_diff("new/a.txt", "one\n")
+    preview = files.write_diff("new/a.txt", "one\n").diff
     assert preview == "--- /dev/null\n+++ b/new/a.txt\n@@ -0,0 +1 @@\n+one\n" and not list(folder.iterdir())
     files.write("./new/a.txt", "one\n")
     files.edit("new/a.txt", "one", "two")
@@ -165,6 +165,11 @@ def test_a_write_shows_its_diff_and_logs_its_digests(files, folder):
         {"path": "new/a.txt", "before": None, "after": one},
         {"path": "new/a.txt", "before": one, "after": two},
     ]
+
+
+def test_a_preview_says_whether_it_is_whole(files):
+    assert files.write_diff("a.txt", "line\n").is_whole
+    assert not files.write_diff("a.txt", "line\n" * writing.MAX_DIFF).is_whole
 
 
 def test_permissions_and_links_survive_an_edit(files, folder):

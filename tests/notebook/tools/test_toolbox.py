@@ -27,6 +27,12 @@ def test_a_small_model_gets_only_run_python_and_the_users_tools():
     }
 
 
+def test_undo_goes_by_what_a_tool_declares_and_not_by_its_name():
+    box = toolbox(mine=named("read_file"))
+    complete = [name for name in [*box.tools(FULL), "unknown"] if box.undo_is_complete(name)]
+    assert complete == ["inspect_variable", "list_files", "write_file", "edit_file"]
+
+
 def test_the_latest_tool_of_a_name_wins_whichever_variable_holds_it():
     imported, first, second = named("t"), named("t"), named("t")
     box = toolbox(a=second, b=first)

@@ -33,6 +33,11 @@ FRAME = """pd.DataFrame({
     'n': pd.array([1, None, 2], 'Int64'), 't': pd.date_range('2020', periods=3, tz='UTC'),
     'i': pd.interval_range(0, 3), 's': pd.arrays.SparseArray([0, 1, 0])})"""
 POLARS = "pl.DataFrame({'a': [1.0, float('nan')], 'b': [['x'], None]})"
+PIPELINE = """
+from sklearn import pipeline, preprocessing, tree
+X, y = np.arange(1000.0).reshape(-1, 1), np.arange(1000.0)
+model = pipeline.make_pipeline(preprocessing.StandardScaler(), tree.DecisionTreeRegressor()).fit(X, y)
+"""
 
 
 class Bench:
@@ -281,11 +286,15 @@ def test_without_copy_on_write_the_views_of_a_frame_are_restored_too(monkeypatch
 
 
 def test_old_turns_are_not_weighed_while_all_fits(monkeypatch):
-    bench = Bench("a = np.zeros(10)")
+    bench = Bench("a = np.zeros(10)", budget=10_000)
     bench.call("a += 1", "first")
-    monkeypatch.setattr(bench.changes("first")["a"], "weights", None)
+    first, weighed = bench.changes("first")["a"], []
+    monkeypatch.setattr(first, "most", lambda: weighed.append(first) or {})
     bench.call("a += 1", "second")
-    bench.undo("second")
+    assert not weighed
+    bench.user("big = np.zeros(1_240)")
+    bench.call("big += 1", "third")
+    assert weighed
 
 
 def test_an_old_value_counts_once_the_user_lets_go_of_it():
@@ -296,10 +305,17 @@ def test_an_old_value_counts_once_the_user_lets_go_of_it():
     assert bench.changes("first")["a"].lost
 
 
-def test_the_compiled_parts_of_an_estimator_count_towards_the_budget():
-    tree = "class Tree:\n    __module__, __slots__ = 'sklearn.tree', ()\n"
-    tree += "    def __getstate__(self): return {'nodes': np.zeros(9000)}\n"
-    for budget, fits in ((10**6, True), (10_000, False)):
-        bench = Bench(tree + "model = Estimator(); model.tree_ = Tree()", budget)
-        bench.call("model.fit()")
-        assert bool(bench.undo_history.peek("s", "t").uncopied) != fits
+def test_a_pipeline_that_was_fitted_again_predicts_as_before():
+    bench = Bench(PIPELINE)
+    assert bench.call("model.fit(X * 2, -y)") == "`model` changed"
+    assert not bench.undo_history.peek("s", "t").uncopied
+    bench.user("assert (model.predict(X) != y).any()")
+    bench.undo()
+    bench.user("assert (model.predict(X) == y).all()")
+
+
+@pytest.mark.parametrize(("budget", "fits"), [(10**6, True), (50_000, False)])
+def test_the_compiled_parts_of_an_estimator_count_towards_the_budget(budget, fits):
+    bench = Bench(PIPELINE, budget)
+    bench.call("model.get_params()")
+    assert ("model" not in bench.undo_history.peek("s", "t").uncopied) == fits
