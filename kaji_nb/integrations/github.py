@@ -1,19 +1,21 @@
 """GitHub: code and issues of the repositories that the user has listed."""
 
 import base64
+import binascii
+from contextlib import suppress
 import os
 import re
-from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 from pydantic import AfterValidator, Field
 
+from kaji_nb.core.decoding import decode_text
 from kaji_nb.core.errors import usage
 from kaji_nb.core.keys import protect
 from kaji_nb.integrations.pack import Integration
-from kaji_nb.integrations.service import MAX_TEXT_BYTES, Service, clip, mutates, reads
+from kaji_nb.integrations.service import MAX_TEXT_BYTES, Service, clip_bytes, mutates, reads
 from kaji_nb.runtime.tools import ToolError
 
 Json = dict[str, Any]
@@ -159,7 +161,7 @@ def _headers(variant: str = "") -> dict[str, str]:
 
 def _match(item: Json) -> Json:
     fragments = "\n…\n".join(match.get("fragment", "") for match in item.get("text_matches", []))
-    return {"path": item["path"], "sha": item["sha"], "fragment": clip(fragments, 1024)[0]}
+    return {"path": item["path"], "sha": item["sha"], "fragment": clip_bytes(fragments, 1024)[0]}
 
 
 def _file(reply: Json | list[Json]) -> Json:
@@ -167,8 +169,9 @@ def _file(reply: Json | list[Json]) -> Json:
         return {"entries": [entry["path"] + "/" * (entry["type"] == "dir") for entry in reply]}
     content = None
     if reply.get("encoding") == "base64" and reply["size"] <= MAX_TEXT_BYTES:
-        with suppress(ValueError):  # It is not text.
-            content = base64.b64decode(reply["content"]).decode("utf-8-sig")
+        with suppress(binascii.Error):
+            decoded = decode_text(base64.b64decode(reply["content"]))
+            content = decoded.text if decoded and not decoded.is_guess else None
     facts = {name: reply[name] for name in ("path", "sha", "size")}
     return {**facts, "content": content, "content_omitted": content is None}
 
@@ -181,11 +184,11 @@ def _heading(issue: Json) -> Json:
 def _page(issues: list[Json]) -> Json:
     if not isinstance(issues, list):
         raise TypeError
-    return {"items": [{**_heading(i), "body_preview": clip(i.get("body"), 1024)[0]} for i in issues]}
+    return {"items": [{**_heading(i), "body_preview": clip_bytes(i.get("body"), 1024)[0]} for i in issues]}
 
 
 def _issue(issue: Json) -> Json:
-    body, is_cut = clip(issue.get("body"))
+    body, is_cut = clip_bytes(issue.get("body"))
     return {**_heading(issue), "body": body, "body_truncated": is_cut, "url": issue["html_url"]}
 
 

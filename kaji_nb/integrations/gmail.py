@@ -15,7 +15,7 @@ from pydantic import AfterValidator, Field
 
 from kaji_nb.integrations.google_account import GoogleAccount
 from kaji_nb.integrations.pack import Integration
-from kaji_nb.integrations.service import Service, clip, mutates, reads
+from kaji_nb.integrations.service import Service, clip_bytes, mutates, reads
 from kaji_nb.runtime.tools import ToolContext
 
 Json = dict[str, Any]
@@ -106,13 +106,13 @@ def _page(reply: Json | None) -> Json:
 def _message(reply: Json) -> Json:
     payload = reply.get("payload", {})
     parts = [part for kind in ("text/plain", "text/html") for part in _parts(payload, kind)]
-    body, is_cut = clip(next((text for text in map(_text, parts) if text.strip()), ""))
+    body, is_cut = clip_bytes(next((text for text in map(_text, parts) if text.strip()), ""))
     is_elsewhere = not body and any("attachmentId" in part.get("body", {}) for part in parts)
     headers = _headers(payload)
     return {
         **_ids(reply),
         "snippet": html.unescape(reply.get("snippet", "")),
-        "headers": {name: clip(headers[name], 2048)[0] for name in _HEADERS if name in headers},
+        "headers": {name: clip_bytes(headers[name], 2048)[0] for name in _HEADERS if name in headers},
         "body": body,
         "body_truncated": is_cut or is_elsewhere,
     }

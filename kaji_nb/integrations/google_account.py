@@ -83,9 +83,8 @@ class GoogleAccount:
             try:
                 anyio.run(partial(OAUTH.read, "/revoke", bool, "POST", data={"token": grant.refresh_token}))
             except ToolError as error:
-                if not (
-                    isinstance(error, Refusal) and error.reason == "invalid_token"
-                ):  # It is gone already.
+                is_gone_already = isinstance(error, Refusal) and error.reason == "invalid_token"
+                if not is_gone_already:
                     hint = "The grant is no longer used. Run this again to revoke it, or add --force-local."
                     raise _failure(error.message, hint) from None
         with _keyring() as keyring:

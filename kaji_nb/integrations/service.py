@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import anyio
 
 from kaji_nb.core.errors import Code
+from kaji_nb.core.http import new_client
 from kaji_nb.core.keys import protect_environment, redact
 from kaji_nb.runtime.tools import ToolError, tool
 
@@ -63,7 +64,7 @@ class Service:
         try:
             with anyio.fail_after(TIMEOUT):
                 async with (
-                    httpx2.AsyncClient(trust_env=False, follow_redirects=False, timeout=None) as client,
+                    new_client(self.origin, trust_env=False, timeout=None) as client,
                     client.stream(method, self.origin + path, **request) as response,
                 ):
                     async for chunk in response.aiter_bytes():
@@ -129,11 +130,11 @@ class _Reply:
         with suppress(ValueError, AttributeError, RecursionError):
             error = (body := json.loads(self.body)).get("error", body)
             text = error if isinstance(error, str) else error.get("message", "")
-            return clip(f"{text} {body.get('errors', '')}".strip(), 500)[0]
+            return clip_bytes(f"{text} {body.get('errors', '')}".strip(), 500)[0]
         return ""
 
 
-def clip(text: str | None, limit: int = MAX_TEXT_BYTES) -> tuple[str, bool]:
+def clip_bytes(text: str | None, limit: int = MAX_TEXT_BYTES) -> tuple[str, bool]:
     """At most `limit` bytes of UTF-8, and whether anything was cut."""
     protect_environment()
     data = redact(text or "").encode(errors="replace")  # Half a key cannot be recognised.

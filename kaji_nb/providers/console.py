@@ -7,6 +7,8 @@ import anyio
 
 
 class ConsoleSetup:
+    """Asks on standard input, and draws a progress bar."""
+
     def __init__(self) -> None:
         self._bar: Any = None
 

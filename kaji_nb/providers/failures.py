@@ -14,12 +14,15 @@ from math import ceil
 from typing import Any, Literal
 
 from kaji_nb.core.keys import MASK, redact
-from kaji_nb.core.text import well_formed
+from kaji_nb.core.text import clip, well_formed
 
 FIRST_DELAY = 0.5
 LONGEST_BACKOFF = 8
 LONGEST_WAIT = 120
-WEB_PAGE = "a web page"
+MAKE_ROOM = (
+    "Send less in one turn, choose a model with a longer context, "
+    "or drop the earlier turns with %kaji_reset (in Python, `agent.forget()`)."
+)
 
 Problem = Literal["refused", "unreachable", "silent", "dropped", "unreadable", "unsent"]
 
@@ -69,7 +72,8 @@ class Failure(Exception):
         label: str = "",
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        self.text = _one_line(text)
+        self.is_web_page = text.lstrip().startswith("<")
+        self.text = _one_line(_title(text) if self.is_web_page else text)
         self.problem = problem
         self.status = status
         self.wording = f"{label} {self.text}"
@@ -97,6 +101,11 @@ class Failure(Exception):
         label = " ".join(labels)
         text = field + str(body or "")
         return cls(text, status=status or _implied_status(label), label=label, headers=headers)
+
+    def describe(self, cause: str) -> str:
+        """`cause`, with the server's own status and words behind it."""
+        detail = ": ".join(filter(None, [str(self.status or ""), clip(self.text.rstrip("."), 300)]))
+        return f"{cause} ({detail})" if detail else cause
 
     def says(self, pattern: str) -> bool:
         return re.search(pattern, self.wording, re.IGNORECASE) is not None
@@ -181,15 +190,11 @@ def _wait_asked_for(headers: Mapping[str, str], text: str) -> float | None:
     return None
 
 
+def _title(page: str) -> str:
+    title = re.search(r"<(?:title|h1)\b[^<>]*>([^<]+)", redact(page)[:4000], re.IGNORECASE)
+    return f"a web page: {html.unescape(title[1])}" if title else "a web page"
+
+
 def _one_line(text: str) -> str:
     text = _TOKEN.sub(MASK, redact(text)[:4000])
-    if text.lstrip().startswith("<"):
-        title = re.search(r"<(?:title|h1)\b[^<>]*>([^<]+)", text, re.IGNORECASE)
-        text = f"{WEB_PAGE}: {redact(html.unescape(title[1]))}" if title else WEB_PAGE
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", well_formed(text)).split())
-
-
-MAKE_ROOM = (
-    "Send less in one turn, choose a model with a longer context, "
-    "or drop the earlier turns with %kaji_reset (in Python, `agent.forget()`)."
-)

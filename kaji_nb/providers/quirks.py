@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
+from typing import NamedTuple
 
 from kaji_nb.events.extensions import Image
 from kaji_nb.providers.failures import CAP_TOO_LARGE, UNKNOWN_FIELD
@@ -59,21 +60,22 @@ _UNASKED = {Quirk.NO_STREAM_OPTIONS, Quirk.NO_SUMMARY, Quirk.NO_INCLUDE, Quirk.N
 """Fields that we add by ourselves, and can do without."""
 
 
-@dataclass(frozen=True)
-class _PlainTool:
+class _PlainTool(NamedTuple):
     name: str
     description: str
     parameters: Schema
 
 
 @dataclass(frozen=True)
-class Concessions:
+class Workarounds:
+    """All that is done to suit one server."""
+
     quirks: frozenset[Quirk] = frozenset()
     withheld: frozenset[int] = frozenset()
     """Hashes of the images, stored thinking and schemas that were refused. Others get their own chance."""
 
-    def after(self, refusal: str, request: Request) -> Iterator["Concessions"]:
-        """What might be conceded next, the mildest first."""
+    def after(self, refusal: str, request: Request) -> Iterator["Workarounds"]:
+        """What might be tried next, the mildest first."""
         for quirk in Quirk:
             if quirk not in self.quirks and re.search(quirk.value, refusal, re.IGNORECASE):
                 yield replace(self, quirks=self.quirks | {quirk})
@@ -87,6 +89,10 @@ class Concessions:
             yield replace(self, withheld=self.withheld | {_schema(request)})
         if re.search(UNKNOWN_FIELD, refusal, re.IGNORECASE):  # It may not say which.
             yield replace(self, quirks=self.quirks | _UNASKED)
+
+    def for_any_settings(self) -> "Workarounds":
+        """A server that refuses one temperature or effort may take another."""
+        return replace(self, quirks=self.quirks - {Quirk.NO_TEMPERATURE, Quirk.NO_EFFORT})
 
     def apply(self, request: Request) -> Request:
         if self.withheld:

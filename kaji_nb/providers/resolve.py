@@ -9,7 +9,7 @@ from kaji_nb.providers.client.provider import RemoteProvider
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.providers.vendors import VENDORS, from_environment, locate
 from kaji_nb.providers.wire.base import Model, WireFormat
-from kaji_nb.providers.wire.chat.format import ChatFormat
+from kaji_nb.providers.wire.chat import ChatFormat
 from kaji_nb.providers.wire.messages import MessagesFormat
 from kaji_nb.providers.wire.responses import ResponsesFormat
 from kaji_nb.runtime.provider import Provider, ProviderError

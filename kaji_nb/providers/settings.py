@@ -3,53 +3,80 @@
 import json
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import field
+from typing import Annotated, Any, Self
 
+from pydantic import AfterValidator, Field, Strict, ValidationError, model_validator
+from pydantic.dataclasses import dataclass
+
+from kaji_nb.core.errors import invalid
 from kaji_nb.core.keys import protect
 from kaji_nb.runtime.provider import ProviderError
 
-_RATES = {"input", "output", "cache_read", "cache_write"}
+_TAKES = {
+    "effort": 'a word such as "high"',
+    "max_tokens": "a whole number above 0",
+    "temperature": "0 or more",
+    "headers": "a dict of names and one-line ASCII strings",
+    "extra_body": "a dict that JSON can hold",
+    "price": 'dollars a million tokens, as in {"input": 3, "output": 15, "cache_read": 0.3}',
+    "retries": "a whole number, 0 or more",
+    "stream": "True or False",
+    "read_timeout": "seconds above 0",
+}
 _CREDENTIAL_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
+_Headers = Mapping[
+    Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")], Annotated[str, Field(pattern="^[ -~]*$")]
+]
+_Amount = Annotated[Annotated[int, Strict()] | Annotated[float, Strict()], Field(ge=0, lt=math.inf)]
 
 
-@dataclass(frozen=True, kw_only=True)
+def _price(rates: Mapping[str, float]) -> Mapping[str, float]:
+    if not {"input", "output"} <= rates.keys() <= {"input", "output", "cache_read", "cache_write"}:
+        raise ValueError
+    return rates
+
+
+def _json_object(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    try:
+        json.dumps({**fields}, allow_nan=False)
+    except TypeError as error:
+        raise ValueError from error
+    return fields
+
+
+@dataclass(frozen=True, kw_only=True, config={"extra": "forbid"})
 class ModelSettings:
     """Whatever is left as None is not sent."""
 
     effort: str | None = None
-    max_tokens: int | None = None
-    temperature: float | None = None
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    extra_body: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    max_tokens: Annotated[int, Field(gt=0, strict=True)] | None = None
+    temperature: _Amount | None = None
+    headers: _Headers = field(default_factory=dict, repr=False)
+    extra_body: Annotated[Mapping[str, Any], AfterValidator(_json_object)] = field(
+        default_factory=dict, repr=False
+    )
     """Merged into each request. A value of None takes a field out."""
-    price: Mapping[str, float] | None = None
-    """US dollars a million tokens: `input` and `output`, and optionally `cache_read` and `cache_write`."""
-    retries: int = 3
-    stream: bool = True
-    read_timeout: float = 600
+    price: Annotated[Mapping[str, _Amount], AfterValidator(_price)] | None = None
+    """US dollars a million tokens."""
+    retries: Annotated[int, Field(ge=0, strict=True)] = 3
+    stream: Annotated[bool, Strict()] = True
+    read_timeout: Annotated[_Amount, Field(gt=0)] = 600
     """Seconds that the server may stay silent."""
     client: Any = field(default=None, repr=False)
     """A ready-made client of the `openai` or `anthropic` SDK."""
 
-    def __post_init__(self) -> None:
-        _require(self.effort is None or isinstance(self.effort, str), "effort", 'a word such as "high"')
-        _require(
-            self.max_tokens is None or _is_count(self.max_tokens, 1), "max_tokens", "a whole number above 0"
-        )
-        _require(self.temperature is None or _is_amount(self.temperature), "temperature", "0 or more")
-        _require(_are_headers(self.headers), "headers", "a dict of names and one-line ASCII strings")
-        _require(_is_json_object(self.extra_body), "extra_body", "a dict that JSON can hold")
-        _require(
-            self.price is None or _is_price(self.price),
-            "price",
-            'dollars a million tokens, as in {"input": 3, "output": 15, "cache_read": 0.3}',
-        )
-        _require(_is_count(self.retries, 0), "retries", "a whole number, 0 or more")
-        _require(isinstance(self.stream, bool), "stream", "True or False")
-        _require(_is_amount(self.read_timeout) and self.read_timeout > 0, "read_timeout", "seconds above 0")
-        protect_headers(self.headers)
+    @model_validator(mode="wrap")
+    @classmethod
+    def _checked(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+        try:
+            settings = validate(given)
+        except ValidationError as error:
+            fault = invalid(error, "The setting", _TAKES)
+            raise ProviderError("config", fault.message, hint=fault.hint) from None
+        protect_headers(settings.headers)
+        return settings
 
 
 def protect_headers(headers: Mapping[str, object]) -> bool:
@@ -65,39 +92,3 @@ def protect_client(client: object) -> None:
         if isinstance(key := getattr(client, name, None), str):
             protect(key)
     protect_headers(getattr(client, "_custom_headers", {}))
-
-
-def _require(valid: bool, name: str, wanted: str) -> None:
-    if not valid:
-        raise ProviderError("config", f"The setting `{name}` is not valid", hint=f"It takes {wanted}.")
-
-
-def _is_count(value: object, least: int) -> bool:
-    return type(value) is int and value >= least
-
-
-def _is_amount(value: object) -> bool:
-    return isinstance(value, int | float) and 0 <= value < math.inf
-
-
-def _is_price(value: object) -> bool:
-    return (
-        isinstance(value, Mapping)
-        and {"input", "output"} <= set(value) <= _RATES
-        and all(map(_is_amount, value.values()))
-    )
-
-
-def _are_headers(value: object) -> bool:
-    return isinstance(value, Mapping) and all(
-        isinstance(text, str) and re.fullmatch(r"[\w.-]+", str(name), re.A) and re.fullmatch(r"[ -~]*", text)
-        for name, text in value.items()
-    )
-
-
-def _is_json_object(value: Any) -> bool:
-    try:
-        json.dumps({**value}, allow_nan=False)
-    except (TypeError, ValueError):
-        return False
-    return True

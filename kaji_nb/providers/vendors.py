@@ -1,13 +1,12 @@
 """The one table of vendors: wire format, address, key and quirks."""
 
-import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from kaji_nb.core.http import host_of, is_loopback, origin
 from kaji_nb.core.keys import protect
 from kaji_nb.providers.quirks import Quirk
 from kaji_nb.providers.settings import ModelSettings, protect_client, protect_headers
@@ -16,6 +15,8 @@ from kaji_nb.runtime.provider import ProviderError
 
 @dataclass(frozen=True)
 class Vendor:
+    """Who serves models under one prefix of a spec."""
+
     service: str
     wire: Literal["chat", "responses", "messages"]
     url: str
@@ -89,35 +90,12 @@ class Endpoint:
 
     @property
     def host(self) -> str:
-        return urlsplit(self.url).netloc.rpartition("@")[2]
+        return host_of(self.url)
 
     @property
     def shown(self) -> str:
         """The address without any credentials in it."""
         return urlsplit(self.url)._replace(netloc=self.host).geturl()
-
-    @cached_property
-    def is_loopback(self) -> bool:
-        name = urlsplit(self.url).hostname or ""
-        try:
-            address = ipaddress.ip_address(name)
-        except ValueError:
-            return name == "localhost"
-        return address.is_loopback or address.is_unspecified
-
-    @property
-    def is_direct(self) -> bool:
-        """Plain HTTP to this machine must bypass a company's proxy, and has no certificates to load."""
-        return self.url.startswith("http:") and self.is_loopback
-
-    @property
-    def proxy_source(self) -> str:
-        """The variable that sends requests for this address through a proxy, if any does."""
-        from urllib.request import proxy_bypass
-
-        names = (f"{urlsplit(self.url).scheme}_proxy", "all_proxy")
-        name = next((n for lower in names for n in (lower, lower.upper()) if from_environment(n)), "")
-        return name if name and not (self.is_direct or proxy_bypass(self.host)) else ""
 
 
 def locate(vendor: Vendor, settings: ModelSettings, needs_key: bool = True) -> Endpoint:
@@ -135,7 +113,7 @@ def locate(vendor: Vendor, settings: ModelSettings, needs_key: bool = True) -> E
     protect(endpoint.key)
     if not re.fullmatch(r"[ -~]*", endpoint.key):
         raise _unusable(vendor, f"{variable} holds characters that no key has", "Copy the key again.")
-    needs_key = needs_key and endpoint.url == vendor.url and not endpoint.is_loopback
+    needs_key = needs_key and endpoint.url == vendor.url and not is_loopback(endpoint.url)
     if needs_key and not endpoint.key and not protect_headers(settings.headers):
         hint = f"Set it, or set {vendor.url_variable} to a server that needs no key."
         raise _unusable(vendor, f"{variable} is not set", hint)
@@ -160,20 +138,11 @@ def _url(vendor: Vendor, address: str) -> str:
     if vendor.wire == "messages":
         url = url.removesuffix("/messages").removesuffix("/v1")
     url = url.removesuffix("/chat/completions").removesuffix("/responses")
-    if not _is_http(url):
+    if not origin(url):
         hint = "Write it in full, as in http://localhost:8000/v1."
         raise _unusable(vendor, f"{vendor.url_variable} is not an http or https URL", hint)
     protect(unquote(urlsplit(url).password or ""))
     return url
-
-
-def _is_http(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        reachable = bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-    return reachable and parts.scheme in ("http", "https") and url.isprintable() and " " not in parts.netloc
 
 
 def _of_client(vendor: Vendor, client: object) -> Endpoint:

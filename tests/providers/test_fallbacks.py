@@ -179,3 +179,15 @@ def test_a_remedy_that_does_not_help_is_not_kept(vendor):
     vendor.rules.clear()
     vendor.answer("ok")
     assert Adder(CHAT).run("hi").usage.input == 100
+
+
+@each_format
+@pytest.mark.parametrize(
+    ("name", "refused", "taken"), [("temperature", 0.25, 0.75), ("effort", "xhigh", "low")]
+)
+def test_only_the_refused_value_of_a_setting_is_left_out_later(vendor, spec, name, refused, taken):
+    refuse(vendor, repr(refused), f"This {name} is not supported")
+    for value in (refused, taken, refused):
+        vendor.answer("ok")
+        Adder(spec, **{name: value}).run("hi")
+    assert [repr(taken) in repr(body) for body in vendor.requests] == [False, False, True, False]

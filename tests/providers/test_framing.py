@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.wire.framing import MAX_EVENT_BYTES, Framing
-from kaji_nb.providers.wire.think_tags import ThinkTags
+from kaji_nb.providers.wire.reading import ThinkTags
 from kaji_nb.runtime.limits import Limits
 from kaji_nb.runtime.provider import ProviderError
 from tests.support.vendor_agents import CHAT, MESSAGES, RESPONSES, Adder, each_format, events, thinking

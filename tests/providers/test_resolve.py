@@ -36,7 +36,7 @@ def bare(monkeypatch):
         requests.append(request)
         return httpx2.Response(418)
 
-    async def pool(http, is_direct):
+    async def pool(http, url):
         return httpx2.AsyncClient(transport=httpx2.MockTransport(record))
 
     monkeypatch.setattr("kaji_nb.providers.client.transport._pool", pool)

@@ -8,7 +8,7 @@ import pytest
 
 from kaji_nb.core.keys import redact
 from kaji_nb.providers.console import ConsoleSetup
-from kaji_nb.providers.local.launch import launch
+from kaji_nb.providers.local.provider import launch
 from kaji_nb.providers.local.source import parse
 
 SMALL_MODEL = "local:SmolLM2-360M-Instruct"

@@ -17,6 +17,8 @@ USAGE = """Write one of:
 
 
 class AddCommand:
+    """The servers to add, and which of their tools."""
+
     def __init__(self, words: list[str], cell: str | None) -> None:
         self.trust_hints = False
         self.only: list[str] = []

@@ -7,7 +7,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.core.decoding import decode_json
+from kaji_nb.core.errors import usage
 
 MAX_BYTES = 16 * 2**20
 _SHAPE = 'Write {"mcpServers": {"NAME": {"command": "...", "args": [...]}}}, or "url" in place of "command".'
@@ -30,17 +31,12 @@ def read(path: str) -> dict[str, Any]:
             data = file.read(MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         hint = "Give a JSON file, or a name followed by a command or a URL."
-        raise _unreadable(
-            path, f"cannot be read: {getattr(error, 'strerror', None) or error}", hint
-        ) from None
+        raise usage(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}", hint) from None
     if len(data) > MAX_BYTES:
-        raise _unreadable(
-            path, f"is larger than {MAX_BYTES >> 20} MB", "Copy its servers to a file of their own."
-        )
-    try:
-        return parse(data.decode(json.detect_encoding(data)), path, _workspace(found))
-    except UnicodeDecodeError:
-        raise _unreadable(path, "is neither UTF-8 nor UTF-16", "Save it as UTF-8.") from None
+        raise usage(f"{path} is larger than {MAX_BYTES >> 20} MB", "Copy its servers to a file of their own.")
+    if "\ufffd" in (text := decode_json(data)):
+        raise usage(f"{path} is neither UTF-8 nor UTF-16", "Save it as UTF-8.")
+    return parse(text, path, _workspace(found))
 
 
 def parse(text: str, source: str, workspace: Path | None = None) -> dict[str, Any]:
@@ -49,7 +45,7 @@ def parse(text: str, source: str, workspace: Path | None = None) -> dict[str, An
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
             key = Counter(key for key, _ in pairs).most_common(1)[0][0]
-            raise _unreadable(source, f"has {key!r} twice in one object", "Remove or rename one.")
+            raise usage(f"{source} has {key!r} twice in one object", "Remove or rename one.")
         return found
 
     text = re.sub(r"\r\n?", "\n", text)
@@ -63,11 +59,11 @@ def parse(text: str, source: str, workspace: Path | None = None) -> dict[str, An
     except json.JSONDecodeError as error:
         cause = f"is not JSON at line {error.lineno}, column {error.colno}: {error.msg.removesuffix(' at')}"
         hint = "In a Windows path, write / or \\\\ for each \\." if "escape" in error.msg else _SHAPE
-        raise _unreadable(source, cause, hint) from None
+        raise usage(f"{source} {cause}", hint) from None
     except (RecursionError, ValueError):
-        raise _unreadable(source, "nests too deep, or holds a huge number", _SHAPE) from None
+        raise usage(f"{source} nests too deep, or holds a huge number", _SHAPE) from None
     if not (entries := _entries(document)):
-        raise _unreadable(source, "names no MCP server", _SHAPE)
+        raise usage(f"{source} names no MCP server", _SHAPE)
     for entry in entries.values():
         if workspace and isinstance(entry, dict):
             entry.setdefault("cwd", str(workspace))
@@ -99,7 +95,3 @@ def _entries(document: object) -> dict[str, Any]:
         isinstance(entry, dict) and entry.keys() & {"command", "url"} for entry in document.values()
     )
     return document if is_bare else {}
-
-
-def _unreadable(source: str, cause: str, hint: str) -> KajiError:
-    return usage(f"{source} {cause}", hint)

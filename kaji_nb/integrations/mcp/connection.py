@@ -35,12 +35,12 @@ for _logger in ("mcp", "client"):
 class Connection:
     def __init__(self, server: Server) -> None:
         self.server = server
-        self._link: _Link | None = None
+        self._opened: _Opened | None = None
         self._opening = anyio.Lock()
 
     @property
     def is_open(self) -> bool:
-        return self._link is not None and not self._link.ended.is_set()
+        return self._opened is not None and not self._opened.ended.is_set()
 
     async def list_tools(self) -> list[types.Tool]:
         """Opens the connection, unless it is open and answers."""
@@ -62,73 +62,75 @@ class Connection:
             if not self.is_open:
                 say(f"Connecting to {self.server.name} again. What it held in memory may be gone.\n")
             try:
-                link = await self._open()
+                opened = await self._open()
             except KajiError as error:
                 raise ToolError(str(error), code=error.code) from None
             try:
-                return await link.client.call_tool(name, arguments, progress_callback=report)
+                return await opened.client.call_tool(name, arguments, progress_callback=report)
             except Exception as error:
                 if isinstance(error, SessionNotFoundError):  # It was restarted, and has run nothing.
-                    link.ended.set()
+                    opened.ended.set()
                     if not is_last:
                         continue
-                raise self._failed_call(link, error) from None
+                raise self._failed_call(opened, error) from None
         raise AssertionError
 
     async def close(self) -> None:
-        if link := self._link:
-            self._link = None
-            await link.close()
+        if opened := self._opened:
+            self._opened = None
+            await opened.close()
 
-    async def _open(self) -> "_Link":
+    async def _open(self) -> "_Opened":
         async with self._opening:
-            if self._link and self.is_open:
-                return self._link
+            if self._opened and self.is_open:
+                return self._opened
             await self.close()
-            link = _Link(self.server)
+            opened = _Opened(self.server)
             try:
                 with anyio.fail_after(START_TIMEOUT):
-                    await link.open()
+                    await opened.open()
             except BaseException as error:
-                await link.close()
+                await opened.close()
                 if isinstance(error, Exception):
-                    raise self._unusable(link, link.error or error) from None
+                    raise self._unusable(opened, opened.error or error) from None
                 raise
-            self._link = link
-            return link
+            self._opened = opened
+            return opened
 
     async def _list_tools(self) -> list[types.Tool]:
-        link = await self._open()
+        opened = await self._open()
         try:
             with anyio.fail_after(START_TIMEOUT):
-                return await _all_pages(link.client)
+                return await _all_pages(opened.client)
         except Exception as error:
             await self.close()
-            raise self._unusable(link, error) from None
+            raise self._unusable(opened, error) from None
 
-    def _unusable(self, link: "_Link", error: BaseException) -> KajiError:
-        message = f"The MCP server {self.server.name!r} ({self.server}) cannot be used: {link.explain(error)}"
-        if link.status in (401, 403):
+    def _unusable(self, opened: "_Opened", error: BaseException) -> KajiError:
+        message = (
+            f"The MCP server {self.server.name!r} ({self.server}) cannot be used: {opened.explain(error)}"
+        )
+        if opened.status in (401, 403):
             hint = 'Give it a valid token: --header "Authorization: Bearer ${NAME}".'
             return KajiError("INTEGRATION_AUTH_REQUIRED", message, hint=hint)
         hint = "Check the URL, and that it is up." if self.server.url else "Try the command in a terminal."
-        return KajiError("INTEGRATION_API_ERROR", message, hint=hint + link.last_words())
+        return KajiError("INTEGRATION_API_ERROR", message, hint=hint + opened.last_words())
 
-    def _failed_call(self, link: "_Link", error: Exception) -> ToolError:
+    def _failed_call(self, opened: "_Opened", error: Exception) -> ToolError:
         message = (
-            f"The call to the MCP server {self.server.name!r} failed: {link.explain(error).rstrip('.')}."
+            f"The call to the MCP server {self.server.name!r} failed: {opened.explain(error).rstrip('.')}."
         )
         is_unsent = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
-        is_refused = type(error) is MCPError and (error.code in _REFUSALS or link.status in (401, 403, 429))
+        is_refused = type(error) is MCPError and (error.code in _REFUSALS or opened.status in (401, 403, 429))
         if is_unsent or is_refused:
             return ToolError(message, code="INTEGRATION_API_ERROR")
         message += " It may have taken effect, so check before you repeat it."
         if isinstance(error, ConnectionClosedError):
-            message += link.last_words()
+            message += opened.last_words()
         return ToolError(message, code="INTEGRATION_API_ERROR", retryable=False, outcome="unknown")
 
 
-class _Link:
+class _Opened:
     """One life of a connection. The SDK must be entered and left by one task, so it has its own."""
 
     def __init__(self, server: Server) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from kaji_nb.core.errors import usage
+from kaji_nb.core.http import origin
 from kaji_nb.core.keys import MASK, protect, protect_environment, redact
 
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
@@ -97,11 +98,7 @@ def _read(name: str, entry: object) -> Server:
 
 
 def _check_http(url: str, headers: dict[str, str]) -> None:
-    try:
-        is_valid = is_url(url) and urlsplit(url).hostname and urlsplit(url).port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid:
+    if not origin(url):
         raise _Fault("has no valid URL", "Write it as https://HOST/PATH.")
     for name, value in headers.items():
         if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and value.isascii() and value.isprintable()):

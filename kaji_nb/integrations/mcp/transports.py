@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import IO, Any, TextIO, cast
-from urllib.parse import urlsplit
 
 import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from kaji_nb.core.http import is_loopback, new_client
 from kaji_nb.integrations.mcp.server import Server
 
 MAX_EVENT_BYTES = 32 * 2**20
@@ -58,10 +58,11 @@ async def over_http(server: Server, on_status: Callable[[int], None]) -> AsyncIt
         if response.request.method == "POST" or server.is_sse:
             on_status(response.status_code)
 
-    client = httpx2.AsyncClient(
+    client = new_client(
+        server.url,
         headers=server.headers,
         timeout=httpx2.Timeout(30, read=None),
-        trust_env=urlsplit(server.url).hostname not in ("localhost", "127.0.0.1", "::1"),
+        trust_env=not is_loopback(server.url),
         event_hooks={"response": [note]},
     )
     if server.is_sse:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from kaji_nb.integrations.mcp.connection import Connection
 
 MANY_TOOLS = 100
+_WRAPPER = textwrap.TextWrapper(100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
 
 
 @dataclass
@@ -122,14 +123,8 @@ class McpServers:
         _say(f"{name}: {added.connection.server}{state}")
         for risk in RISKS:
             if names := [tool.name for tool in added.tools if tool.risk == risk]:
-                text = (
-                    f"{risk} ({'runs unasked' if risk == 'read' else 'needs approval'}): {', '.join(names)}"
-                )
-                _say(
-                    textwrap.fill(
-                        text, 100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
-                    )
-                )
+                needs = "runs unasked" if risk == "read" else "needs approval"
+                _say(_WRAPPER.fill(f"{risk} ({needs}): {', '.join(names)}"))
         if not added.tools:
             _say("  no tools")
         for tool, reason in added.left_out.items():

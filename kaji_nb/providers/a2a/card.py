@@ -6,18 +6,22 @@ from urllib.parse import urljoin, urlsplit
 
 import anyio
 
+from kaji_nb.core.http import is_loopback
 from kaji_nb.core.text import well_formed
-from kaji_nb.providers.a2a.site import Json, Moved, Site, failed, origin
+from kaji_nb.providers.a2a.server import AgentServer, Moved, failed, plain_origin
 from kaji_nb.providers.failures import Failure
-from kaji_nb.providers.vendors import Endpoint
+from kaji_nb.providers.wire.reading import Json
 
 CARD_TIMEOUT = 30
+_HEADERS = {"a2a-version": "1.0", "accept": "application/json"}
 _PATHS = (".well-known/agent-card.json", ".well-known/agent.json")
 _SPOKEN = (("JSONRPC", "1"), ("JSONRPC", "0"), ("HTTP+JSON", "1"))
 
 
 @dataclass(frozen=True)
 class Interface:
+    """Where and how an agent takes calls."""
+
     url: str
     is_rest: bool = False
     is_legacy: bool = False
@@ -29,26 +33,23 @@ class Interface:
     about: str = ""
 
 
-async def discover(site: Site) -> Interface:
+async def discover(server: AgentServer) -> Interface:
     """Where there is no card, the URL is taken for the agent's JSON-RPC endpoint."""
-    for url in _card_urls(site.url):
+    for url in _card_urls(server.url):
         found: list[Json] = []
         try:
-            with anyio.fail_after(min(CARD_TIMEOUT, site.settings.read_timeout)):
-                await site.fetch(
-                    url, None, {"a2a-version": "1.0", "accept": "application/json"}, found.append
-                )
+            with anyio.fail_after(min(CARD_TIMEOUT, server.settings.read_timeout)):
+                await server.fetch(url, None, _HEADERS, found.append)
         except TimeoutError:
-            raise failed(
-                "network", f"{site.host} did not send its agent card in time", "Try again."
-            ) from None
+            message = f"{server.host} did not send its agent card in time"
+            raise failed("network", message, "Try again.") from None
         except Failure as failure:
             is_absent = failure.problem == "unreadable" or failure.status in (400, 404, 405, 410)
             if isinstance(failure, Moved) or not is_absent:
-                raise site.explain(failure, url) from None
+                raise server.explain(failure, url) from None
         if found and found[0].keys() & {"supportedInterfaces", "url"}:
-            return _choose(found[0], site)
-    return Interface(site.url)
+            return _choose(found[0], server)
+    return Interface(server.url)
 
 
 def _card_urls(url: str) -> list[str]:
@@ -59,7 +60,7 @@ def _card_urls(url: str) -> list[str]:
     return [parts._replace(path=f"{folder}/{path}").geturl() for folder in folders for path in _PATHS]
 
 
-def _choose(card: Json, site: Site) -> Interface:
+def _choose(card: Json, server: AgentServer) -> Interface:
     offers = _objects(card.get("supportedInterfaces"))
     for old in (
         {"url": card.get("url"), "transport": card.get("preferredTransport")},
@@ -75,7 +76,7 @@ def _choose(card: Json, site: Site) -> Interface:
         binding = str(offer.get("protocolBinding") or "JSONRPC").upper()
         version = str(offer.get("protocolVersion") or "1.0")
         seen.append(f"{binding} {version}")
-        if (binding, version.partition(".")[0]) in _SPOKEN and (url := _reachable(offer["url"], site.url)):
+        if (binding, version.partition(".")[0]) in _SPOKEN and (url := _reachable(offer["url"], server.url)):
             usable.append(
                 Interface(
                     url,
@@ -89,10 +90,10 @@ def _choose(card: Json, site: Site) -> Interface:
             )
     if not usable:
         message = (
-            f"The card of {site.host} has no interface that we speak: {_words(', '.join(seen)) or 'none'}"
+            f"The card of {server.host} has no interface that we speak: {_words(', '.join(seen)) or 'none'}"
         )
         raise failed("config", message, "It needs JSON-RPC (A2A 1.0 or 0.3), or HTTP+JSON (1.0).")
-    return min(usable, key=lambda interface: (not site.owns(interface.url), interface.is_legacy))
+    return min(usable, key=lambda interface: (not server.owns(interface.url), interface.is_legacy))
 
 
 def _reachable(offered: str, named: str) -> str | None:
@@ -101,11 +102,11 @@ def _reachable(offered: str, named: str) -> str | None:
         url = urljoin(named, offered)
     except ValueError:
         return None
-    theirs, ours = origin(url), origin(named)
+    theirs, ours = plain_origin(url), plain_origin(named)
     if not (theirs and ours):
         return None
     parts, home = urlsplit(url), urlsplit(named)
-    is_inner = Endpoint(url).is_loopback and (theirs[2] == ours[2] or not Endpoint(named).is_loopback)
+    is_inner = is_loopback(url) and (theirs[2] == ours[2] or not is_loopback(named))
     is_behind_tls = theirs[:2] == ("http", ours[1]) and ours[0] == "https"
     if is_inner or is_behind_tls or theirs[1] in ("0.0.0.0", "::"):
         return parts._replace(scheme=home.scheme, netloc=home.netloc).geturl()

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from kaji_nb.core.http import origin
 from kaji_nb.events.models import Event, MessageCompleted
 from kaji_nb.events.remote import INTERIM, WAITING, Part
-from kaji_nb.providers.a2a import wire
 from kaji_nb.providers.a2a.card import Interface, discover
-from kaji_nb.providers.a2a.site import Site, failed, origin
+from kaji_nb.providers.a2a.client import Method, spell
+from kaji_nb.providers.a2a.server import AgentServer, failed
 from kaji_nb.providers.a2a.task_runner import TaskPosition, TaskRunner
 from kaji_nb.providers.client import transport
 from kaji_nb.providers.settings import ModelSettings
@@ -19,10 +20,10 @@ _agreed: set[tuple[str, object]] = set()
 
 class A2AProvider:
     def __init__(self, url: str, settings: ModelSettings) -> None:
-        self._site = Site(url, settings)
+        self._server = AgentServer(url, settings)
         self._setup: Setup | None = None
         self._asking = Slots(1)
-        self.info = ModelInfo(f"a2a:{self._site.url}", "a2a", is_agent=True)
+        self.info = ModelInfo(f"a2a:{self._server.url}", "a2a", is_agent=True)
 
     def __repr__(self) -> str:
         return f"<{self.info.spec}>"
@@ -33,12 +34,12 @@ class A2AProvider:
 
     def preview(self, request: Request) -> tuple[str, dict[str, Any]]:
         """As for an agent of A2A 1.0 at the URL itself. Its card may name another endpoint or version."""
-        method: wire.Method = "SendStreamingMessage" if self._site.settings.stream else "SendMessage"
-        call = wire.call(Interface(self._site.url), method, self._thread(request).message(_parts(request)))
+        method: Method = "SendStreamingMessage" if self._server.settings.stream else "SendMessage"
+        call = spell(Interface(self._server.url), method, self._position(request).message(_parts(request)))
         return call.url, call.body or {}
 
     async def respond(self, request: Request, reply: Reply) -> Finish:
-        interface = await discover(self._site)
+        interface = await discover(self._server)
         await self._seek_consent(interface.url)
         closing: list[MessageCompleted] = []
 
@@ -48,9 +49,9 @@ class A2AProvider:
             else:
                 reply.log(event)
 
-        runner = TaskRunner(self._site, interface, log)
+        runner = TaskRunner(self._server, interface, log)
         try:
-            await runner.run(self._thread(request), _parts(request), self._inquire)
+            await runner.run(self._position(request), _parts(request), self._inquire)
         except BaseException:
             for message in closing:  # As streamed text, it would count as broken off.
                 reply.log(message)
@@ -61,11 +62,11 @@ class A2AProvider:
             reply.notice("The agent waits for an answer. Your next turn in this session gives it.")
         return Finish("waiting" if runner.task.state in WAITING else "stop")
 
-    def _thread(self, request: Request) -> TaskPosition:
+    def _position(self, request: Request) -> TaskPosition:
         """The history notes the latest state of a turn's task on that turn's prompt."""
         for message in reversed(request.messages):
             task = (message.provider_data or {}).get("a2a")
-            if isinstance(task, dict) and str(task.get("agent")).rstrip("/") == self._site.url.rstrip("/"):
+            if isinstance(task, dict) and str(task.get("agent")).rstrip("/") == self._server.url.rstrip("/"):
                 waiting = task.get("task_id") if task.get("state") in WAITING else None
                 return TaskPosition(task.get("context_id") or "", waiting or "")
         return TaskPosition()
@@ -75,11 +76,11 @@ class A2AProvider:
             return await self._setup.inquire(question) if self._setup else None
 
     async def _seek_consent(self, url: str) -> None:
-        route = (self._site.url, origin(url))
+        route = (self._server.url, origin(url))
         async with self._asking:
-            if self._site.owns(url) or route in _agreed:
+            if self._server.owns(url) or route in _agreed:
                 return
-            question = f"The card of {self._site.host} sends messages to {url}. Go on, without credentials?"
+            question = f"The card of {self._server.host} sends messages to {url}. Go on, without credentials?"
             if not (self._setup and await self._setup.confirm(question)):
                 hint = f"If you trust it, use a2a:{url}."
                 raise failed("config", f"Nothing was sent to {url}, which you did not name", hint)

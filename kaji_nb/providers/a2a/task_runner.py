@@ -15,10 +15,9 @@ from kaji_nb.events.models import Event
 from kaji_nb.events.remote import TERMINAL, WAITING, Part
 from kaji_nb.formats.a2a import frames
 from kaji_nb.formats.a2a.task import TaskFold
-from kaji_nb.providers.a2a import wire
 from kaji_nb.providers.a2a.card import Interface
-from kaji_nb.providers.a2a.link import Link, says
-from kaji_nb.providers.a2a.site import Site, failed
+from kaji_nb.providers.a2a.client import AgentClient, Method
+from kaji_nb.providers.a2a.server import AgentServer, failed
 from kaji_nb.providers.failures import Failure, ended_early
 
 FIRST_POLL, LONGEST_POLL = 0.05, 2
@@ -33,6 +32,8 @@ _ENDINGS = {
     "canceled": "The task was cancelled at the agent",
 }
 _NO_TASK = r"-32001|TASK_NOT_FOUND"
+
+Inquire = Callable[[str], Awaitable[str | None]]
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,12 @@ class _Rests(Exception):
 
 
 class TaskRunner:
-    def __init__(self, site: Site, interface: Interface, emit: Callable[[Event], object]) -> None:
-        self.task = TaskFold(emit, site.url)
-        self._site = site
-        self._link = Link(site, interface)
+    """Sends one message, and follows the task that it starts or continues."""
+
+    def __init__(self, server: AgentServer, interface: Interface, emit: Callable[[Event], object]) -> None:
+        self.task = TaskFold(emit, server.url)
+        self._server = server
+        self._client = AgentClient(server, interface)
         self._emit = emit
         self._status: frames.Status | None = None
         self._answered: frames.Status | None = None
@@ -70,24 +73,19 @@ class TaskRunner:
         self._timer = anyio.CancelScope()
 
     @property
-    def thread(self) -> TaskPosition:
+    def position(self) -> TaskPosition:
         return TaskPosition(self.task.context_id, self.task.task_id if self.task.state in WAITING else "")
 
-    async def run(
-        self,
-        thread: TaskPosition,
-        parts: Sequence[Part],
-        inquire: Callable[[str], Awaitable[str | None]] | None,
-    ) -> None:
+    async def run(self, position: TaskPosition, parts: Sequence[Part], inquire: Inquire | None) -> None:
         """Return once the task is complete or waits. Any other end is raised."""
         # A task of its own, so that a Stop can first wait to learn what there is to cancel.
-        work = asyncio.ensure_future(self._converse(thread, parts, inquire))
+        work = asyncio.ensure_future(self._converse(position, parts, inquire))
         try:
             await asyncio.shield(work)
         except Failure as failure:
             if self.task.task_id and self._frames and not self.task.rests:
                 await self._cancel()  # Nobody would see what it goes on to do.
-            raise self._link.explain(failure) from None
+            raise self._client.explain(failure) from None
         except (asyncio.CancelledError, KajiError):
             with anyio.CancelScope(shield=True):
                 with anyio.move_on_after(STOP_WAIT if self._is_sent and not work.done() else 0):
@@ -103,15 +101,10 @@ class TaskRunner:
             message = ": ".join(filter(None, [ending, reason]))
             raise failed("api", message, "The next turn starts a new task in the same context.")
 
-    async def _converse(
-        self,
-        thread: TaskPosition,
-        parts: Sequence[Part],
-        inquire: Callable[[str], Awaitable[str | None]] | None,
-    ) -> None:
-        self.task.context_id = thread.context_id
-        if thread.task_id:
-            await self._resume(thread.task_id)
+    async def _converse(self, position: TaskPosition, parts: Sequence[Part], inquire: Inquire | None) -> None:
+        self.task.context_id = position.context_id
+        if position.task_id:
+            await self._resume(position.task_id)
         while True:
             await self._deliver(TaskPosition(self.task.context_id, self.task.task_id).message(parts))
             if self.task.state != "input-required" or inquire is None:
@@ -124,11 +117,11 @@ class TaskRunner:
         """The task may have ended since the last turn, or the agent may have been restarted."""
         found: list[frames.Frame] = []
         try:
-            await self._link.call("GetTask", task_id, found.append)
+            await self._client.call("GetTask", task_id, found.append)
         except Failure as failure:
             if failure.problem != "refused" or failure.status in (401, 403):
                 raise
-            if not says(failure, _NO_TASK):
+            if not failure.says(_NO_TASK):
                 self.task.task_id = task_id
                 return
         task = found[0] if found and isinstance(found[0], frames.Task) else None
@@ -144,7 +137,7 @@ class TaskRunner:
         self.task.sent(message)
         self._is_sent = True
         try:
-            await self._listen(self._link.send(message, self._take))
+            await self._listen(self._client.send(message, self._take))
         except Failure as failure:
             # The message is never sent twice, since the agent may have acted on it.
             if failure.problem not in ("dropped", "silent") or not self.task.task_id:
@@ -156,7 +149,7 @@ class TaskRunner:
 
     async def _follow(self) -> None:
         """Subscribe again, or poll. Each snapshot sets right what was missed or came twice."""
-        subscribes = self._link.interface.streams
+        subscribes = self._client.interface.streams
         pause, attempt, since = FIRST_POLL, 0, anyio.current_time()
         while not self.task.rests:
             before = self._frames
@@ -175,7 +168,7 @@ class TaskRunner:
                 attempt = 1 if self._frames > before else attempt + 1
                 is_lost = failure.problem in ("unreachable", "silent", "dropped")
                 delay = (ended_early() if is_lost else failure).delay(attempt)
-                if delay is not None and attempt <= self._site.settings.retries:
+                if delay is not None and attempt <= self._server.settings.retries:
                     pause = delay
                 elif subscribes:  # A finished task takes no subscriber, and a proxy may cut every stream.
                     subscribes, attempt = False, 0
@@ -183,7 +176,7 @@ class TaskRunner:
                     raise
         if subscribes:  # In 0.3 a subscription starts with no snapshot.
             with suppress(Failure):
-                await self._link.call("GetTask", self.task.task_id, self._take_artifacts)
+                await self._client.call("GetTask", self.task.task_id, self._take_artifacts)
 
     async def _cancel(self) -> None:
         if not self._is_sent or self.task.state in TERMINAL:
@@ -195,13 +188,13 @@ class TaskRunner:
             task = f"Task {self.task.task_id}" if self.task.task_id else "Its task"
             self._emit(Notice(text=f"{task} could not be cancelled, and may still be running.", warning=True))
 
-    async def _call(self, method: wire.Method) -> None:
-        await self._listen(self._link.call(method, self.task.task_id, self._take))
+    async def _call(self, method: Method) -> None:
+        await self._listen(self._client.call(method, self.task.task_id, self._take))
 
-    async def _listen(self, exchange: Awaitable[None]) -> None:
+    async def _listen(self, call: Awaitable[None]) -> None:
         """Until the task rests, or the wait for a sign-in is over."""
         with suppress(_Rests), anyio.CancelScope() as self._timer:
-            await exchange
+            await call
 
     def _take(self, frame: frames.Frame) -> None:
         self._frames += 1
@@ -219,8 +212,8 @@ class TaskRunner:
             if self.task.rests:
                 raise _Rests
         elif was != "auth-required":  # The stream may stay open, and go on once the user has signed in.
-            self._timer.deadline = anyio.current_time() + self._site.settings.read_timeout
-            how = self._link.how_to_sign_in()
+            self._timer.deadline = anyio.current_time() + self._server.settings.read_timeout
+            how = self._client.how_to_sign_in()
             text = (
                 f"The agent needs authorisation. Follow its message, or give it credentials. {how} "
                 "If this turn has ended by then, the next one continues the task."

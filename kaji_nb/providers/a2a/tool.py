@@ -12,10 +12,11 @@ from kaji_nb.events import remote
 from kaji_nb.events.extensions import IMAGE_TYPES, Notice
 from kaji_nb.events.models import Event
 from kaji_nb.providers.a2a.card import discover
-from kaji_nb.providers.a2a.site import Site, failed
+from kaji_nb.providers.a2a.server import AgentServer, failed
 from kaji_nb.providers.a2a.task_runner import TaskPosition, TaskRunner
 from kaji_nb.providers.client import transport
 from kaji_nb.providers.settings import ModelSettings
+from kaji_nb.providers.wire.base import present
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.tools import Tool, ToolContext, ToolError, tool
@@ -39,8 +40,8 @@ def remote_agent(url: str, *, name: str | None = None, token: str | None = None)
     """
     if not isinstance(token, str | None):
         raise usage(f"`token` cannot be a {type(token).__name__}", "Give a string.")
-    site = Site(url, ModelSettings(), token)
-    threads: dict[str, TaskPosition] = {}
+    server = AgentServer(url, ModelSettings(), token)
+    positions: dict[str, TaskPosition] = {}
 
     async def ask(message: str, context: ToolContext) -> dict[str, Any]:
         """Send a message.
@@ -57,19 +58,19 @@ def remote_agent(url: str, *, name: str | None = None, token: str | None = None)
 
         runner = None
         try:
-            interface = await discover(site)
-            if not site.owns(interface.url):
+            interface = await discover(server)
+            if not server.owns(interface.url):
                 hint = "If the user trusts it, they can make the tool with that URL."
                 raise failed("config", f"The agent's card sends messages to {interface.url}", hint)
-            runner = TaskRunner(site, interface, log)
+            runner = TaskRunner(server, interface, log)
             await runner.run(
-                threads.get(context.session_id, TaskPosition()), [remote.Part(text=message)], None
+                positions.get(context.session_id, TaskPosition()), [remote.Part(text=message)], None
             )
         except KajiError as error:
             raise ToolError(str(error), retryable=False, outcome="unknown" if runner else "failed") from None
         finally:
             if runner:
-                threads[context.session_id] = runner.thread
+                positions[context.session_id] = runner.position
         made = [_reported(artifact, context) for artifact in remote.artifacts(events)]
         text = runner.task.question or ("" if made else runner.task.text)
         return {"state": runner.task.state, "text": text, "artifacts": made}
@@ -77,12 +78,12 @@ def remote_agent(url: str, *, name: str | None = None, token: str | None = None)
     async def describe() -> str:
         await transport.load("httpx2")
         with suppress(KajiError), anyio.move_on_after(DESCRIPTION_TIMEOUT):
-            return (await discover(site)).about
+            return (await discover(server)).about
         return ""
 
     about = portal.run(describe, Cancellation())
-    description = "\n".join(filter(None, [f"Ask the remote agent at {site.host}. {_USAGE}", about]))
-    name = name or "ask_" + re.sub(r"[^A-Za-z0-9]+", "_", re.split(r"//|\?", site.url)[1]).strip("_")[:60]
+    description = "\n".join(filter(None, [f"Ask the remote agent at {server.host}. {_USAGE}", about]))
+    name = name or "ask_" + re.sub(r"[^A-Za-z0-9]+", "_", re.split(r"//|\?", server.url)[1]).strip("_")[:60]
     return tool(risk="external_effect", name=name, description=description)(ask)
 
 
@@ -105,6 +106,6 @@ def _reported(artifact: remote.Artifact, context: ToolContext) -> dict[str, Any]
             facts["bytes"] = len(file.content)
             with suppress(UnicodeDecodeError):
                 facts["text"] = file.content.decode()
-        files.append({key: value for key, value in facts.items() if value is not None})
+        files.append(present(facts))
     report = {"name": artifact.name or artifact.id, "text": artifact.text or None, "data": artifact.data}
-    return {key: value for key, value in (report | {"files": files or None}).items() if value is not None}
+    return present(report | {"files": files or None})

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from kaji_nb.core.http import proxy_variable
 from kaji_nb.providers import failures
 from kaji_nb.providers.failures import MAKE_ROOM, Failure, Problem
 from kaji_nb.providers.wire.base import Model
@@ -17,22 +18,22 @@ class _Advice(NamedTuple):
     cause: str
     cure: str
     lasting: bool = False
+    overflow: bool = False
 
 
 def explain(failure: Failure, model: Model) -> ProviderError:
     kind = _KINDS.get(failure.problem, "network")
     if failure.status in (401, 403, 429):
         kind = "rate_limit" if failure.status == 429 else "auth"
-    cause, cure, lasting = _advise(failure, model)
-    detail = ": ".join(filter(None, [str(failure.status or ""), _shorten(failure.text)]))
+    cause, cure, lasting, overflow = _advise(failure, model)
     return ProviderError(
         kind,
-        f"{cause} ({detail})" if detail else cause,
+        failure.describe(cause),
         service=model.vendor.service,
         action="stream" if model.settings.stream else "request",
         status=failure.status,
         hint=cure,
-        overflow=cure.endswith(MAKE_ROOM),
+        overflow=overflow,
         wait=failure.wait or 0,
         lasting=lasting or failure.asks_too_long,
     )
@@ -62,7 +63,7 @@ def _way_through(failure: Failure, model: Model) -> str:
         return "If your company signs its own certificates, set SSL_CERT_FILE to its bundle."
     if failure.says("wrong.version.number|record.layer"):
         return f"It seems to speak plain HTTP: begin {url} with http://."
-    if model.settings.client is None and (proxy := model.endpoint.proxy_source):
+    if model.settings.client is None and (proxy := proxy_variable(model.endpoint.url)):
         return f"Check {url}, and the proxy in {proxy}. To go round the proxy, add the host to NO_PROXY."
     return f"Check the network, that the server runs, and {url}."
 
@@ -72,7 +73,7 @@ def _on_access(failure: Failure, model: Model) -> _Advice | None:
     if status in (400, 403) and failure.says(_FILTERED):
         cure = "Ask in other words. If an earlier turn set it off, drop that with %kaji_reset."
         return _Advice(f"The content filter at {host} refused the request", cure)
-    if status == 407 or (status == 403 and failure.text.startswith(failures.WEB_PAGE)):
+    if status == 407 or (status == 403 and failure.is_web_page):
         cure = f"Check your proxy variables, any VPN, and {key}."
         return _Advice(f"A proxy or firewall blocked the request to {host}", cure, lasting=True)
     if status in (401, 403) or (status == 400 and failure.says("api.key")):
@@ -90,9 +91,10 @@ def _on_request(failure: Failure, model: Model) -> _Advice | None:
     host, name = model.endpoint.host, model.name
     if model.settings.max_tokens and failure.says(failures.CAP_TOO_LARGE):
         cure = "Lower the setting `max_tokens`." + (f" {MAKE_ROOM}" if failure.is_overflow else "")
-        return _Advice(f"{name} has no room for an answer of {model.settings.max_tokens:,} tokens", cure)
+        cause = f"{name} has no room for an answer of {model.settings.max_tokens:,} tokens"
+        return _Advice(cause, cure, overflow=failure.is_overflow)
     if failure.is_overflow:
-        return _Advice(f"The conversation is too long for {name}", MAKE_ROOM)
+        return _Advice(f"The conversation is too long for {name}", MAKE_ROOM, overflow=True)
     if model.vendor.wire == "chat" and failure.says(failures.NEEDS_RESPONSES):
         return _Advice(f"{name} needs the Responses API", f"Use openai:{name}.", lasting=True)
     if failure.says(failures.GARBLED_CALL):
@@ -125,7 +127,3 @@ def _on_server(failure: Failure, model: Model) -> _Advice:
 def _address(model: Model) -> str:
     lacks_version = model.vendor.url.endswith("/v1") and not urlsplit(model.endpoint.url).path
     return model.endpoint.url_source + (", which for most servers ends in /v1" if lacks_version else "")
-
-
-def _shorten(text: str) -> str:
-    return text.rstrip(".") if len(text) <= 300 else text[:299] + "…"

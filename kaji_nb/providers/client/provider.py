@@ -1,7 +1,9 @@
 """A model behind HTTP: send, adapt to refusals, retry, and price the answer."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import replace
+from decimal import Decimal
 from itertools import takewhile
 from typing import Any
 from urllib.parse import urlencode
@@ -9,28 +11,31 @@ from urllib.parse import urlencode
 import anyio
 
 from kaji_nb.core.keys import redact
-from kaji_nb.providers.client import prices, transport
+from kaji_nb.events import pricing
+from kaji_nb.events.extensions import Usage
+from kaji_nb.providers.client import transport
 from kaji_nb.providers.client.advice import explain
 from kaji_nb.providers.failures import Failure
-from kaji_nb.providers.quirks import Concessions, Quirk
+from kaji_nb.providers.quirks import Quirk, Workarounds
 from kaji_nb.providers.vendors import VENDORS
 from kaji_nb.providers.wire.base import Model, WireFormat
 from kaji_nb.providers.wire.framing import Framing
-from kaji_nb.providers.wire.parts import Json
+from kaji_nb.providers.wire.reading import Json
 from kaji_nb.runtime.provider import Finish, ModelInfo, Reply, Request, Setup
 
 LINGER = 0.25
 """Seconds to wait after the last event for the response to end, so that its connection can be reused."""
 
 # A notebook makes a provider for each turn, so what a server has taught us is kept here.
-_learnt: dict[tuple[str, str], Concessions] = {}
+_learnt: dict[tuple[object, ...], Workarounds] = {}
 
 
 class RemoteProvider:
-    def __init__(self, model: Model, wire: type[WireFormat]) -> None:
+    def __init__(self, model: Model, format: type[WireFormat]) -> None:
         self._model = model
-        self._wire = wire
+        self._format = format
         self._transport = transport.Transport(model)
+        self._exact_key = model.endpoint.url, model.spec, model.settings.temperature, model.settings.effort
         self.info = ModelInfo(model.spec, model.vendor.service, model.endpoint.host)
 
     def __repr__(self) -> str:
@@ -41,15 +46,16 @@ class RemoteProvider:
 
     def preview(self, request: Request) -> tuple[str, Json]:
         unheard: Any = None  # No response is read.
-        body = self._wire(self._model, request, self._concessions(), unheard).body()
-        url = self._model.endpoint.shown + self._wire.path
+        body = self._format(self._model, request, self._workarounds(), unheard).body()
+        url = self._model.endpoint.shown + self._format.path
         url += self._model.endpoint.query
         if query := getattr(self._model.settings.client, "default_query", None):
             url += f"?{urlencode(query)}"
         return redact(url), redact(body)
 
     def context_tokens(self) -> int | None:
-        return prices.context_tokens(self._model)
+        listing = self._listing()
+        return listing and pricing.quote(listing, time.time()).model.context_window
 
     async def respond(self, request: Request, reply: Reply) -> Finish:
         attempt = 1
@@ -65,84 +71,98 @@ class RemoteProvider:
     async def _negotiate(self, request: Request, reply: Reply) -> Finish | Failure:
         """Send the request, and again at once while the refusal names something that can be done without."""
         model = self._model
-        concessions = self._concessions()
+        workarounds = self._workarounds()
         # A refusal that comes again takes its next remedy in place of the last, which did not help.
-        remedies: dict[str, Iterator[Concessions]] = {}
+        remedies: dict[str, Iterator[Workarounds]] = {}
         while True:
-            exchange = self._wire(model, request, concessions, reply)
-            outcome = await self._attempt(exchange)
+            wire = self._format(model, request, workarounds, reply)
+            outcome = await self._attempt(wire)
             if isinstance(outcome, Finish):
-                _learnt[model.endpoint.url, model.spec] = concessions
-                self._own_up(concessions, request, reply)
-                return await self._priced(outcome, exchange.served_by)
-            if exchange.parts or not outcome.may_be_quirk:
+                _learnt[self._exact_key] = workarounds
+                _learnt[model.endpoint.url, model.spec] = workarounds.for_any_settings()
+                self._tell_what_was_left_out(workarounds, request, reply)
+                cost = await self._cost(outcome.usage, wire.served_by) if outcome.usage else None
+                return replace(outcome, cost_usd=cost)
+            if wire.parts or not outcome.may_be_quirk:
                 return outcome
             untried = remedies.setdefault(
-                outcome.wording, self._remedies(outcome, concessions, request, reply)
+                outcome.wording, self._remedies(outcome, workarounds, request, reply)
             )
             if (remedy := next(untried, None)) is None:
                 return outcome
-            concessions = remedy
+            workarounds = remedy
 
-    def _concessions(self) -> Concessions:
+    def _workarounds(self) -> Workarounds:
         model = self._model
         known = model.vendor.quirks if model.is_at_vendor else ()
-        return _learnt.get((model.endpoint.url, model.spec)) or Concessions(frozenset(known))
+        learnt = _learnt.get(self._exact_key) or _learnt.get((model.endpoint.url, model.spec))
+        return learnt or Workarounds(frozenset(known))
 
-    async def _attempt(self, exchange: WireFormat) -> Finish | Failure:
+    async def _attempt(self, wire: WireFormat) -> Finish | Failure:
         try:
-            await self._stream(exchange)
-            while exchange.resume():
-                await self._stream(exchange)
-            return exchange.finish()
+            await self._stream(wire)
+            while wire.resume():
+                await self._stream(wire)
+            return wire.finish()
         except Failure as failure:
             return failure
 
-    async def _stream(self, exchange: WireFormat) -> None:
-        framing = Framing(exchange.receive)
+    async def _stream(self, wire: WireFormat) -> None:
+        framing = Framing(wire.receive)
         scope = anyio.CancelScope()
 
         def consume(chunk: bytes) -> None:
             framing.feed(chunk)
-            if exchange.is_over:
+            if wire.is_over:
                 scope.deadline = min(scope.deadline, anyio.current_time() + LINGER)
 
         try:
             with scope:
-                await self._transport.post(exchange.path, exchange.body(), consume)
+                await self._transport.post(wire.path, wire.body(), consume)
             framing.close()
         except Failure as failure:
             # Once the model has said why it stopped, a lost connection costs only the token counts.
-            if exchange.reason is None or not (exchange.is_over or failure.problem in ("dropped", "silent")):
+            if wire.reason is None or not (wire.is_over or failure.problem in ("dropped", "silent")):
                 raise
-        if exchange.reason is None and not exchange.parts and framing.first:
+        if wire.reason is None and not wire.parts and framing.first:
             _refuse_if_foreign(framing.first, self._model)
 
     def _remedies(
-        self, refusal: Failure, made: Concessions, request: Request, reply: Reply
-    ) -> Iterator[Concessions]:
-        refused = self._wire(self._model, request, made, reply).body()
+        self, refusal: Failure, made: Workarounds, request: Request, reply: Reply
+    ) -> Iterator[Workarounds]:
+        refused = self._format(self._model, request, made, reply).body()
         for remedy in made.after(refusal.wording, request):
-            if self._wire(self._model, request, remedy, reply).body() != refused:
+            if self._format(self._model, request, remedy, reply).body() != refused:
                 yield remedy
 
-    def _own_up(self, concessions: Concessions, request: Request, reply: Reply) -> None:
+    def _tell_what_was_left_out(self, workarounds: Workarounds, request: Request, reply: Reply) -> None:
         new = list(takewhile(lambda message: message.role != "assistant", reversed(request.messages)))
-        if any(map(concessions.withholds_image, new)):
+        if any(map(workarounds.withholds_image, new)):
             reply.notice(f"{self._model.name} refused an image, so it answered without seeing it.")
         if any(message.role == "user" for message in new):
             for quirk, name in ((Quirk.NO_TEMPERATURE, "temperature"), (Quirk.NO_EFFORT, "effort")):
-                if quirk in concessions.quirks and getattr(self._model.settings, name) is not None:
+                if quirk in workarounds.quirks and getattr(self._model.settings, name) is not None:
                     reply.notice(
                         f"{self._model.name} does not take this {name}, so the setting was left out."
                     )
 
-    async def _priced(self, finish: Finish, served_by: str) -> Finish:
-        if finish.usage is None:
-            return finish
-        if self._model.settings.price is None:
-            await transport.load("genai_prices")
-        return replace(finish, cost_usd=prices.cost(self._model, finish.usage, served_by))
+    async def _cost(self, usage: Usage, served_by: str) -> float | None:
+        """US dollars, if known. `served_by` is the model behind a deployment's or a router's name."""
+        if (price := self._model.settings.price) is not None:
+            rates = {kind: Decimal(str(rate)) for kind, rate in price.items()}
+            return pricing.rounded(pricing.at_rates(rates, usage))
+        await transport.load("genai_prices")
+        if (listing := self._listing(served_by)) is None:
+            return None
+        total = pricing.listed_cost(listing, usage, time.time())
+        # A listing without rates, such as a router's, comes to 0. That is not a price.
+        return pricing.rounded(total) if total > 0 or listing[0].endswith(":free") else None
+
+    def _listing(self, served_by: str = "") -> pricing.Listing | None:
+        model = self._model
+        price_list = model.vendor.price_list or model.vendor.service
+        names = (served_by, model.name) if price_list == "azure" else (model.name, served_by)
+        return pricing.find_listing(names, price_list, model.endpoint.url)
 
 
 def _refuse_if_foreign(event: Json, model: Model) -> None:

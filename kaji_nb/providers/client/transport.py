@@ -15,11 +15,11 @@ import anyio
 from pydantic_core import to_json
 
 from kaji_nb.core.errors import KajiError
+from kaji_nb.core.http import is_direct, new_client
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.settings import protect_client, protect_headers
 from kaji_nb.providers.wire.base import Model
-from kaji_nb.providers.wire.parts import Json
-from kaji_nb.runtime.imports import large_import
+from kaji_nb.providers.wire.reading import Json
 
 CONNECT_TIMEOUT = 4
 _PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
@@ -34,12 +34,13 @@ _pools: dict[tuple[asyncio.AbstractEventLoop, object], tuple[Any, AsyncGenerator
 async def load(name: str) -> ModuleType:
     """An import can take seconds, and Stop has to work meanwhile."""
     if name not in _modules:
-        with large_import():
-            _modules[name] = await anyio.to_thread.run_sync(import_module, name, abandon_on_cancel=True)
+        _modules[name] = await anyio.to_thread.run_sync(import_module, name, abandon_on_cancel=True)
     return _modules[name]
 
 
 class Transport:
+    """Sends one model's requests, through our client or the user's."""
+
     def __init__(self, model: Model) -> None:
         self._model = model
         self._own: tuple[Any, Any, Json] = (None, None, {})
@@ -56,7 +57,7 @@ class Transport:
             protect_client(self._model.settings.client)
             raise Failure.from_body(_whole_body(error), error.status_code, error.response.headers) from None
         except (sdk.APIConnectionError, http.RequestError, OSError) as error:
-            raise _network_failure(error) from None
+            raise network_failure(error) from None
         except (Failure, KajiError):
             raise
         except Exception as error:  # Such as a token that cannot be had, or a proxy that cannot be used.
@@ -83,9 +84,9 @@ class Transport:
         await (_stream if is_async else _stream_from_thread)(send, consume)
 
     async def _own_client(self, sdk: ModuleType, http: ModuleType) -> tuple[Any, Json]:
-        pool = await _pool(http, self._model.endpoint.is_direct)
+        pool = await _pool(http, self._model.endpoint.url)
         if (own := self._own)[0] is not pool:
-            own = self._own = (pool, *_new_client(self._model, sdk, http, pool))
+            own = self._own = (pool, *_sdk_client(self._model, sdk, http, pool))
         return own[1:]
 
 
@@ -123,7 +124,7 @@ async def _stream_from_thread(send: Callable[[], Any], consume: Consumer) -> Non
                 response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
 
 
-def _new_client(model: Model, sdk: ModuleType, http: ModuleType, pool: Any) -> tuple[Any, Json]:
+def _sdk_client(model: Model, sdk: ModuleType, http: ModuleType, pool: Any) -> tuple[Any, Json]:
     endpoint = model.endpoint
     headers: Json = {}
     if model.vendor.service != model.vendor.sdk:  # The SDK adds these from variables meant for OpenAI.
@@ -143,17 +144,13 @@ def _new_client(model: Model, sdk: ModuleType, http: ModuleType, pool: Any) -> t
     return client, headers
 
 
-async def _pool(http: ModuleType, is_direct: bool) -> Any:
+async def _pool(http: ModuleType, url: str) -> Any:
     """Connections belong to an event loop, so each loop has its own, shared by all providers."""
-    key = (asyncio.get_running_loop(), is_direct or tuple(map(os.getenv, _NETWORK_VARIABLES)))
+    key = (asyncio.get_running_loop(), is_direct(url) or tuple(map(os.getenv, _NETWORK_VARIABLES)))
     if key not in _pools:
         for stale in [other for other in list(_pools) if other[0].is_closed()]:
             _pools.pop(stale, None)
-        pool = http.AsyncClient(
-            trust_env=not is_direct,
-            verify=not is_direct,
-            limits=http.Limits(max_connections=None, max_keepalive_connections=100),
-        )
+        pool = new_client(url, limits=http.Limits(max_connections=None, max_keepalive_connections=100))
 
         async def lifetime() -> AsyncGenerator[None, None]:
             """A loop closes its unfinished generators as it shuts down, and offers no other such hook."""
@@ -176,7 +173,7 @@ def _whole_body(error: Any) -> Any:
         return error.body
 
 
-def _network_failure(error: BaseException) -> Failure:
+def network_failure(error: BaseException) -> Failure:
     causes = [error]
     while (cause := causes[-1].__cause__ or causes[-1].__context__) and len(causes) < 10:
         causes.append(cause)
@@ -186,6 +183,6 @@ def _network_failure(error: BaseException) -> Failure:
         return Failure("the file of certificates was not found", problem="unsent")
     if "ProxyError" in kinds:  # Its text is the proxy's own answer, such as 407.
         text = next(str(cause) for cause in causes if type(cause).__name__ == "ProxyError")
-    if kinds & {"ConnectError", "ConnectTimeout", "ProxyError"}:
+    if kinds & {"ConnectError", "ConnectTimeout", "ProxyError", "InvalidURL"}:
         return Failure(text, problem="unreachable")
     return Failure("", problem="silent") if "ReadTimeout" in kinds else Failure(text, problem="dropped")

@@ -25,7 +25,7 @@ async def fetch(repository: Repository, setup: Setup) -> Path:
     try:
         async with hub.connect(repository.id) as remote:
             variant = choose(repository, await remote.files())
-            await _Job(repository, variant, remote, setup).run()
+            await _Download(repository, variant, remote, setup).run()
         cache.remember(repository, variant.name)
     except OSError as error:
         message = f"Could not write to {cache.folder(repository)}: {error.strerror or error}"
@@ -35,7 +35,7 @@ async def fetch(repository: Repository, setup: Setup) -> Path:
     return model
 
 
-class _Job:
+class _Download:
     def __init__(self, repository: Repository, variant: Variant, remote: hub.Hub, setup: Setup) -> None:
         self._variant = variant
         self._remote = remote
@@ -109,9 +109,8 @@ class _Job:
                     meter.report(done)
         except (KeyError, ValueError) as error:
             shutil.rmtree(self._partial)
-            raise ProviderError(
-                "config", f"Could not convert {self._name}: {error}", hint=OTHER_WAYS
-            ) from error
+            message = f"Could not convert {self._name}: {error}"
+            raise ProviderError("config", message, hint=OTHER_WAYS) from error
         except BaseException:
             target.unlink(missing_ok=True)
             raise

@@ -14,6 +14,7 @@ from urllib.parse import quote
 import anyio
 import httpx2
 
+from kaji_nb.core.http import new_client
 from kaji_nb.runtime.provider import ProviderError
 
 _CHUNK = 4 << 20
@@ -37,6 +38,8 @@ class RemoteFile:
 
 
 class Hub:
+    """One repository on the hub."""
+
     def __init__(self, client: httpx2.AsyncClient, repository: str) -> None:
         self._client = client
         self._repository = repository
@@ -121,7 +124,8 @@ async def connect(repository: str) -> AsyncIterator[Hub]:
 
 def _client(endpoint: str) -> httpx2.AsyncClient:
     token = os.environ.get("HF_TOKEN", "").strip()
-    return httpx2.AsyncClient(
+    return new_client(
+        endpoint,
         base_url=endpoint,
         headers={"User-Agent": "kaji-nb"} | ({"Authorization": f"Bearer {token}"} if token else {}),
         follow_redirects=True,

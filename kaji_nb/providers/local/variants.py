@@ -16,6 +16,8 @@ _CONVERTER_INPUT = ("config.json", "tokenizer.json", "model.safetensors")
 
 @dataclass(frozen=True)
 class Variant:
+    """The files of one quantisation."""
+
     name: str
     files: list[RemoteFile]
 

@@ -1,21 +1,29 @@
 """One request and its response. Each wire format fills in how they are written and read."""
 
+import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from kaji_nb.core.text import well_formed
-from kaji_nb.events.extensions import Usage
+from kaji_nb.events.extensions import Image, Usage
 from kaji_nb.providers.failures import Failure, ended_early
-from kaji_nb.providers.quirks import Concessions, Quirk
+from kaji_nb.providers.quirks import Quirk, Workarounds
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.providers.vendors import Endpoint, Vendor
-from kaji_nb.providers.wire.parts import Json, Kind, Part, Snapshots, arguments_text
-from kaji_nb.providers.wire.think_tags import ThinkTags, unopened_tag
-from kaji_nb.providers.wire.writing import merged, present
-from kaji_nb.runtime.provider import Finish, Reply, Request
+from kaji_nb.providers.wire.reading import (
+    Json,
+    Kind,
+    Part,
+    Snapshots,
+    ThinkTags,
+    arguments_text,
+    unopened_tag,
+)
+from kaji_nb.runtime.provider import Finish, Message, Reply, Request, ToolCall, ToolSpec
 
 Reason = Literal["stop", "length", "refusal"]
 
@@ -28,10 +36,13 @@ _REASONS: dict[str, Reason] = {
 _BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource", "malformed_function_call")
 _CALL_MARKS = ("<tool_call>", "[TOOL_CALLS]", "<function=", "<|python_tag|>")
 _CALL_AS_JSON = re.compile(r'\s*(?:```\w*\s*)?\{\s*"name":\s*"([\w-]+)",\s*"(?:arguments|parameters)"')
+_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 @dataclass(frozen=True)
 class Model:
+    """A spec, resolved: which model, where, and with what settings."""
+
     spec: str
     name: str
     vendor: Vendor
@@ -45,13 +56,15 @@ class Model:
 
 
 class WireFormat(ABC):
+    """Writes one request, and reads its response into `reply`."""
+
     path: ClassVar[str]
 
-    def __init__(self, model: Model, request: Request, concessions: Concessions, reply: Reply) -> None:
+    def __init__(self, model: Model, request: Request, workarounds: Workarounds, reply: Reply) -> None:
         self.model = model
-        self.request = concessions.apply(request)
+        self.request = workarounds.apply(request)
         self.system = well_formed(request.system)
-        self.quirks = concessions.quirks
+        self.quirks = workarounds.quirks
         self.effort = None if Quirk.NO_EFFORT in self.quirks else model.settings.effort
         self.reply = reply
         self.text = ThinkTags(reply)
@@ -193,3 +206,72 @@ class WireFormat(ABC):
         answer = [part for part in self.parts if part.kind != "thinking"]
         if self.reason is None and answer and all(part.kind == "text" or part.is_whole for part in answer):
             self.reason = "stop"
+
+
+def kept_for(spec: str, message: Message) -> Json:
+    """What this model's `WireFormat.keep` stored. To any other model it is at best meaningless."""
+    data = message.provider_data or {}
+    return data if data.get("by") == spec else {}
+
+
+def in_order(message: Message, layout: Sequence[Json]) -> Iterator[tuple[str | ToolCall | None, Json]]:
+    """A message's text and calls, set back among its thinking (None) as `layout` recorded them.
+
+    An entry with `length` stands for that much of the text, and one with `call` for the next call.
+    """
+    text, calls = message.content, iter(message.tool_calls)
+    last_text = next((entry for entry in reversed(layout) if "length" in entry), None)
+    if last_text is None:
+        layout = [*layout, last_text := {"length": 0}]
+    for entry in layout:
+        if "length" in entry:
+            size = len(text) if entry is last_text else entry["length"]
+            piece, text = text[:size], text[size:]
+            if piece.strip():
+                yield piece, entry
+        elif "call" not in entry:
+            yield None, entry
+        elif call := next(calls, None):
+            yield call, entry
+    yield from ((call, {}) for call in calls)
+
+
+def content_of(message: Message) -> str:
+    """Vendors refuse an empty prompt or result."""
+    if message.content.strip():
+        return message.content
+    return "(no output)" if message.role == "tool" else "(no text)"
+
+
+def function_of(tool: ToolSpec, schema_field: str = "parameters") -> Json:
+    return {
+        "name": tool.name,
+        "description": tool.description,
+        schema_field: {"type": "object", **tool.parameters},
+    }
+
+
+def call_id(id: str, allowed: re.Pattern[str] = _CALL_ID) -> str:
+    """Another vendor may have made the id. Nine letters and digits suit them all."""
+    return id if allowed.fullmatch(id) else hashlib.sha256(id.encode()).hexdigest()[:9]
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
+
+
+def present(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def merged(body: Json, extra: Mapping[str, Any]) -> Json:
+    whole = dict(body)
+    for name, value in extra.items():
+        if value is None:
+            whole.pop(name, None)
+        elif isinstance(value, Mapping) and isinstance(body.get(name), dict):
+            same_kind = value.get("type") in (None, body[name].get("type"))
+            whole[name] = merged(body[name], value) if same_kind else value
+        else:
+            whole[name] = value
+    return whole

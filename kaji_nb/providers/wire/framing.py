@@ -15,6 +15,8 @@ _BOM = b"\xef\xbb\xbf"
 
 
 class Framing:
+    """Takes a reply in chunks, and emits each whole JSON object."""
+
     def __init__(self, emit: Callable[[dict[str, Any]], None]) -> None:
         self._emit = emit
         self._line = bytearray()

@@ -1,17 +1,27 @@
 """Anthropic's Messages API."""
 
+import hashlib
 import re
+from collections.abc import Iterator, Sequence
+
+from pydantic_core import to_json
 
 from kaji_nb.events.extensions import Usage
 from kaji_nb.providers.failures import MAKE_ROOM
-from kaji_nb.providers.quirks import Concessions, Quirk
+from kaji_nb.providers.quirks import Quirk, Workarounds
 from kaji_nb.providers.schemas import for_anthropic
-from kaji_nb.providers.wire.base import Model, WireFormat
-from kaji_nb.providers.wire.messages_history import SignedHistory, text_block
-from kaji_nb.providers.wire.parts import Json, Part, arguments_text
-from kaji_nb.providers.wire.usage import count
-from kaji_nb.providers.wire.writing import present, schema_of
-from kaji_nb.runtime.provider import Reply, Request
+from kaji_nb.providers.wire.base import (
+    Model,
+    WireFormat,
+    call_id,
+    content_of,
+    function_of,
+    in_order,
+    kept_for,
+    present,
+)
+from kaji_nb.providers.wire.reading import Json, Part, arguments_text, count
+from kaji_nb.runtime.provider import Message, Reply, Request
 
 DEFAULT_MAX_TOKENS = 20_000
 SMALL_MAX_TOKENS = 4096
@@ -24,23 +34,20 @@ _THINKING_MODEL = re.compile(r"claude-[a-z]+-[5-9]\b")
 class MessagesFormat(WireFormat):
     path = "/v1/messages"
 
-    def __init__(self, model: Model, request: Request, concessions: Concessions, reply: Reply) -> None:
-        super().__init__(model, request, concessions, reply)
+    def __init__(self, model: Model, request: Request, workarounds: Workarounds, reply: Reply) -> None:
+        super().__init__(model, request, workarounds, reply)
         self._blocks: dict[object, Part | None] = {}
         self._counts: list[dict[str, int]] = [{}]
         """One for each leg of a response that paused."""
         self._is_paused = False
-        self._tools = [
-            {"name": tool.name, "description": tool.description, "input_schema": schema_of(tool)}
-            for tool in self.request.tools
-        ]
-        self._history = SignedHistory(self.system, self._tools, self.request.messages, model.spec)
+        self._tools = [function_of(tool, "input_schema") for tool in self.request.tools]
+        self._history = _SignedHistory(self.system, self._tools, self.request.messages, model.spec)
 
     def fields(self) -> Json:
         settings, schema = self.model.settings, self.output_schema
         effort = None if self.effort == "none" else self.effort
         cap = SMALL_MAX_TOKENS if Quirk.SMALL_CAP in self.quirks else DEFAULT_MAX_TOKENS
-        so_far = [_thought(p) or text_block(p.text) for p in self.parts if _thought(p) or p.text.strip()]
+        so_far = [_thought(p) or _text_block(p.text) for p in self.parts if _thought(p) or p.text.strip()]
         return {
             "system": self.system or None,
             "messages": self._history.messages
@@ -84,7 +91,7 @@ class MessagesFormat(WireFormat):
 
     def _read_message(self, message: Json) -> None:
         content = message.get("content") or ()
-        for block in [text_block(content)] if isinstance(content, str) else content:
+        for block in [_text_block(content)] if isinstance(content, str) else content:
             self._start(block)
         self.served_by = self.served_by or str(message.get("model") or "")
         self._count(message.get("usage"))
@@ -166,3 +173,64 @@ def _thought(part: Part) -> Json | None:
         "thinking": part.text,
         "signature": part.data["signature"],
     }
+
+
+class _SignedHistory:
+    """Thinking is signed together with all that came before it, and is refused once any of that changes."""
+
+    def __init__(self, system: str, tools: list[Json], messages: Sequence[Message], spec: str) -> None:
+        self._spec = spec
+        self._prefix = hashlib.sha256(to_json([system, tools]))
+        self.messages: list[Json] = []
+        for message in messages:
+            self._append(message)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._prefix.hexdigest()[:16]
+
+    def _append(self, message: Message) -> None:
+        role = "assistant" if message.role == "assistant" else "user"
+        blocks = list(self._assistant(message)) if role == "assistant" else _user(message)
+        if not any(block["type"] in ("text", "tool_use", "tool_result") for block in blocks):
+            return
+        self._prefix.update(to_json([role, blocks]))
+        if self.messages and self.messages[-1]["role"] == role:
+            self.messages[-1]["content"] += blocks
+        else:
+            self.messages.append({"role": role, "content": blocks})
+
+    def _assistant(self, message: Message) -> Iterator[Json]:
+        kept = kept_for(self._spec, message)
+        layout = kept.get("layout", ()) if kept.get("prefix") == self.fingerprint else ()
+        said = list(in_order(message, layout))
+        while said and said[-1][0] is None:  # A message may not end with thinking.
+            said.pop()
+        for part, entry in said:
+            if part is None:
+                yield entry
+            elif isinstance(part, str):
+                yield _text_block(part)
+            else:
+                yield {"type": "tool_use", "id": call_id(part.id), "name": part.name, "input": part.arguments}
+
+
+def _text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _user(message: Message) -> list[Json]:
+    images = [
+        {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}
+        for image in message.images
+    ]
+    blocks = [_text_block(content_of(message)), *images]
+    if message.role == "user":
+        return blocks
+    result = {
+        "type": "tool_result",
+        "tool_use_id": call_id(message.tool_call_id),
+        "content": blocks if images else content_of(message),
+    }
+    # A result that is marked as an error may hold only text. Its words say that it failed.
+    return [{**result, "is_error": True} if message.is_error and not images else result]

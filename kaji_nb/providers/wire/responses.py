@@ -1,17 +1,25 @@
 """OpenAI's Responses API, with nothing stored on the server."""
 
 import re
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.quirks import Quirk
 from kaji_nb.providers.schemas import for_openai
-from kaji_nb.providers.wire.base import WireFormat
+from kaji_nb.providers.wire.base import (
+    WireFormat,
+    call_id,
+    content_of,
+    data_url,
+    function_of,
+    in_order,
+    kept_for,
+    present,
+)
 from kaji_nb.providers.wire.framing import DONE
-from kaji_nb.providers.wire.parts import Json, Kind, Part, arguments_text
-from kaji_nb.providers.wire.responses_history import BREAK, input_items
-from kaji_nb.providers.wire.usage import openai_usage
-from kaji_nb.providers.wire.writing import present, schema_of
+from kaji_nb.providers.wire.reading import Json, Kind, Part, arguments_text, openai_usage
+from kaji_nb.runtime.provider import Message
 
 _ITEMS: dict[str, Kind] = {"message": "text", "reasoning": "thinking", "function_call": "call"}
 _DELTAS: dict[str, Kind] = {
@@ -24,6 +32,8 @@ _DELTAS: dict[str, Kind] = {
 }
 _ENDINGS = ("response.completed", "response.done", "response.incomplete", "response.failed")
 _REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d")
+BREAK = "\n\n"
+"""Stands between the texts of one response."""
 
 
 class ResponsesFormat(WireFormat):
@@ -33,21 +43,12 @@ class ResponsesFormat(WireFormat):
         settings, schema = self.model.settings, self.output_schema
         # Strict, the default, makes every optional argument required.
         lax = {} if Quirk.NO_STRICT in self.quirks else {"strict": False}
-        tools = [
-            {
-                "type": "function",
-                "name": tool.name,
-                "description": tool.description,
-                "parameters": schema_of(tool),
-                **lax,
-            }
-            for tool in self.request.tools
-        ]
+        tools = [{"type": "function", **function_of(tool), **lax} for tool in self.request.tools]
         reasons = self.effort != "none" and (self.effort or _REASONING_MODEL.match(self.model.name))
         summary = "auto" if reasons and Quirk.NO_SUMMARY not in self.quirks else None
         return {
             "instructions": self.system or None,
-            "input": list(input_items(self.request.messages, self.model.spec)),
+            "input": list(_input_items(self.request.messages, self.model.spec)),
             "tools": tools or None,
             "tool_choice": "none" if self.forbids_calls else None,
             "text": schema and {"format": {"type": "json_schema", **for_openai(schema)}},
@@ -195,3 +196,40 @@ class ResponsesFormat(WireFormat):
 
 def _kind_of(item: Json) -> Kind | None:
     return _ITEMS.get(item.get("type") or ("message" if "role" in item else ""))
+
+
+def _input_items(messages: Sequence[Message], spec: str) -> Iterator[Json]:
+    for message in messages:
+        if message.role == "user":
+            yield {"role": "user", "content": _content(message)}
+        elif message.role == "tool":
+            id = call_id(message.tool_call_id)
+            yield {"type": "function_call_output", "call_id": id, "output": _content(message)}
+        else:
+            yield from _assistant(message, spec)
+
+
+def _assistant(message: Message, spec: str) -> Iterator[Json]:
+    reasoning: list[Json] = []  # It is refused without the item that it led to.
+    for said, entry in in_order(message, kept_for(spec, message).get("layout", ())):
+        if said is None:
+            reasoning.append(entry)
+            continue
+        yield from reasoning
+        reasoning = []
+        if isinstance(said, str):
+            # As a list, the content would need an id and a status, which vLLM insists on.
+            content, phase = said.removeprefix(BREAK), entry.get("phase")
+            yield present({"type": "message", "role": "assistant", "content": content, "phase": phase})
+        else:
+            id, arguments = call_id(said.id), said.arguments_text
+            yield {"type": "function_call", "call_id": id, "name": said.name, "arguments": arguments}
+
+
+def _content(message: Message) -> str | list[Json]:
+    if not message.images:
+        return content_of(message)
+    images = [
+        {"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in message.images
+    ]
+    return [{"type": "input_text", "text": content_of(message)}, *images]

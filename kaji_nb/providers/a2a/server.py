@@ -1,50 +1,54 @@
-"""The place that the user named, and HTTP that keeps their credentials there."""
+"""HTTP to a remote agent, and what to tell the user when it fails."""
 
 import re
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 from typing import Any
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import unquote, urljoin
 
+from kaji_nb.core.http import Origin, host_of, is_loopback, new_client, origin
 from kaji_nb.core.keys import protect
 from kaji_nb.formats.a2a.frames import refusal
 from kaji_nb.providers.client import transport
-from kaji_nb.providers.failures import Failure
+from kaji_nb.providers.failures import Failure, Problem
 from kaji_nb.providers.settings import ModelSettings, protect_headers
-from kaji_nb.providers.vendors import Endpoint, from_environment
+from kaji_nb.providers.vendors import from_environment
 from kaji_nb.providers.wire.framing import Framing
+from kaji_nb.providers.wire.reading import Json
 from kaji_nb.runtime.provider import ErrorKind, ProviderError
 
 TOKEN_VARIABLE = "A2A_TOKEN"
 MAX_REDIRECTS = 3
 MAX_RESPONSE_BYTES = 256 * 2**20
-
-Json = dict[str, Any]
-Origin = tuple[str, str, int]
+_ADVICE: dict[Problem, tuple[str, str]] = {
+    "unreachable": ("Cannot reach {}", "Check the URL, and that the agent runs."),
+    "unsent": ("The request to {} could not be sent", "Check any proxy variables, and SSL_CERT_FILE."),
+    "silent": ("{} went silent", "Try again, or raise `read_timeout`."),
+    "dropped": ("The answer from {} broke off", "Its task may still be running."),
+    "unreadable": ("{} does not answer as an A2A agent", "Check the URL, or name the agent card's."),
+    "refused": ("{} answered with an error", "Try again, or ask in another way."),
+}
 
 
 class Moved(Failure):
     """A redirect that is not followed."""
 
 
-def origin(url: str) -> Origin | None:
-    """None for all but a plain http or https URL."""
-    with suppress(ValueError, KeyError):
-        parts = urlsplit(url)
-        default = {"http": 80, "https": 443}[parts.scheme]
-        if parts.hostname and url.isprintable() and not re.search(r"[@\\ ]", parts.netloc):
-            return parts.scheme, parts.hostname, parts.port or default
-    return None
+def plain_origin(url: str) -> Origin | None:
+    """None for a URL with a login in it, which can make it look like another host's."""
+    return origin(url) if not re.match(r"[^/]*//[^/?#]*@", url) else None
 
 
 def failed(kind: ErrorKind, message: str, hint: str, **details: Any) -> ProviderError:
     return ProviderError(kind, message, service="a2a", hint=hint, **details)
 
 
-class Site:
+class AgentServer:
+    """The URL that the user named. Their credentials go only to its origin."""
+
     def __init__(self, url: str, settings: ModelSettings, token: str | None = None) -> None:
         self.url = _checked(url)
-        self.host = Endpoint(self.url).host
+        self.host = host_of(self.url)
         self.settings = settings
         self._headers = {name.lower(): value.strip() for name, value in settings.headers.items()}
         token = (token or from_environment(TOKEN_VARIABLE)).strip().removeprefix("Bearer ")
@@ -56,70 +60,47 @@ class Site:
         self.has_credentials = protect_headers(self._headers)
 
     def owns(self, url: str) -> bool:
-        return origin(url) == origin(self.url)
+        return plain_origin(url) == origin(self.url)
 
     async def fetch(self, url: str, body: Json | None, headers: Json, take: Callable[[Json], None]) -> None:
         """GET, or POST `body`, and pass on each JSON object of the reply. What goes wrong is a `Failure`."""
         http = await transport.load("httpx2")
-        is_direct = Endpoint(url).is_direct
         timeout = http.Timeout(self.settings.read_timeout, connect=transport.CONNECT_TIMEOUT)
         headers = (self._headers if self.owns(url) else {}) | headers
         try:
-            async with http.AsyncClient(
-                trust_env=not is_direct, verify=not is_direct, timeout=timeout
-            ) as client:
+            async with new_client(url, timeout=timeout) as client:
                 for _ in range(MAX_REDIRECTS + 1):
                     method = "GET" if body is None else "POST"
                     async with client.stream(method, url, json=body, headers=headers) as response:
                         if not response.has_redirect_location:
                             return await _read(response, take)
                         target = urljoin(url, response.headers["location"])
-                    if origin(target) != origin(url) or (body is not None and response.status_code < 307):
+                    if plain_origin(target) != origin(url) or (
+                        body is not None and response.status_code < 307
+                    ):
                         break
                     url = target
-        except (http.ConnectError, http.ConnectTimeout, http.ProxyError, http.InvalidURL) as error:
-            raise Failure(str(error), problem="unreachable") from None
-        except (http.RequestError, OSError) as error:
-            problem: Any = "silent" if isinstance(error, http.ReadTimeout) else "dropped"
-            raise Failure(str(error), problem=problem) from None
+        except (http.RequestError, http.InvalidURL, OSError) as error:
+            raise transport.network_failure(error) from None
         raise Moved(target, status=response.status_code)
 
     def explain(self, failure: Failure, url: str, sign_in: str = "") -> ProviderError:
         """`url` is where the request went, and `sign_in` what the agent's card says of credentials."""
-        host, status = Endpoint(url).host, failure.status
-        detail = ": ".join(filter(None, [str(status or ""), failure.text.rstrip(".")[:300]]))
-        kind: ErrorKind = "api"
-        if failure.problem == "unreachable":
-            kind, cause, cure = "network", f"Cannot reach {host}", "Check the URL, and that the agent runs."
-        elif failure.problem == "silent":
-            kind, cause, cure = "network", f"{host} went silent", "Try again, or raise `read_timeout`."
-        elif failure.problem == "dropped":
-            kind, cause, cure = (
-                "network",
-                f"The answer from {host} broke off",
-                "Its task may still be running.",
-            )
-        elif isinstance(failure, Moved):
-            cause, cure = (
-                f"{host} redirects elsewhere",
-                "If you trust that place, name it as the agent's URL.",
-            )
+        host, status = host_of(url), failure.status
+        kind: ErrorKind = "network" if failure.problem in ("unreachable", "silent", "dropped") else "api"
+        if isinstance(failure, Moved):
+            cause, cure = "{} redirects elsewhere", "If you trust that place, name it as the agent's URL."
         elif status in (401, 403):
-            kind, cause, cure = "auth", f"{host} wants credentials", self.how_to_sign_in(url, sign_in)
-            if self.has_credentials and self.owns(url):
-                cause = f"{host} refused the credentials"
+            is_refused = self.has_credentials and self.owns(url)
+            cause = "{} refused the credentials" if is_refused else "{} wants credentials"
+            kind, cure = "auth", self.how_to_sign_in(url, sign_in)
         elif status == 429:
-            kind, cause, cure = "rate_limit", f"{host} is limiting requests", failure.patience
-        elif failure.problem == "unreadable" or status in (404, 405):
-            cause, cure = (
-                f"{host} does not answer as an A2A agent",
-                "Check the URL, or name the agent card's.",
-            )
+            kind, cause, cure = "rate_limit", "{} is limiting requests", failure.patience
         else:
-            cause, cure = f"{host} answered with an error", "Try again, or ask in another way."
+            cause, cure = _ADVICE["unreadable" if status in (404, 405) else failure.problem]
         is_wrong_place = failure.problem == "unreachable" or failure.is_misdirected
         lasting = is_wrong_place or status in (401, 402, 403) or failure.asks_too_long
-        message = f"{cause} ({detail})" if detail else cause
+        message = failure.describe(cause.format(host))
         return failed(kind, message, cure, status=status, wait=failure.wait or 0, lasting=lasting)
 
     def how_to_sign_in(self, url: str, sign_in: str) -> str:
@@ -165,7 +146,7 @@ def _checked(url: str) -> str:
     url = url.strip() if isinstance(url, str) else ""
     if url and "://" not in url:
         with suppress(ValueError):
-            url = f"http://{url}" if Endpoint(f"http://{url}").is_loopback else f"https://{url}"
+            url = f"http://{url}" if is_loopback(f"http://{url}") else f"https://{url}"
     if login := re.match(r"[^/]*//([^/]*)@", url):
         protect(unquote(login[1].rpartition(":")[2]))
         hint = f"Put a token in {TOKEN_VARIABLE}, or other credentials in the setting `headers`."
