@@ -2,9 +2,9 @@
 
 import base64
 import binascii
-from contextlib import suppress
 import os
 import re
+from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
