@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from kaji_nb.core.keys import redact
 
@@ -79,3 +80,9 @@ def suggest(word: str, choices: Collection[str]) -> str:
 
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: max(limit - 1, 0)] + "…"[:limit]
+
+
+def shared_start(one: Sequence[object], other: Sequence[object]) -> int:
+    """The length of the start that two texts, or two lists, have in common."""
+    sizes = range(1, min(len(one), len(other)) + 1)
+    return bisect_left(sizes, True, key=lambda size: one[:size] != other[:size])

@@ -1,14 +1,15 @@
 """A session as tables: a row for each turn, tool call or event."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from kaji_nb.core.errors import KajiError, explain
+from kaji_nb.core.errors import explain, usage
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
+from kaji_nb.events.calls import LoggedCall, logged_calls
 from kaji_nb.events.turn import Turn
 
 Row = dict[str, Any]
@@ -35,12 +36,10 @@ _ENVELOPE = {"id", "type", "version", "timestamp", "session_id", "turn_id", "seq
 
 def to_frame(of: str, library: str | None, turns: Sequence[Turn], events: Sequence[models.Event]) -> Any:
     if of not in _COLUMNS:
-        raise KajiError("INVALID_USAGE", f"There is no table {of!r}", hint=f"Use {', '.join(_COLUMNS)}.")
+        raise usage(f"There is no table {of!r}", f"Use {', '.join(_COLUMNS)}.")
     library = library or ("polars" if find_spec("polars") and not find_spec("pandas") else "pandas")
     if library not in _BUILDERS or not find_spec(library):
-        raise KajiError(
-            "INVALID_USAGE", f"{library} is not at hand", hint="Install and name pandas or polars."
-        )
+        raise usage(f"{library} is not at hand", "Install and name pandas or polars.")
     if of == "turns":
         withdrawn = withdrawals(events)
         rows = [{**turn_row(turn), "withdrawn": withdrawn.get(turn.id)} for turn in turns]
@@ -64,9 +63,9 @@ def withdrawals(events: Iterable[models.Event]) -> dict[str, str]:
 
 def turn_row(turn: Turn) -> Row:
     """Tokens and cost include those of subagents. The rest is the turn's own."""
-    own = [event for event in turn.events if "parent" not in event.metadata]
-    calls, usage = [call for call in call_rows(turn) if not call["parent"]], turn.usage
-    about = next((event.metadata for event in own if isinstance(event, models.UserMessage)), {})
+    own = [event for event in turn.events if not event.parent]
+    calls, used = [call for call in logged_calls(turn.events) if not call.request.parent], turn.usage
+    about = next((e.notes for e in own if isinstance(e, models.UserMessage)), models.PromptNotes())
     times = [event.timestamp for event in own if event.timestamp]
     return {
         "session": turn.session_id,
@@ -75,57 +74,43 @@ def turn_row(turn: Turn) -> Row:
         "text": next((e.content for e in reversed(own) if isinstance(e, models.MessageCompleted)), ""),
         "status": turn.status,
         "error": next((event.error for event in own if isinstance(event, models.TurnFailed)), None),
-        "model": str(about["model"]) if about.get("model") else None,
+        "model": about.model or None,
         "started": times[0] if times else None,
         "seconds": round(times[-1] - times[0], 3) if times else None,
         "requests": sum(isinstance(event, ext.ResponseEnded) for event in own),
         "tool_calls": len(calls),
-        "failed_calls": sum(call["status"] == "failed" for call in calls),
-        **{f"{name}_tokens": getattr(usage, name, None) for name in ext.Usage.model_fields},
+        "failed_calls": sum(call.status == "failed" for call in calls),
+        **{f"{name}_tokens": getattr(used, name, None) for name in ext.Usage.model_fields},
         "cost": turn.cost,
-        "inherited": bool(about.get("inherited")),
+        "inherited": about.inherited,
     }
 
 
-def call_rows(turn: Turn) -> Iterator[Row]:
-    calls: dict[str, Row] = {}
-    for event in turn.events:
-        if isinstance(event, models.CallRequested):
-            calls[event.tool_call_id] = {
-                "session": turn.session_id,
-                "turn_id": turn.id,
-                "id": event.tool_call_id,
-                "parent": _parent(event),
-                "name": event.tool_name,
-                "arguments": event.tool_args,
-                "status": "waiting",
-                **dict.fromkeys(("result", "error_code", "approval", "started", "seconds")),
-            }
-        elif isinstance(event, models.ToolEvent) and event.tool_call_id in calls:
-            _follow(calls[event.tool_call_id], event)
-    return iter(calls.values())
+def call_rows(turn: Turn) -> list[Row]:
+    return [_call_row(turn, call) for call in logged_calls(turn.events)]
 
 
-def _follow(call: Row, event: models.ToolEvent) -> None:
-    match event:
-        case models.ApprovalApproved():
-            call.update(approval="approved", arguments=event.metadata.get("arguments", call["arguments"]))
-        case models.ApprovalRejected():
-            call["approval"] = "rejected"
-        case models.CallStarted():
-            call["started"] = event.timestamp or None
-        case models.CallCompleted():
-            call.update(
-                status="failed" if event.metadata.get("is_error") else "completed", result=event.result
-            )
-        case models.CallFailed(error_code=code):
-            refused = (code or "").startswith(("APPROVAL_", "TOOL_NOT_ALLOWED"))
-            status = "rejected" if refused else "cancelled" if code == "TOOL_CANCELLED" else "failed"
-            problem = event.metadata.get("detail") or explain(event.error, event.metadata.get("feedback", ""))
-            call.update(status=status, result=problem, error_code=code)
-    ends = isinstance(event, ext.CallFinished | models.CallCompleted | models.CallFailed)
-    if ends and call["started"] and call["seconds"] is None:
-        call["seconds"] = round(event.timestamp - call["started"], 3)
+def _call_row(turn: Turn, call: LoggedCall) -> Row:
+    start, completed = call.first(models.CallStarted), call.first(models.CallCompleted)
+    failed = call.first(models.CallFailed)
+    end = call.first(ext.CallFinished) or completed or failed
+    problem = failed and (failed.notes.detail or explain(failed.error, failed.notes.feedback))
+    rejected = "rejected" if call.first(models.ApprovalRejected) else None
+    started = start.timestamp if start else 0
+    return {
+        "session": turn.session_id,
+        "turn_id": turn.id,
+        "id": call.request.tool_call_id,
+        "parent": call.request.parent or None,
+        "name": call.request.tool_name,
+        "arguments": call.arguments,
+        "status": call.status,
+        "result": completed.result if completed else problem,
+        "error_code": failed and failed.error_code,
+        "approval": "approved" if call.first(models.ApprovalApproved) else rejected,
+        "started": started or None,
+        "seconds": round(end.timestamp - started, 3) if started and end else None,
+    }
 
 
 def _event_row(event: models.Event) -> Row:
@@ -135,13 +120,9 @@ def _event_row(event: models.Event) -> Row:
         "sequence": event.sequence,
         "time": event.timestamp or None,
         "type": event.type,
-        "parent": _parent(event),
+        "parent": event.parent or None,
         "data": {name: value for name, value in event.to_json().items() if name not in _ENVELOPE},
     }
-
-
-def _parent(event: models.Event) -> str | None:
-    return str(event.metadata["parent"]) if "parent" in event.metadata else None
 
 
 def _in_pandas(pd: Any, table: dict[str, tuple[str, list[Any]]]) -> Any:

@@ -1,7 +1,6 @@
 """A remote agent's blocks and their look: the task's status, its questions and its artifacts."""
 
 import base64
-import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -10,10 +9,10 @@ from html import escape
 from kaji_nb.core.text import plain, revealed
 from kaji_nb.events import remote
 from kaji_nb.events.extensions import IMAGE_TYPES
-from kaji_nb.transcript.blocks import Block
+from kaji_nb.transcript.blocks import Block, pretty
 from kaji_nb.transcript.code import code_html
 from kaji_nb.transcript.markdown import StreamedMarkdown, markdown_html
-from kaji_nb.transcript.outputs import bundle_html, printed, printed_html
+from kaji_nb.transcript.outputs import bundle_html, foldable, printed, printed_html, text_html
 
 MAX_STATUS_LINES = 50
 MAX_EMBEDDED_BYTES = 1_000_000
@@ -27,6 +26,8 @@ _STATES = {
 
 
 class RemoteBlock(Block):
+    """A block that draws itself."""
+
     def html(self, opened: bool | None = None) -> str:
         raise NotImplementedError
 
@@ -44,8 +45,8 @@ class TaskStatus(RemoteBlock):
 
     def html(self, opened: bool | None = None) -> str:
         body = "\n".join([f"Task {self.id}", *self.lines[-MAX_STATUS_LINES:]])
-        head = f'{self._label} <span class="k-meta">{_text(self._latest)}</span>'
-        return _details("k-aside", head, f"<p>{_text(body)}</p>", bool(opened))
+        head = f'{self._label} <span class="k-meta">{text_html(self._latest)}</span>'
+        return foldable("k-aside", head, f"<p>{text_html(body)}</p>", bool(opened))
 
     def plain(self) -> str:
         return plain(f"[{': '.join(filter(None, [self._label, self._latest]))}]")
@@ -63,11 +64,13 @@ class TaskStatus(RemoteBlock):
 
 @dataclass(eq=False)
 class Answered(RemoteBlock):
+    """A question of the agent, with the user's answer."""
+
     question: str
     answer: str
 
     def html(self, opened: bool | None = None) -> str:
-        answer = f'<blockquote class="k-prompt">{_text(self.answer)}</blockquote>'
+        answer = f'<blockquote class="k-prompt">{text_html(self.answer)}</blockquote>'
         return f'<div class="k-prose">{markdown_html(self.question)}</div>{answer}'
 
     def plain(self) -> str:
@@ -84,11 +87,11 @@ class ArtifactBlock(RemoteBlock):
     def html(self, opened: bool | None = None) -> str:
         artifact, data = self.artifact, self.artifact.data
         body = self._text_html(artifact.text)
-        body += "" if data is None else code_html(printed(_json(data)), "json")
+        body += "" if data is None else code_html(printed(pretty(data)), "json")
         body += "".join(map(_file_html, artifact.files))
         kind = _DROPPED if self.is_dropped else "artifact"
         head = f'<b>{escape(self.title)}</b> <span class="k-meta">{kind}</span>'
-        return _details("k-call k-artifact", head, body, opened is not False)
+        return foldable("k-call k-artifact", head, body, opened is not False)
 
     def plain(self) -> str:
         body = f"[{_DROPPED}]" if self.is_dropped else printed(parts_text(self.artifact.parts))
@@ -118,7 +121,7 @@ class RemoteBlocks:
     def __init__(self, add: Callable[[Block], object]) -> None:
         self._add = add
         self._status: TaskStatus | None = None
-        self._made: dict[str, ArtifactBlock] = {}
+        self._artifacts: dict[str, ArtifactBlock] = {}
 
     def apply(self, event: remote.RemoteEvent) -> list[Block]:
         """The older blocks that it changed."""
@@ -136,12 +139,12 @@ class RemoteBlocks:
             case remote.TaskAnswered():
                 self._add(Answered(event.question, event.answer))
             case remote.ArtifactEvent(artifact_id=id):
-                if id not in self._made:
-                    self._made[id] = ArtifactBlock(remote.Artifact(id))
-                    self._add(self._made[id])
-                self._made[id].artifact.apply(event)
-                self._made[id].is_dropped = remote.DROPPED in event.metadata
-                return [self._made[id]]
+                if id not in self._artifacts:
+                    self._artifacts[id] = ArtifactBlock(remote.Artifact(id))
+                    self._add(self._artifacts[id])
+                self._artifacts[id].artifact.apply(event)
+                self._artifacts[id].is_dropped = remote.DROPPED in event.metadata
+                return [self._artifacts[id]]
         return []
 
 
@@ -149,7 +152,7 @@ def parts_text(parts: Iterable[remote.Part]) -> str:
     """Text as it is, so that pieces can follow each other, and then a line for data and each file."""
     held = remote.Artifact("file", parts=list(parts))
     text, data = held.text, held.data
-    lines = [*([] if data is None else [_json(data)]), *(f"{f.name} ({_about(f)})" for f in held.files)]
+    lines = [*([] if data is None else [pretty(data)]), *(f"{f.name} ({_about(f)})" for f in held.files)]
     return "\n".join([*filter(None, [text.rstrip("\n")]), *lines, ""]) if lines else text
 
 
@@ -172,16 +175,3 @@ def _file_html(file: remote.File) -> str:
         if file.media_type in IMAGE_TYPES:
             picture = bundle_html({file.media_type: encoded, "text/plain": file.name})
     return f'{picture}<p class="k-remark">{name} <span class="k-meta">{escape(revealed(about))}</span></p>'
-
-
-def _json(data: object) -> str:
-    line = json.dumps(data, ensure_ascii=False)
-    return line if len(line) <= 88 else json.dumps(data, ensure_ascii=False, indent=2)
-
-
-def _text(text: str) -> str:
-    return escape(plain(text))
-
-
-def _details(classes: str, head: str, body: str, opened: bool) -> str:
-    return f'<details class="{classes}"{" open" if opened else ""}><summary>{head}</summary>{body}</details>'

@@ -1,13 +1,21 @@
 """The pieces that a turn is shown in."""
 
-from __future__ import annotations
-
+import json
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import jiter
 
 from kaji_nb.core.text import well_formed
+
+_OBJECTS = re.compile(r"\s*(\[\s*)?\{")
+_VALUE = re.compile(r"\s*[{\[]")
+# Vendors take only an object, so a value of any other type is asked for as its one field.
+_WRAPPER = re.compile(r'\s*\{\s*"value"\s*:\s*')
+
+_CODE_ARGUMENTS = {"code": "python", "command": "bash", "sql": "sql"}
 
 
 @dataclass(eq=False)
@@ -34,9 +42,24 @@ class Prose(Stream):
     is_typed: bool = False
     """The turn wants a value of some type, so this may be JSON."""
 
+    def shown(self) -> tuple[str, bool]:
+        """What to show of it, and whether that is JSON, which Markdown would run into one paragraph."""
+        text = self.text
+        if not (_VALUE if self.is_typed else _OBJECTS).match(text):
+            return text, False
+        if self.is_typed and not self.done:
+            return text[wrapper.end() :] if (wrapper := _WRAPPER.match(text)) else text, True
+        with suppress(ValueError, RecursionError):
+            value = json.loads(text)
+            if self.is_typed and isinstance(value, dict) and list(value) == ["value"]:
+                value = value["value"]
+            is_text = isinstance(value, str) and bool(value.strip())
+            return well_formed(value if is_text else pretty(value)), not is_text
+        return text, False
+
 
 class Thinking(Stream):
-    pass
+    """The reasoning that a model shows."""
 
 
 @dataclass(eq=False)
@@ -47,12 +70,14 @@ class Note(Block):
 
 @dataclass(eq=False)
 class Retry(Block):
+    """A request that is sent again at the time `due`."""
+
     reason: str
     due: float
 
 
 @dataclass(eq=False)
-class Aside(Block):
+class Collapsed(Block):
     """Text that is folded away under its label."""
 
     label: str
@@ -60,7 +85,7 @@ class Aside(Block):
     detail: str = ""
 
 
-class Compaction(Aside):
+class Compaction(Collapsed):
     """The point from which the model had a summary in place of what came before."""
 
 
@@ -76,7 +101,6 @@ class InnerTurn(Protocol):
 
     prompt: str
     blocks: list[Block]
-    ended: float
 
 
 @dataclass(eq=False)
@@ -107,15 +131,14 @@ class Raw(Block):
 
 @dataclass(eq=False)
 class Display:
+    """A rich output of a call."""
+
     bundle: dict[str, Any]
-    id: str | None = None
     picture: str = ""
     """Its place in the turn, by which a record finds its picture in the saved card."""
 
 
 CallState = Literal["writing", "queued", "asking", "running", "done", "failed", "refused", "stopped"]
-
-_CODE_ARGUMENTS = {"code": "python", "command": "bash", "sql": "sql"}
 
 
 @dataclass(eq=False)
@@ -166,7 +189,30 @@ class Call(Block):
         return value if isinstance(value, dict) else {}
 
 
+@dataclass(frozen=True)
+class ToolLook:
+    """What a tool's arguments mean. A log is drawn without its tools, so this goes by the tool's name."""
+
+    title: str = "path"
+    """The argument that reads well in the call's heading."""
+    cell: str = ""
+    """The argument that can be kept as a cell."""
+
+
+_BUILT_IN = {"run_python": ToolLook(cell="code"), "inspect_variable": ToolLook(title="name")}
+
+
+def look_of(tool: str) -> ToolLook:
+    return _BUILT_IN.get(tool, ToolLook())
+
+
 def code_argument(arguments: dict[str, Any]) -> tuple[str, str] | None:
     """The name and language of the argument that reads best as code, if there is one."""
     found = (item for item in _CODE_ARGUMENTS.items() if isinstance(arguments.get(item[0]), str))
     return next(found, None)
+
+
+def pretty(value: object) -> str:
+    """JSON on one line if it fits."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 88 else json.dumps(value, ensure_ascii=False, indent=2)

@@ -1,6 +1,5 @@
 """Code as highlighted HTML."""
 
-import json
 import math
 from functools import lru_cache
 from html import escape
@@ -64,12 +63,6 @@ def _highlighted(code: str, language: str) -> str:
 
 
 _highlighted_start = lru_cache(maxsize=2)(_highlighted)
-
-
-def pretty(value: object) -> str:
-    """JSON on one line if it fits."""
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 88 else json.dumps(value, ensure_ascii=False, indent=2)
 
 
 def _shown(text: str) -> str:

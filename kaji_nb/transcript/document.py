@@ -8,13 +8,11 @@ from markdown_it import MarkdownIt
 
 from kaji_nb.core.text import plain, revealed
 from kaji_nb.transcript import blocks
-from kaji_nb.transcript.answers import as_data
 from kaji_nb.transcript.artifacts import RemoteBlock
-from kaji_nb.transcript.code import pretty
+from kaji_nb.transcript.blocks import pretty
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.outputs import DIFF, bundle_text, picture_of, printed
-from kaji_nb.transcript.summary import MARKS, call_parts, call_remarks, call_summary, footer
-from kaji_nb.transcript.text import block_text
+from kaji_nb.transcript.text import MARKS, block_text, call_parts, call_remarks, call_summary, footer
 
 _END = "kaji-nb-end"
 _CODE_OR_ACTIVE = re.compile(
@@ -27,7 +25,9 @@ _OTHER_SCHEME = re.compile(r"(?!https?:|mailto:)[^/?#]*:", re.IGNORECASE)
 
 def turn_markdown(transcript: Transcript) -> str:
     foot = literal(footer(transcript))
-    return _joined(_quoted(harmless(transcript.prompt)), _blocks(transcript), foot and f"*{foot}*")
+    return _joined(
+        _quoted(harmless(transcript.prompt)), _blocks(transcript, transcript.ended), foot and f"*{foot}*"
+    )
 
 
 def literal(text: str) -> str:
@@ -47,14 +47,14 @@ def fenced(text: str, language: str = "") -> str:
     return f"{fence}{language if language.isalnum() else ''}\n{text}\n{fence}" if text else ""
 
 
-def _blocks(transcript: blocks.InnerTurn) -> str:
-    return _joined(*(_block(block, transcript.ended) for block in transcript.blocks))
+def _blocks(transcript: blocks.InnerTurn, now: float) -> str:
+    return _joined(*(_block(block, now) for block in transcript.blocks))
 
 
 def _block(block: blocks.Block, now: float) -> str:
     match block:
         case blocks.Prose():
-            text, is_json = as_data(block)
+            text, is_json = block.shown()
             return fenced(revealed(text), "json") if is_json else harmless(text)
         case blocks.Thinking():
             return _folded("Thought", harmless(block.text))
@@ -63,8 +63,8 @@ def _block(block: blocks.Block, now: float) -> str:
         case blocks.Call():
             return _call(block)
         case blocks.NestedBlock():
-            return _joined(block.label and f"**{literal(block.label)}**", _quoted(_blocks(block.inner)))
-        case blocks.Aside():
+            return _joined(block.label and f"**{literal(block.label)}**", _quoted(_blocks(block.inner, now)))
+        case blocks.Collapsed():
             return _folded(": ".join(filter(None, [block.label, block.detail])), fenced(printed(block.text)))
         case blocks.Context():
             return _folded(block.label, fenced(printed("\n\n".join(block.texts or block.summaries))))

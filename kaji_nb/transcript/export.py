@@ -8,18 +8,18 @@ from importlib.resources import files
 from itertools import chain
 from typing import Any
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import usage
+from kaji_nb.core.text import counted
 from kaji_nb.events import frames
 from kaji_nb.events.extensions import SessionTitled
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn
 from kaji_nb.transcript.document import literal, turn_markdown
 from kaji_nb.transcript.fold import Transcript
-from kaji_nb.transcript.html import text_html, turn_html
+from kaji_nb.transcript.html import ROOT_CLASSES, styles_for, turn_html
+from kaji_nb.transcript.outputs import text_html
 from kaji_nb.transcript.script import script, snippets
-from kaji_nb.transcript.styles import ROOT_CLASSES, styles_for
-from kaji_nb.transcript.summary import dollars, tokens
-from kaji_nb.transcript.text import card_text
+from kaji_nb.transcript.text import card_text, dollars, tokens
 
 _WITHDRAWN = {"undo": "withdrawn: undone", "rerun": "withdrawn: its cell was run again"}
 _PAGE = """<!doctype html>
@@ -40,12 +40,14 @@ _PAGE = """<!doctype html>
 
 def export(session: Session, format: str) -> str:
     if format not in _WRITERS:
-        raise KajiError("INVALID_USAGE", f"There is no format {format!r}", hint=f"Use {', '.join(_WRITERS)}.")
+        raise usage(f"There is no format {format!r}", f"Use {', '.join(_WRITERS)}.")
     return _WRITERS[format](session)
 
 
 @dataclass
 class _Part:
+    """A turn, and its standing in the session."""
+
     number: int
     turn: Turn
     withdrawn: str | None = None
@@ -54,9 +56,7 @@ class _Part:
     def heading(self) -> str:
         if not self.number:
             return "Outside any turn"
-        inherited = (
-            "inherited from the parent session" if self.turn.events[0].metadata.get("inherited") else ""
-        )
+        inherited = "inherited from the parent session" if frames.turn_row(self.turn)["inherited"] else ""
         remark = _WITHDRAWN.get(self.withdrawn or "", inherited)
         return f"Turn {self.number} ({remark})" if remark else f"Turn {self.number}"
 
@@ -81,13 +81,10 @@ def _title(session: Session) -> str:
 
 
 def _totals(session: Session) -> str:
-    count, usage, cost = len(session.turns), session.usage, session.cost
-    parts = [
-        f"{count:,} turn{'s' * (count != 1)}",
-        usage and tokens(usage),
-        cost is not None and dollars(cost),
-    ]
-    return " · ".join(part for part in parts if isinstance(part, str))
+    spent = [session.usage and tokens(session.usage), session.cost is not None and dollars(session.cost)]
+    return " · ".join(
+        [counted(len(session.turns), "turn"), *(part for part in spent if isinstance(part, str))]
+    )
 
 
 def _text(session: Session) -> str:
@@ -129,7 +126,7 @@ def _json(session: Session) -> str:
 
 
 def _turn_json(part: _Part) -> dict[str, Any]:
-    row, usage = frames.turn_row(part.turn), part.turn.usage
+    row = frames.turn_row(part.turn)
     calls = [
         {k: v for k, v in call.items() if k not in ("session", "turn_id")}
         for call in frames.call_rows(part.turn)
@@ -137,7 +134,7 @@ def _turn_json(part: _Part) -> dict[str, Any]:
     return {
         "id": part.turn.id,
         **{name: row[name] for name in ("prompt", "status", "text", "error", "model", "seconds", "cost")},
-        "usage": usage and usage.model_dump(),
+        "usage": part.turn.usage and part.turn.usage.model_dump(),
         "withdrawn": part.withdrawn,
         "inherited": row["inherited"],
         "tool_calls": [call for call in calls if not call["parent"]],

@@ -2,17 +2,22 @@
 
 from collections import deque
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, TypeVar
 
+from kaji_nb.core.errors import explain
+from kaji_nb.core.text import as_printed, shared_start
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
 from kaji_nb.transcript.artifacts import RemoteBlocks
 from kaji_nb.transcript.blocks import (
-    Aside,
     Block,
     Call,
+    CallState,
+    Collapsed,
     Compaction,
     Context,
+    Display,
     NestedBlock,
     Note,
     Prompt,
@@ -21,8 +26,9 @@ from kaji_nb.transcript.blocks import (
     Retry,
     Stream,
     Thinking,
+    pretty,
 )
-from kaji_nb.transcript.calls import apply_to_call, noted
+from kaji_nb.transcript.outputs import bundle_text
 
 B = TypeVar("B", bound=Block)
 S = TypeVar("S", bound=Stream)
@@ -30,9 +36,22 @@ S = TypeVar("S", bound=Stream)
 MAX_DEPTH = 16
 """What is nested deeper is shown at this level."""
 MAX_SKIPPED_CALLS = 16
+_RECOGNISED = 40
+"""So many characters tell that a text begins or ends as a display does."""
+_FAILURES: dict[str | None, CallState] = {
+    "APPROVAL_REJECTED": "refused",
+    "APPROVAL_TIMEOUT": "refused",
+    "APPROVAL_UNAVAILABLE": "refused",
+    "TOOL_NOT_ALLOWED": "refused",
+    "TOOL_NOT_STARTED": "refused",
+    "TOOL_CANCELLED": "stopped",
+    "TOOL_OUTCOME_UNKNOWN": "stopped",
+}
 
 
 class Transcript:
+    """The blocks of one turn, and the facts of its footer."""
+
     def __init__(self, events: Iterable[models.Event] = ()) -> None:
         self.blocks: list[Block] = []
         self.changed: set[Block] = set()
@@ -48,8 +67,7 @@ class Transcript:
         self._step: dict[object, Block] = {}
         self._drafts: deque[Call] = deque()
         self._calls: dict[str, Call] = {}
-        self._latest: dict[str, Aside] = {}
-        self._remote = RemoteBlocks(self._add)
+        self._latest: dict[str, Collapsed] = {}
         self._is_asked = False
         self._parent, self._depth = "", 0
         self._numbers: dict[str, int] = {}
@@ -58,9 +76,13 @@ class Transcript:
         for event in events:
             self.apply(event)
 
+    @cached_property
+    def _remote(self) -> RemoteBlocks:
+        return RemoteBlocks(self._add)
+
     def apply(self, event: models.Event) -> None:
-        if (parent := noted(event, "parent")) != self._parent and self._depth < MAX_DEPTH:
-            return self._hand_down(event, parent)
+        if event.parent != self._parent and self._depth < MAX_DEPTH:
+            return self._hand_down(event, event.parent)
         self.started, self.ended = self.started or event.timestamp, event.timestamp
         if not isinstance(event, ext.Notice):
             self._drop(Retry)
@@ -99,7 +121,7 @@ class Transcript:
                 self._drafts.clear()
                 self._step[Retry] = self._add(Retry(event.reason, event.timestamp + event.delay))
             case models.ToolEvent():
-                self.is_execution |= not self.prompt and "idempotency_key" in event.metadata
+                self.is_execution |= not self.prompt and bool(event.notes.idempotency_key)
                 self._apply_to_call(event)
             case ext.Notice():
                 self._add(Note(event.text, "warning" if event.warning else "info"))
@@ -107,7 +129,7 @@ class Transcript:
                 text = f"Stopped at the limit of {event.max_iterations} steps."
                 self._add(Note(f"{text} Ask it to go on, or raise --max-steps.", "warning"))
             case models.TurnFailed():
-                self._add(Note(noted(event, "detail") or event.error, "error"))
+                self._add(Note(event.notes.detail or event.error, "error"))
             case ext.TurnEnded():
                 self.status = event.status
                 self._abandon_drafts()
@@ -127,10 +149,10 @@ class Transcript:
             self._add(Prompt(event.content))
         if not self._is_asked:
             self._is_asked, self.prompt = True, event.content
-            self.model, self.host = noted(event, "model"), noted(event, "host")
-            self.replayed |= "replayed" in event.metadata
-            self.is_typed = "type" in event.metadata
-            self._holds_results = "holds_results" in event.metadata
+            notes = event.notes
+            self.model, self.host, self.is_typed = notes.model, notes.host, bool(notes.type)
+            self.replayed |= bool(notes.replayed)
+            self._holds_results = notes.holds_results
 
     def _end_response(self, event: ext.ResponseEnded) -> None:
         self.responses.append(event)
@@ -161,14 +183,14 @@ class Transcript:
     def _apply_to_call(self, event: models.ToolEvent) -> None:
         call = self._calls.get(event.tool_call_id) or self._open(event)
         self.changed.add(call)
-        apply_to_call(call, event)
+        _update_call(call, event)
         if isinstance(event, models.CallStarted):
             call.withheld = self._holds_results
             if self.replayed or self.is_execution:  # With no times, the card is the same on every run.
                 call.started = None
 
     def _annotate(self, event: ext.Annotated) -> None:
-        aside = self._add(Aside(event.label, event.text, event.detail))
+        aside = self._add(Collapsed(event.label, event.text, event.detail))
         if event.replaces:
             if earlier := self._latest.get(event.label):
                 del self.blocks[self._position(earlier)]
@@ -253,3 +275,88 @@ def _payload(event: models.Event) -> dict[str, Any]:
     data = event.to_json()
     envelope = set(models.Event.model_fields) - ({"metadata"} if event.metadata else set())
     return {name: value for name, value in data.items() if name not in envelope}
+
+
+def _update_call(call: Call, event: models.ToolEvent) -> None:
+    match event:
+        case models.CallRequested():
+            call.state, call.final_arguments = "queued", event.tool_args
+            call.title, call.language = event.notes.title, event.notes.language
+        case models.ApprovalRequested():
+            call.state, call.reason = "asking", event.notes.reason
+        case models.ApprovalApproved():
+            call.state = "queued"
+            call.approval = "approved" if event.notes.by in (None, "user") else "allowed"
+            if (edit := event.notes.arguments) is not None:
+                call.proposed, call.final_arguments = call.final_arguments, edit
+                call.approval = "edited and approved"
+        case models.ApprovalRejected():
+            call.state = _FAILURES.get(event.error_code, "refused")
+            if event.error_code == "APPROVAL_REJECTED":  # Its terminal event waits for the whole batch.
+                call.problem = f"Rejected: {event.reason}"
+        case models.CallStarted():
+            call.state, call.started = "running", event.timestamp
+        case ext.OutputDelta():
+            if not call.outputs or not isinstance(call.outputs[-1], Stream):
+                call.outputs.append(Stream())
+            call.outputs[-1].pieces.append(event.delta)  # type: ignore[union-attr]
+        case ext.OutputDisplayed():
+            _display(call, event)
+        case ext.EffectsObserved():
+            call.changes += event.changes
+        case ext.ResultReleased():
+            call.withheld = not event.released
+        case ext.CallReplayed():
+            call.skipped, call.recorded = event.skipped, event.recorded
+        case ext.CallFinished():
+            call.ended = event.timestamp
+            if call.state not in ("refused", "stopped"):
+                call.state = "done" if event.ok else "failed"
+        case models.CallCompleted():
+            _complete(call, event)
+        case models.CallFailed():
+            call.state, call.ended = _FAILURES.get(event.error_code, "failed"), call.ended or event.timestamp
+            call.problem = event.notes.detail or _problem(event)
+
+
+def _display(call: Call, event: ext.OutputDisplayed) -> None:
+    if shown := call.displays.get(event.display_id or ""):
+        shown.bundle = event.data
+    else:
+        display = Display(event.data, f"{call.number}.{len(call.displays)}")
+        call.displays[event.display_id or display] = display
+        call.outputs.append(display)
+
+
+def _complete(call: Call, event: models.CallCompleted) -> None:
+    call.state = "failed" if event.notes.is_error else "done"
+    call.ended, call.verdict = call.ended or event.timestamp, str(event.metadata.get("verdict") or "")
+    call.result = event.result if isinstance(event.result, str) else pretty(event.result)
+    if event.notes.verbatim:  # It repeats the outputs, though a record has none that streamed.
+        displays = [output for output in call.outputs if isinstance(output, Display)]
+        shown = [as_printed(bundle_text(display.bundle)) for display in displays]
+        call.result = _without(shown, call.result) if len(displays) == len(call.outputs) else ""
+
+
+def _without(shown: list[str], result: str) -> str:
+    """Only whole lines go, and the start and the end of a display whose middle was cut from the result."""
+    result, torn = f"\n{result}\n", []
+    for text in (f"\n{text}\n" for text in shown):
+        torn += [] if text in result else [text]
+        result = result.replace(text, "\n\n", 1)
+    for text in torn:
+        before, start, rest = result.partition(text[:_RECOGNISED])
+        if start:
+            result = before + "\n" + (start + rest)[shared_start(start + rest, text) :].lstrip("\n")
+        rest, end, after = result.rpartition(text[-_RECOGNISED:])
+        if end:
+            kept = (rest + end)[: -shared_start((rest + end)[::-1], text[::-1])].rstrip("\n")
+            result = "" if start and not (before + after).strip() else f"{kept}\n{after}"
+    return result[1:-1]
+
+
+def _problem(event: models.CallFailed) -> str:
+    feedback = event.notes.feedback
+    if feedback and event.error_code == "APPROVAL_REJECTED":
+        return f"Rejected: {feedback}"
+    return explain(event.error, feedback)

@@ -11,10 +11,10 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from kaji_nb.core.text import plain
 from kaji_nb.transcript.code import code_html, growing_code_html
-from kaji_nb.transcript.maths import MAX_TEX, maths_html
 from kaji_nb.transcript.sanitize import sanitize
 
 PAGE = 3_000
+MAX_TEX = 2_000
 _PAGE_ENDS = {
     # Between words if it has any, and never in a line that may begin another kind of block.
     "paragraph_open": re.compile(r"(?:.*\n)?(?![#|$>\s]|```|~~~)(?:[^\n]+ |[^\n]+)(?=\w)", re.DOTALL),
@@ -27,6 +27,10 @@ _BREAK = re.compile(r"<br ?/?>\n?")
 _BETWEEN_BLOCKS = re.compile(r"(<br>|</?(?:p|li|[ou]l|h\d|t[rdh]|thead|tbody|table|blockquote)>)\n")
 _FENCE = re.compile(r"\n*(?P<marker>`{3,}|~{3,})(?P<language>[\w+#-]*)\n")
 _PRICE = re.compile(rf"\$\d[^$]{{0,{MAX_TEX}}}[(\[\"“]\$")
+# Models write these often, and latex2mathml knows none of them.
+_ROWS = re.compile(r"\\(begin|end)\{(?:aligned|eqnarray|gather|gathered|multline)\*?\}")
+_TEXT = re.compile(r"<mtext[^<]*")
+_TAG = re.compile(r"<[A-Za-z/!][^<]*>")
 
 
 def markdown_html(text: str) -> str:
@@ -142,7 +146,7 @@ def _cell(renderer: object, tokens: Any, index: int, options: object, env: objec
 
 def _math(renderer: object, tokens: Any, index: int, options: object, env: object) -> str:
     kind = tokens[index].type
-    html = maths_html(tokens[index].content.strip(), "inline" if kind == "math_inline" else "block")
+    html = _maths_html(tokens[index].content.strip(), "inline" if kind == "math_inline" else "block")
     return f"<p>{html}</p>" if kind == "math_block" else html
 
 
@@ -154,3 +158,26 @@ def _code(renderer: object, tokens: Any, index: int, options: object, env: objec
 def _image(renderer: object, tokens: Any, index: int, options: object, env: object) -> str:
     """Loading an image would send its address, and any data in it, to a stranger."""
     return f"<em>[image not loaded: {escape(tokens[index].content or 'no description')}]</em>"
+
+
+def _maths_html(tex: str, display: str) -> str:
+    """Where styles are stripped, MathML is too, and its bare letters mislead. There the TeX shows instead."""
+    if not (mathml := _mathml(tex, display)):
+        return f"<code>{escape(tex)}</code>"
+    return f'<span class="k-math" hidden="hidden">{mathml}</span><code class="k-tex">{escape(tex)}</code>'
+
+
+def _mathml(tex: str, display: str) -> str:
+    from latex2mathml.converter import convert
+
+    if len(tex) > MAX_TEX or _TAG.search(tex):
+        return ""
+    if "\\\\" in tex and "\\begin" not in tex and "\\substack" not in tex:
+        tex = rf"\begin{{align*}}{tex}\end{{align*}}"
+    try:
+        mathml = convert(_ROWS.sub(r"\\\1{align*}", tex), display=display)
+    except Exception:  # It raises many kinds, with no common base.
+        return ""
+    if re.search(r">\\[A-Za-z]", mathml):  # A command that it does not know.
+        return ""
+    return _TEXT.sub(lambda text: re.sub(r"\\([%$&#_])", r"\1", text[0]), mathml)

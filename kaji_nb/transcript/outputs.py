@@ -62,3 +62,11 @@ def bundle_html(bundle: dict[str, Any], place: str = "") -> str:
         if html.strip()
         else printed_html(bundle_text(bundle), ERROR in data)
     )
+
+
+def text_html(text: str) -> str:
+    return escape(plain(text))
+
+
+def foldable(classes: str, head: str, body: str, opened: bool) -> str:
+    return f'<details class="{classes}"{" open" if opened else ""}><summary>{head}</summary>{body}</details>'

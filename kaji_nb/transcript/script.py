@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from textwrap import shorten
 
 from kaji_nb.core.text import plain
+from kaji_nb.events.calls import logged_calls
 from kaji_nb.events.models import Event
-from kaji_nb.transcript.blocks import Call
-from kaji_nb.transcript.fold import Transcript
+from kaji_nb.transcript.blocks import look_of
 
 _HEADER = '"""The code that worked in a kaji-nb session. It expects the variables that the notebook had."""'
 _SHELL = """from IPython.core.interactiveshell import InteractiveShell
@@ -24,9 +24,9 @@ def code_that_worked(events: Iterable[Event]) -> str:
 
 
 def snippets(events: Iterable[Event]) -> list[str]:
-    calls = (block for block in Transcript(events).blocks if isinstance(block, Call))
-    worked = (call for call in calls if call.name == "run_python" and call.state == "done")
-    return [str(call.arguments.get("code", "")).strip("\n") for call in worked]
+    worked = (call for call in logged_calls(events) if call.status == "completed" and not call.request.parent)
+    found = ((call.arguments, look_of(call.request.tool_name).cell) for call in worked)
+    return [str(arguments.get(name, "")).strip("\n") for arguments, name in found if name]
 
 
 def script(sections: Sequence[tuple[str, Sequence[str]]]) -> str:

@@ -8,8 +8,7 @@ from kaji_nb.events import models
 from kaji_nb.transcript.blocks import Call, Prose, Retry, Thinking
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.html import card_html
-from kaji_nb.transcript.summary import footer
-from kaji_nb.transcript.text import card_text
+from kaji_nb.transcript.text import card_text, footer
 from tests.transcript.kit import call, named, session_of, turn
 
 USAGE = ext.Usage(input=1200, output=30, cache_read=1000)

@@ -9,9 +9,9 @@ from kaji_nb.notebook.config.options import number_and_name
 from kaji_nb.notebook.display.player.frame_renderer import FrameRenderer
 from kaji_nb.notebook.display.player.timeline import LANES
 from kaji_nb.notebook.state.kernel_state import KernelState
-from kaji_nb.transcript.html import text_html
-from kaji_nb.transcript.styles import standalone
-from kaji_nb.transcript.summary import duration
+from kaji_nb.transcript.html import standalone
+from kaji_nb.transcript.outputs import text_html
+from kaji_nb.transcript.text import duration
 
 MAX_PLAYERS = 8
 MAX_LISTED = 10

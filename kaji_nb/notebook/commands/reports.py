@@ -20,8 +20,7 @@ from kaji_nb.transcript.blocks import Context
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.html import card_html
 from kaji_nb.transcript.script import code_that_worked
-from kaji_nb.transcript.summary import dollars, tokens
-from kaji_nb.transcript.text import card_text
+from kaji_nb.transcript.text import card_text, dollars, tokens
 
 
 def turn_number(session: Session, given: int) -> int:

@@ -10,8 +10,8 @@ from kaji_nb.batch.items import text_of
 from kaji_nb.batch.job import Job
 from kaji_nb.core.keys import protect_environment, redact
 from kaji_nb.core.text import plain, well_formed
-from kaji_nb.transcript.html import text_html
-from kaji_nb.transcript.summary import dollars, duration
+from kaji_nb.transcript.outputs import text_html
+from kaji_nb.transcript.text import dollars, duration
 
 MAX_STORED = 2_000_000
 """Bytes of a record in a notebook. That is room for 100,000 labels."""

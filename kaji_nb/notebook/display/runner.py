@@ -20,7 +20,6 @@ from kaji_nb.notebook.kernel.pump import can_pump, cell_request, is_in_output_wi
 from kaji_nb.notebook.kernel.question_queue import Grants, QuestionQueue
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation
-from kaji_nb.runtime.imports import large_import
 
 T = TypeVar("T")
 
@@ -53,13 +52,14 @@ def front_end(shell: Any) -> type[View]:
         return View
     if not can_pump(kernel):
         return UpdatingView
-    with large_import():
-        from kaji_nb.notebook.display.views.card import CardView
+    from kaji_nb.notebook.display.views.card import CardView
 
     return CardView
 
 
 class ForegroundRunner:
+    """Runs one piece of work while the cell blocks, with a view that shows it and can stop it."""
+
     _taken: ClassVar[threading.Lock] = threading.Lock()
 
     def __init__(
@@ -84,17 +84,17 @@ class ForegroundRunner:
 
     def run(self, work: Callable[[], Awaitable[T]], seal: Seal = lambda transcript: {}) -> T:
         """Block until `work` is done, and leave its static card in the cell."""
-        with self.main.taming_interrupts(), ExitStack() as exits:  # Else one could leave the lock held.
+        with self.main.cancelling_on_interrupt(), ExitStack() as exits:  # Else one could leave the lock held.
             if not self._taken.acquire(blocking=False):
                 hint = "A kernel runs one turn at a time. Inside a tool or a thread, use kaji_nb.Agent."
                 raise usage("Another turn is running", hint)
             exits.callback(self._taken.release)
             exits.callback(self.view.release)
             self.view.open()
-            with self._painting():
+            with self._drawing():
                 future = portal.start(work)
                 try:
-                    self.main.serve(future, self.view.attend)
+                    self.main.serve(future, self.view.on_idle)
                 finally:
                     if not future.done():
                         self.cancellation.cancel()
@@ -105,17 +105,17 @@ class ForegroundRunner:
         return future.result()
 
     @contextmanager
-    def _painting(self) -> Iterator[None]:
+    def _drawing(self) -> Iterator[None]:
         done = threading.Event()
         failures: list[Exception] = []
 
-        def paint() -> None:
+        def draw() -> None:
             frame, spent = PANEL_FRAME if self.view.context.panel else FRAME, 0.0
             try:
                 while not done.wait(max(frame, 3 * spent)):  # A heavy card is drawn less often.
                     began = time.thread_time()
                     with self.view.lock:
-                        self.view.paint()
+                        self.view.draw()
                     spent = time.thread_time() - began
             except Exception as error:  # Nothing may go on unseen, or wait on a question that is not shown.
                 failures.append(error)
@@ -124,11 +124,11 @@ class ForegroundRunner:
         # The context tells ipykernel which cell the thread's output belongs to.
         in_cell = contextvars.copy_context().run
         # A pooled thread, since ipykernel opens a socket for each new one, and closes it seconds later.
-        painter = portal.start(lambda: to_thread.run_sync(in_cell, paint, limiter=CapacityLimiter(1)))
+        drawing = portal.start(lambda: to_thread.run_sync(in_cell, draw, limiter=CapacityLimiter(1)))
         try:
             yield
         finally:
             done.set()
-            painter.result()
+            drawing.result()
         if failures:
             raise failures[0]

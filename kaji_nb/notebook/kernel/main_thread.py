@@ -63,7 +63,7 @@ class MainThread:
                 self._work(*job)
 
     @contextmanager
-    def taming_interrupts(self) -> Iterator[None]:
+    def cancelling_on_interrupt(self) -> Iterator[None]:
         """An interrupt cancels the turn. Raised just anywhere, it could get lost in zmq or tear the card."""
         if not self._has_signals:
             yield

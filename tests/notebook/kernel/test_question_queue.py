@@ -6,9 +6,8 @@ import json
 import pytest
 
 from kaji_nb.events.extensions import Image
-from kaji_nb.notebook.display.views.controls import question_html
-from kaji_nb.notebook.kernel.question_queue import Grants, QuestionQueue
-from kaji_nb.notebook.kernel.questions import Release
+from kaji_nb.notebook.display.views.card import question_html
+from kaji_nb.notebook.kernel.question_queue import Grants, QuestionQueue, Release
 from kaji_nb.runtime.provider import Message
 from tests.providers.local.conftest import cache_dir, hub  # noqa: F401
 from tests.support.a2a import remote, running_remote  # noqa: F401

@@ -15,14 +15,13 @@ from kaji_nb.events.session import Session
 from kaji_nb.notebook.config.prompts import SMALL
 from kaji_nb.notebook.context.request import RequestSnapshot, request_snapshots
 from kaji_nb.notebook.display.player.timeline import Timeline
-from kaji_nb.notebook.display.views.patches import Parts
 from kaji_nb.runtime.history import History
 from kaji_nb.runtime.provider import Message
 from kaji_nb.transcript.code import code_html
 from kaji_nb.transcript.fold import Transcript
-from kaji_nb.transcript.html import text_html
-from kaji_nb.transcript.outputs import printed_html
-from kaji_nb.transcript.summary import footer
+from kaji_nb.transcript.html import LiveParts
+from kaji_nb.transcript.outputs import printed_html, text_html
+from kaji_nb.transcript.text import footer
 
 # Only the newest are drawn, so that a frame costs the same however long the log is.
 MAX_BLOCKS = 40
@@ -38,7 +37,7 @@ class FrameRenderer:
         self._snapshots = {turn.id: request_snapshots.get(turn) for turn in turns}
         self.events: Sequence[models.Event] = [event for turn in turns for event in turn.events]
         self.timeline = Timeline(self.events)
-        own = ((n, event) for n, event in enumerate(self.events) if "parent" not in event.metadata)
+        own = ((n, event) for n, event in enumerate(self.events) if not event.parent)
         self._steps = [n for n, event in own if isinstance(event, models.ReasoningStarted)]
         self._history = History()
         self._rewind(0)
@@ -46,7 +45,7 @@ class FrameRenderer:
     def _rewind(self, start: int) -> None:
         self._start = self._position = start
         self._transcript = Transcript()
-        self._parts = Parts(self._transcript)
+        self._parts = LiveParts(self._transcript)
 
     def card(self, index: int) -> dict[str, str]:
         """Keyed parts of HTML: the turn of event `index`, as it stood then."""
@@ -83,12 +82,13 @@ class FrameRenderer:
         for event in self._log[self._history.sequence : sequence]:
             self._history.apply(event)
         messages = self._history.messages
-        notes = {name for event in self.events[start : start + 2] for name in event.metadata}
+        prompts = (e for e in self.events[start : start + 2] if isinstance(e, models.UserMessage))
+        notes = next((prompt.notes for prompt in prompts), models.PromptNotes())
         if snapshot := self._snapshots[self.events[index].turn_id or ""]:
             room = snapshot.limits.history_turns, snapshot.limits.history_characters
-            head = (_note(REBUILT) if "replayed" in notes else "") + _snapshot_html(snapshot)
+            head = (_note(REBUILT) if notes.replayed else "") + _snapshot_html(snapshot)
         else:
-            room = None, SMALL.history_characters if "small" in notes else None
+            room = None, SMALL.history_characters if notes.small else None
             head = _note("This turn was loaded or forked, so its system prompt and tools are not known.")
         with suppress(KajiError):  # Another agent's log may leave calls open.
             messages = self._history.window(*room)

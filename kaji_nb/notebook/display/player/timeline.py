@@ -5,7 +5,7 @@ from typing import Literal
 
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
-from kaji_nb.transcript.summary import duration
+from kaji_nb.transcript.text import duration
 
 Lane = Literal["model", "tool", "approval"]
 LANES: tuple[Lane, ...] = ("model", "tool", "approval")
@@ -27,7 +27,7 @@ class Timeline:
             elif last.timestamp and event.timestamp:
                 now += max(event.timestamp - last.timestamp, 0)
             self.times.append(now)
-            if "parent" not in event.metadata:  # A subagent's time is that of its call.
+            if not event.parent:  # A subagent's time is that of its call.
                 self._follow(event, now)
             last = event
         self._end_all(now)

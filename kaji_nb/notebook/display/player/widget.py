@@ -7,7 +7,7 @@ from typing import Any
 import anywidget
 
 from kaji_nb.notebook.display.player.frame_renderer import FrameRenderer
-from kaji_nb.transcript.styles import asset
+from kaji_nb.transcript.html import asset
 
 
 class Player(anywidget.AnyWidget):

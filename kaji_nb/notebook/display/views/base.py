@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -10,14 +10,12 @@ from typing import Any, Protocol
 from kaji_nb.events.models import Event
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.kernel.main_thread import MainThread
-from kaji_nb.notebook.kernel.question_queue import QuestionQueue
-from kaji_nb.notebook.kernel.questions import Consent, Question
+from kaji_nb.notebook.kernel.question_queue import Consent, Question, QuestionQueue
 from kaji_nb.providers.console import ConsoleSetup
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.transcript.blocks import Context, Note
 from kaji_nb.transcript.fold import Transcript
-from kaji_nb.transcript.html import card_html
-from kaji_nb.transcript.styles import standalone
+from kaji_nb.transcript.html import card_html, standalone
 from kaji_nb.transcript.text import card_text
 
 Seal = Callable[[Transcript], dict[str, Any]]
@@ -60,7 +58,7 @@ class View:
         # Taken now, because running code has them redirected into its own row.
         self.publish = context.shell.display_pub.publish
         self._position = context.session.last_sequence
-        self._console = ConsoleSetup()
+        self._console: ConsoleSetup | None = None
 
     def open(self) -> None:
         pass
@@ -68,10 +66,10 @@ class View:
     def release(self) -> None:
         """Undo `open`, whatever has happened since."""
 
-    def paint(self) -> None:
+    def draw(self) -> None:
         """Called from a thread of its own, so that output streams while the cell's thread runs code."""
 
-    def attend(self) -> None:
+    def on_idle(self) -> None:
         """Called on the cell's thread whenever that is free."""
         question = self.context.questions.question
         self.show_progress()  # First, so that no bar stands in the way of a prompt.
@@ -85,12 +83,14 @@ class View:
 
     def show_progress(self) -> None:
         if progress := self.context.questions.underway:
+            self._console = self._console or ConsoleSetup()
             self._console.progress(progress.label, progress.done, progress.total)
-        else:
+        elif self._console:
             self._console.close()
 
     def close(self, seal: Seal) -> None:
-        self._console.close()
+        if self._console:
+            self._console.close()
         self.catch_up()
         # The cell's own error says why it failed, right below.
         blocks = [b for b in self.transcript.blocks if not (isinstance(b, Note) and b.tone == "error")]
@@ -115,15 +115,12 @@ class View:
         }
 
     def catch_up(self) -> None:
-        for event in self._news():
-            if event.turn_id:
-                self.transcript.apply(event)
-            self.on_event(event)
+        while events := self.context.session.page(self._position):
+            self._position += len(events)
+            for event in events:
+                if event.turn_id:
+                    self.transcript.apply(event)
+                self.on_event(event)
 
     def on_event(self, event: Event) -> None:
         pass
-
-    def _news(self) -> Iterator[Event]:
-        while events := self.context.session.page(self._position):
-            self._position += len(events)
-            yield from events

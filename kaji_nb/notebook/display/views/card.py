@@ -5,20 +5,23 @@ import os
 import time
 from concurrent.futures import Future
 from contextlib import ExitStack
+from html import escape
 from typing import Any, ClassVar
 
 import anywidget
 import traitlets
 
+from kaji_nb.core.text import shared_start
 from kaji_nb.notebook.display.views.base import ViewContext
-from kaji_nb.notebook.display.views.controls import footer_html, progress_html, question_html
-from kaji_nb.notebook.display.views.patches import Parts, Patches
 from kaji_nb.notebook.display.views.updating import UpdatingView
 from kaji_nb.notebook.kernel.pump import Pump
-from kaji_nb.notebook.kernel.questions import Approval, Question
+from kaji_nb.notebook.kernel.question_queue import Approval, Consent, Inquiry, Progress, Question, Release
 from kaji_nb.transcript.blocks import Call
-from kaji_nb.transcript.styles import asset
-from kaji_nb.transcript.summary import footer
+from kaji_nb.transcript.code import code_html
+from kaji_nb.transcript.html import LiveParts, asset, prose_html
+from kaji_nb.transcript.markdown import markdown_html
+from kaji_nb.transcript.outputs import bundle_html, text_html
+from kaji_nb.transcript.text import footer
 
 FIRST_LOAD = 15.0
 """Seconds that a notebook gets to load the widget's code for the first time."""
@@ -39,7 +42,7 @@ class CardView(UpdatingView):
 
     def __init__(self, context: ViewContext) -> None:
         super().__init__(context)
-        self._parts, self._patches = Parts(self.transcript), Patches()
+        self._parts, self._patches = LiveParts(self.transcript), Patches()
         self._question: dict[tuple[str, str], str] = {}
         self._live, self._reloaded = True, False
         expected = self.has_widgets.get(self.request.client, self.takes_updates or self.request.is_callback)
@@ -60,15 +63,15 @@ class CardView(UpdatingView):
         view = {"model_id": self._model_id, "version_major": 2, "version_minor": 1}
         self.display({"application/vnd.jupyter.widget-view+json": view, "text/plain": "…"})
 
-    def paint(self) -> None:
+    def draw(self) -> None:
         if not self._live:
-            return super().paint()
+            return super().draw()
         self.catch_up()
-        if patch := self._patches.to(self._draw()):
+        if patch := self._patches.to(self._html_parts()):
             self._widget.send(patch)
         return None
 
-    def attend(self) -> None:
+    def on_idle(self) -> None:
         self._pump.poll()
         if self._live and time.monotonic() > self._give_up:
             with self.lock:
@@ -76,7 +79,7 @@ class CardView(UpdatingView):
                 self.transcript.changed.update(self.transcript.blocks)
                 self.update({"text/plain": "…"})
         if not self._live:
-            super().attend()
+            super().on_idle()
 
     def finish(self, output: dict[str, str], metadata: dict[str, Any]) -> None:
         super().finish(output, metadata)
@@ -87,17 +90,14 @@ class CardView(UpdatingView):
         with self._exits:
             super().release()
 
-    def _draw(self) -> dict[str, str]:
+    def _html_parts(self) -> dict[str, str]:
         questions, now = self.context.questions, time.time()
         question = questions.question
         approval = question if isinstance(question, Approval) else None
+        asked = approval and approval.call.id
         parts = {"panel": self.context.panel.html()} if self.context.panel else {}
         for block in self.transcript.blocks:
-            if (
-                approval
-                and isinstance(block, Call)
-                and (block.id, block.state) == (approval.call.id, "asking")
-            ):
+            if approval and isinstance(block, Call) and block.id == asked and block.state == "asking":
                 if approval.diff_is_whole and not block.is_previewed:
                     block.is_previewed = True
                     self.transcript.changed.add(block)
@@ -110,7 +110,9 @@ class CardView(UpdatingView):
             parts["progress"] = progress_html(questions.underway)
         facts = footer(self.transcript, now) if self.transcript.started and not self.context.panel else ""
         can_stop = self._pump.hears_while_code_runs or not self.context.main.busy
-        parts["footer"] = footer_html(facts, self._status(question), can_stop)
+        status = "Waiting for you" if question else "Working"
+        status = "Stopping" if self.context.cancellation.requested else status
+        parts["footer"] = footer_html(facts, status, can_stop)
         return parts
 
     def _question_html(self, question: Question) -> str:
@@ -119,15 +121,6 @@ class CardView(UpdatingView):
         if state not in self._question:
             self._question = {state: question_html(question)}
         return self._question[state]
-
-    def _status(self, question: Question | None) -> str:
-        return (
-            "Stopping"
-            if self.context.cancellation.requested
-            else "Waiting for you"
-            if question
-            else "Working"
-        )
 
     def _on_message(self, message: dict[str, Any]) -> None:
         data = message["content"]["data"]
@@ -153,3 +146,103 @@ class CardView(UpdatingView):
         if client != self.request.client:
             self._reloaded = True
             self._widget.send({"reloaded": page, "source": self.request.source})
+
+
+def question_html(question: Question) -> str:
+    if isinstance(question, Consent):
+        buttons = _row(_button("Yes, go ahead", "approve", primary=True), _button("No", "reject"))
+        return _box(question, "", "Consent", f"<p>{text_html(question.text)}</p>{buttons}")
+    if isinstance(question, Release):
+        buttons = _row(_button("Send", "approve", primary=True), _button("Withhold", "reject"))
+        shown = code_html(question.content) if question.content else ""
+        shown += "".join(bundle_html({image.media_type: image.data}) for image in question.message.images)
+        return _box(question, "", "Release", f"<p>{text_html(question.text)}</p>{shown}{buttons}")
+    if isinstance(question, Inquiry):
+        field = '<input aria-label="Your answer" placeholder="Your answer">'
+        row = _row(field, _button("Answer", "answer", primary=True), _button("Later", "reject"))
+        asked = prose_html(markdown_html(question.text))
+        return _box(question, "", "Question", f'{asked}<div data-for="answer">{row}</div>')
+    assert isinstance(question, Approval)
+    back = '<button data-show="choose">Back</button>'
+    choose = _row(
+        _button("Approve", "approve", primary=True),
+        '<button data-show="edit">Edit</button><button data-show="reject">Reject</button>',
+        _button("Always allow", "always"),
+    )
+    rows = min(question.editable.count("\n") + 2, 24)
+    what = "Code" if question.code_name else "Arguments, as JSON"
+    # HTML drops a line break that directly follows <textarea>.
+    editor = f'<textarea rows="{rows}" spellcheck="false" aria-label="{what} to run">\n'
+    editor += f"{escape(question.editable)}</textarea>"
+    # Always there, since a screen reader announces only changes to an alert.
+    problem = f'<p class="k-note k-error" role="alert">{text_html(question.problem)}</p>'
+    keys = '<small class="k-fine">Shift+Enter runs it, Esc goes back</small>'
+    edit = editor + problem + _row(_button("Run edited", "edit", primary=True), back, keys)
+    reason = (
+        '<input aria-label="Reason for rejecting" placeholder="Why not? The model reads this. Optional.">'
+    )
+    reject = _row(reason, _button("Reject call", "reject", primary=True), back)
+    caution = f'<p class="k-note k-warning">{text_html(question.caution)}</p>' if question.caution else ""
+    body = (
+        f"{caution}{code_html(question.diff, 'diff') if question.diff else ''}"
+        f'<div data-for="choose">{choose}<p class="k-fine">{text_html(question.always_means)}</p></div>'
+        f'<div data-for="edit">{edit}</div><div data-for="reject">{reject}</div>'
+    )
+    return _box(question, "k-attached", f"Approval for {question.tool.name}", body)
+
+
+def progress_html(progress: Progress) -> str:
+    amount = f' max="{progress.total}" value="{progress.done}"' if progress.total else ""
+    bar = f'<progress aria-label="{escape(progress.label)}"{amount}></progress>'
+    return f'<p class="k-progress">{bar}{text_html(str(progress))}</p>'
+
+
+def footer_html(text: str, status: str, can_stop: bool) -> str:
+    stop = _button("Stop", "stop") if can_stop else "<button disabled>To stop, interrupt the kernel</button>"
+    said = f'<small role="status">{status}</small>'
+    return (
+        f'<div class="k-foot"><span class="k-pulse"></span>{said}<small>{text_html(text)}</small>{stop}</div>'
+    )
+
+
+def _box(question: Question, classes: str, label: str, body: str) -> str:
+    about = f'role="group" aria-label="{escape(label)}" data-question="{question.id}"'
+    return f'<div class="k-ask {classes}" {about}>{body}</div>'
+
+
+def _row(*items: str) -> str:
+    return f'<div class="k-row">{"".join(items)}</div>'
+
+
+def _button(label: str, action: str, primary: bool = False) -> str:
+    style = ' class="k-primary"' if primary else ""
+    return f'<button{style} data-action="{action}">{label}</button>'
+
+
+class Patches:
+    """Writes the `Patch` messages of `widgets/card.js`."""
+
+    def __init__(self) -> None:
+        self._sent: dict[str, str] | None = None
+        self._serial = 0
+
+    def start_over(self) -> None:
+        self._sent = None
+
+    def to(self, parts: dict[str, str]) -> dict[str, Any] | None:
+        whole, sent = self._sent is None, self._sent or {}
+        changed = (key for key, html in parts.items() if sent.get(key) != html)
+        patch: dict[str, Any] = {"parts": [[key, *_splice(sent.get(key, ""), parts[key])] for key in changed]}
+        if (order := list(parts)) != list(sent):
+            patch["order"] = (kept := shared_start(list(sent), order), order[kept:])
+        if not (whole or patch["parts"] or "order" in patch):
+            return None
+        self._sent = parts
+        self._serial += 1
+        return {**patch, "serial": self._serial, "whole": whole}
+
+
+def _splice(old: str, new: str) -> tuple[int, str]:
+    """How much of `old` stays, in JavaScript's UTF-16 units, and what follows."""
+    kept = shared_start(old, new)
+    return len(new[:kept].encode("utf-16-le")) // 2, new[kept:]

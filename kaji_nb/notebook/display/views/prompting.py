@@ -2,7 +2,7 @@
 
 from kaji_nb.core.text import plain, revealed
 from kaji_nb.notebook.display.views.base import ViewContext
-from kaji_nb.notebook.kernel.questions import Approval, Consent, Inquiry, Question, Release
+from kaji_nb.notebook.kernel.question_queue import Approval, Consent, Inquiry, Question, Release
 
 TRIES = 3
 """After so many answers that are none of the choices, it is a no."""

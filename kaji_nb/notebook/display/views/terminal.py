@@ -9,12 +9,11 @@ from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
 from kaji_nb.notebook.display.views.base import View, ViewContext
 from kaji_nb.notebook.display.views.prompting import ask_by_input
-from kaji_nb.notebook.kernel.questions import Question
+from kaji_nb.notebook.kernel.question_queue import Question
 from kaji_nb.transcript.artifacts import ArtifactBlock, RemoteBlock, parts_text
 from kaji_nb.transcript.blocks import Call, Prose, Thinking
 from kaji_nb.transcript.outputs import bundle_text
-from kaji_nb.transcript.summary import footer
-from kaji_nb.transcript.text import block_text, call_ending, call_text
+from kaji_nb.transcript.text import block_text, call_ending, call_text, footer
 
 
 class TerminalView(View):
@@ -27,7 +26,7 @@ class TerminalView(View):
         self._last: object = None
         self._begun: set[object] = set()
 
-    def paint(self) -> None:
+    def draw(self) -> None:
         self.catch_up()
 
     def ask(self, question: Question) -> None:

@@ -9,8 +9,7 @@ from kaji_nb.core.text import plain
 from kaji_nb.notebook.display.views.base import View, ViewContext
 from kaji_nb.notebook.display.views.prompting import ask_by_input
 from kaji_nb.notebook.kernel.pump import cell_request, is_in_output_widget
-from kaji_nb.notebook.kernel.question_queue import Progress
-from kaji_nb.notebook.kernel.questions import Approval, Question
+from kaji_nb.notebook.kernel.question_queue import Approval, Progress, Question
 from kaji_nb.transcript.text import call_text
 
 INTERVAL = 0.25
@@ -44,7 +43,7 @@ class UpdatingView(View):
     def update(self, output: dict[str, str], metadata: dict[str, Any] | None = None) -> None:
         self.publish(output, metadata or {}, transient=self._display, update=True)
 
-    def paint(self) -> None:
+    def draw(self) -> None:
         if time.monotonic() >= self._due:
             self._redraw()
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from kaji_nb.notebook.display.views.controls import question_html
-from kaji_nb.notebook.kernel.questions import Inquiry
+from kaji_nb.notebook.display.views.card import question_html
+from kaji_nb.notebook.kernel.question_queue import Inquiry
 from tests.support.kernel import WIDGET_VIEW
 from tests.support.vendor import Call, Gate, Thinking
 

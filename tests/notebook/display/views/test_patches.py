@@ -2,8 +2,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kaji_nb.events.models import MessageCompleted, MessageDelta
-from kaji_nb.notebook.display.views.patches import Parts, Patches
+from kaji_nb.notebook.display.views.card import Patches
 from kaji_nb.transcript.fold import Transcript
+from kaji_nb.transcript.html import LiveParts
 from tests.support.kernel import Cell
 
 drawings = st.dictionaries(st.sampled_from("abcd"), st.text("xy😀é", max_size=6))
@@ -32,7 +33,7 @@ def test_growing_text_sends_only_what_is_new():
 
 def test_a_finished_message_replaces_other_text_that_streamed():
     transcript = Transcript([MessageDelta(delta="Hm.\n\nLet me see.\n\nSo\n</think>Four.")])
-    parts, [prose] = Parts(transcript), transcript.blocks
+    parts, [prose] = LiveParts(transcript), transcript.blocks
     parts.of(prose, 0)
     transcript.apply(MessageCompleted(content="Four."))
     assert list(parts.of(prose, 0).values()) == ['<div class="k-prose"><p>Four.</p> </div>']
