@@ -157,7 +157,7 @@ def test_absurd_depths_and_indexes_are_bounded():
 
 
 def test_a_replayed_card_is_the_same_at_any_speed():
-    events = session_of(turn("Go", *step(), replayed=True)).events
+    events = session_of(turn("Go", *step(), replayed="recorded")).events
     slower = [event.model_copy(update={"timestamp": event.timestamp * 7}) for event in events]
 
     assert card_html(Transcript(events)) == card_html(Transcript(slower))

@@ -12,13 +12,13 @@ from tests.support.vendor import Call, Gate, Thinking
 PANEL = """
 import anyio
 from kaji_nb.notebook.kernel.question_queue import Grants
-from kaji_nb.notebook.display.runner import Stage
+from kaji_nb.notebook.display.runner import ForegroundRunner
 
 class Panel:
     def html(self): return {html}
     def text(self): return "3 of 7 rows"
 
-stage = Stage(get_ipython(), kaji_nb.session(), Grants(), panel=Panel())
+stage = ForegroundRunner(get_ipython(), kaji_nb.session(), Grants(), panel=Panel())
 
 async def work():
     with stage.cancellation.scope():
