@@ -11,12 +11,12 @@ from typing import Any
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.core.keys import MASK, redact
-from kaji_nb.core.text import CUT, well_formed
+from kaji_nb.core.text import well_formed
 from kaji_nb.events.canonical import canonical
 from kaji_nb.runtime.approval import ApprovalContext, Decision
 from kaji_nb.runtime.cancellation import invoke
 from kaji_nb.runtime.provider import Message, ToolCall
-from kaji_nb.runtime.tools import RISKS, Tool
+from kaji_nb.runtime.tools import RISKS, Preview, Tool
 from kaji_nb.transcript.blocks import code_argument
 
 _UNANSWERED = Decision("unavailable", "Nobody is there to approve it")
@@ -63,7 +63,7 @@ class Release(Question):
 class Approval(Question):
     call: ToolCall
     tool: Tool
-    diff: str = ""
+    preview: Preview
     caution: str = ""
     problem: str = ""
     """Why the last edit was not accepted."""
@@ -73,11 +73,6 @@ class Approval(Question):
         """The argument to edit as plain code, if that is all there is to the call."""
         code = code_argument(self.call.arguments)
         return code[0] if code and len(self.call.arguments) == 1 else None
-
-    @property
-    def diff_is_whole(self) -> bool:
-        """Then it says all that the arguments do."""
-        return self.diff.startswith("--- ") and not CUT.search(self.diff)
 
     @property
     def editable(self) -> str:
@@ -159,7 +154,7 @@ class QuestionQueue:
         if source := self._grants.source(context.tool):
             return Decision.approve(by=source)
         decision = await self._ask(
-            Approval(call, context.tool, await _diff(call, context.tool), self.caution)
+            Approval(call, context.tool, await _preview(call, context.tool), self.caution)
         )
         if decision is _UNANSWERED:
             self.unanswered.append(call.name)
@@ -214,8 +209,9 @@ class QuestionQueue:
                 self.question = None
 
 
-async def _diff(call: ToolCall, tool: Tool) -> str:
+async def _preview(call: ToolCall, tool: Tool) -> Preview:
     try:
-        return redact(await invoke(partial(tool._diff, call.arguments))) if tool._diff else ""
+        preview = await invoke(partial(show, call.arguments)) if (show := tool._traits.preview) else Preview()
     except KajiError as error:
-        return f"This call will fail: {error}"
+        return Preview(f"This call will fail: {error}")
+    return Preview(redact(preview.diff), preview.is_whole)

@@ -98,7 +98,7 @@ class CardView(UpdatingView):
         parts = {"panel": self.context.panel.html()} if self.context.panel else {}
         for block in self.transcript.blocks:
             if approval and isinstance(block, Call) and block.id == asked and block.state == "asking":
-                if approval.diff_is_whole and not block.is_previewed:
+                if approval.preview.is_whole and not block.is_previewed:
                     block.is_previewed = True
                     self.transcript.changed.add(block)
                 parts |= self._parts.of(block, now) | {approval.id: self._question_html(approval)}
@@ -184,7 +184,7 @@ def question_html(question: Question) -> str:
     reject = _row(reason, _button("Reject call", "reject", primary=True), back)
     caution = f'<p class="k-note k-warning">{text_html(question.caution)}</p>' if question.caution else ""
     body = (
-        f"{caution}{code_html(question.diff, 'diff') if question.diff else ''}"
+        f"{caution}{code_html(question.preview.diff, 'diff') if question.preview.diff else ''}"
         f'<div data-for="choose">{choose}<p class="k-fine">{text_html(question.always_means)}</p></div>'
         f'<div data-for="edit">{edit}</div><div data-for="reject">{reject}</div>'
     )
