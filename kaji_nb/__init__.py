@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from kaji_nb.notebook.extension import session as session
     from kaji_nb.notebook.values.summaries import summarizer as summarizer
     from kaji_nb.providers.a2a import remote_agent as remote_agent
+    from kaji_nb.runtime.action import Execution as Execution
     from kaji_nb.runtime.approval import Decision as Decision
-    from kaji_nb.runtime.boundary import Execution as Execution
+    from kaji_nb.runtime.approval import Policy as Policy
     from kaji_nb.runtime.cancellation import Cancellation as Cancellation
     from kaji_nb.runtime.limits import Limits as Limits
-    from kaji_nb.runtime.policy import Policy as Policy
     from kaji_nb.runtime.sqlite_ledger import SQLiteLedger as SQLiteLedger
     from kaji_nb.runtime.tools import Tool as Tool
     from kaji_nb.runtime.tools import ToolContext as ToolContext
@@ -35,11 +35,11 @@ _HOMES = {
     "Agent": "agent",
     "Cancellation": "runtime.cancellation",
     "Decision": "runtime.approval",
-    "Execution": "runtime.boundary",
+    "Execution": "runtime.action",
     "Integration": "integrations.pack",
     "KajiError": "core.errors",
     "Limits": "runtime.limits",
-    "Policy": "runtime.policy",
+    "Policy": "runtime.approval",
     "SQLiteLedger": "runtime.sqlite_ledger",
     "Tool": "runtime.tools",
     "ToolContext": "runtime.tools",

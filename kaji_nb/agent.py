@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import fields, replace
-from difflib import get_close_matches
 from functools import partial
 from inspect import signature
 from typing import Any
 
 from kaji_nb.core.errors import usage
+from kaji_nb.core.text import closest
 from kaji_nb.events.extensions import ContextAttached
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn
@@ -18,15 +18,13 @@ from kaji_nb.providers.console import ConsoleSetup
 from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime import portal
-from kaji_nb.runtime.approval import Approver
-from kaji_nb.runtime.budget import Budget
+from kaji_nb.runtime.approval import Approver, Policy
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.images import to_image
-from kaji_nb.runtime.limits import Limits
+from kaji_nb.runtime.limits import Budget, Limits
 from kaji_nb.runtime.loop import DEFAULT_SYSTEM, Runtime
-from kaji_nb.runtime.policy import Policy
+from kaji_nb.runtime.portal import SharedSemaphore
 from kaji_nb.runtime.provider import Provider
-from kaji_nb.runtime.slots import Slots
 from kaji_nb.runtime.tools import Tool
 from kaji_nb.runtime.typed import AnswerType
 
@@ -64,12 +62,11 @@ class Agent:
             ("limits", limits, Limits),
         ):
             if not isinstance(value, kind) and (value is not None or kind is str):
-                message = f"`{name}` cannot be a {type(value).__name__}"
-                raise usage(message, f"Give a {kind.__name__}.")
+                raise usage(f"`{name}` cannot be a {type(value).__name__}", f"Give a {kind.__name__}.")
         check_settings(Agent, settings)
         limits = limits or Limits()
         self._runtime = Runtime(
-            provider=provider_for(model, ModelSettings(**settings)),
+            provider=resolve(model, ModelSettings(**settings)),
             tools=dict(gather(tools)),
             system=system,
             approver=approve,
@@ -77,7 +74,7 @@ class Agent:
             limits=limits if max_steps is None else replace(limits, max_steps=max_steps),
             budget=Budget(budget, session_budget),
         )
-        self._preparing = Slots(1)
+        self._preparing = SharedSemaphore(1)
 
     def session(self, name: str = "default") -> Session:
         return self._runtime.sessions.open(name, self._runtime.limits).session
@@ -132,18 +129,8 @@ class Agent:
         return portal.run(partial(self.turn, prompt, cancellation=cancellation, **options), cancellation)
 
     def __repr__(self) -> str:
-        return (
-            f"<Agent {self._runtime.provider.info.spec}, tools: {', '.join(self._runtime.tools) or 'none'}>"
-        )
-
-
-def provider_for(model: str | Provider | None, settings: ModelSettings) -> Provider:
-    if model is None or isinstance(model, str):
-        return resolve(model, settings)
-    if not all(hasattr(model, name) for name in ("info", "prepare", "respond")):
-        hint = 'Give a spec such as "anthropic:NAME". A client of an SDK goes in `client=`.'
-        raise usage(f"`model` cannot be a {type(model).__name__}", hint)
-    return model
+        runtime = self._runtime
+        return f"<Agent {runtime.provider.info.spec}, tools: {', '.join(runtime.tools) or 'none'}>"
 
 
 def check_settings(owner: Callable[..., Any], settings: dict[str, Any]) -> None:
@@ -153,8 +140,8 @@ def check_settings(owner: Callable[..., Any], settings: dict[str, Any]) -> None:
         own = [option for option in signature(owner).parameters if option not in ("settings", *known)]
         if name in (field.name for field in fields(Limits)):
             hint = f"It is a limit: pass limits=kaji_nb.Limits({name}=...)."
-        elif close := get_close_matches(name, own + known, 1):
-            hint = f"Did you mean `{close[0]}`?"
+        elif close := closest(name, own + known):
+            hint = f"Did you mean `{close}`?"
         else:
             hint = f"It takes: {', '.join(own + known)}."
         raise usage(f"{owner.__name__} has no setting `{name}`", hint)

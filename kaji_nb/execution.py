@@ -2,12 +2,11 @@
 
 import sys
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from kaji_nb.runtime import portal
+from kaji_nb.runtime.action import Action, Execution
 from kaji_nb.runtime.approval import Approver
-from kaji_nb.runtime.boundary import PROCESS_LEDGER, Action, Boundary, Execution
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.ledger import Ledger
 from kaji_nb.runtime.pipeline import Authorizer
@@ -38,18 +37,16 @@ def execute(
         ledger: By default, outcomes are kept for as long as this process lives.
         timeout: Seconds for the whole, approval included.
     """
-    action = Action(
-        tool=tool, arguments=arguments, principal=principal, key=key, authorize=authorize, timeout=timeout
-    )
-    boundary, cancellation = _boundary(approve, ledger), cancellation or Cancellation()
+    cancellation = cancellation or Cancellation()
+    action = Action(tool, arguments, principal, key, authorize, timeout, approve, ledger, cancellation)
     if "IPython" in sys.modules:
         from kaji_nb.notebook.extension import free_notebook
 
         if notebook := free_notebook():
             from kaji_nb.notebook.commands.executions import execute_with_card
 
-            return execute_with_card(notebook, boundary, action, cancellation)
-    return portal.run(partial(boundary.execute, action, cancellation), cancellation)
+            return execute_with_card(notebook, action)
+    return portal.run(action.run, action.cancellation)
 
 
 async def execute_async(
@@ -65,11 +62,6 @@ async def execute_async(
     cancellation: Cancellation | None = None,
 ) -> Execution:
     """`execute`, on the caller's event loop. It shows no card, so it asks only `approve`."""
-    action = Action(
-        tool=tool, arguments=arguments, principal=principal, key=key, authorize=authorize, timeout=timeout
-    )
-    return await _boundary(approve, ledger).execute(action, cancellation)
-
-
-def _boundary(approve: Approver | None, ledger: Ledger | None) -> Boundary:
-    return Boundary(approver=approve, ledger=PROCESS_LEDGER if ledger is None else ledger)
+    cancellation = cancellation or Cancellation()
+    action = Action(tool, arguments, principal, key, authorize, timeout, approve, ledger, cancellation)
+    return await action.run()

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
-from kaji_nb.agent import provider_for
 from kaji_nb.core.errors import usage
+from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
-from kaji_nb.runtime.budget import Budget
-from kaji_nb.runtime.limits import Limits, check_positive
+from kaji_nb.runtime.limits import Budget, Limits, check_positive
 from kaji_nb.runtime.provider import Provider
 from kaji_nb.runtime.typed import AnswerType
 
@@ -65,7 +64,7 @@ class Task:
         return digest(json.dumps([self.prompt, self.answer and self.answer.schema], sort_keys=True))
 
     def provider(self) -> Provider:
-        return provider_for(self.model, self.settings)
+        return resolve(self.model, self.settings)
 
     def message(self, item: str) -> str:
         return f"{self.prompt}\n\n<item>\n{item}\n</item>"

@@ -9,10 +9,6 @@ from kaji_nb.events.models import Event, Record, ToolEvent
 Status = Literal["completed", "failed", "cancelled", "exhausted", "waiting", "interrupted"]
 
 
-class Extension(Event):
-    extension = True
-
-
 class Usage(Record):
     """The tokens of one request. `input` includes the cached ones."""
 
@@ -32,7 +28,7 @@ class Image(Record):
     """Base64."""
 
 
-class ContextAttached(Extension):
+class ContextAttached(Event):
     """What was sent along with the prompt."""
 
     type: Literal["user.context"] = "user.context"
@@ -44,7 +40,7 @@ class ContextAttached(Extension):
     """It follows the prompt."""
 
 
-class TurnsWithdrawn(Extension):
+class TurnsWithdrawn(Event):
     """These turns leave the conversation. They stay in the log."""
 
     type: Literal["session.turns.withdrawn"] = "session.turns.withdrawn"
@@ -53,7 +49,7 @@ class TurnsWithdrawn(Extension):
     closing = True
 
 
-class Compacted(Extension):
+class Compacted(Event):
     """From here on the model gets `summary` in place of all earlier turns but the last `kept`."""
 
     type: Literal["agent.history.compacted"] = "agent.history.compacted"
@@ -61,20 +57,20 @@ class Compacted(Extension):
     kept: int = 0
 
 
-class AnswerRefused(Extension):
+class AnswerRefused(Event):
     """The answer was not of the type asked for. The model reads `feedback`, and tries again."""
 
     type: Literal["agent.answer.refused"] = "agent.answer.refused"
     feedback: str
 
 
-class ThinkingDelta(Extension):
+class ThinkingDelta(Event):
     type: Literal["agent.thinking.delta"] = "agent.thinking.delta"
     delta: str
     fragment = True
 
 
-class ArgumentsDelta(Extension):
+class ArgumentsDelta(Event):
     """A piece of the arguments of this step's call number `index`, which has no final id yet."""
 
     type: Literal["agent.arguments.delta"] = "agent.arguments.delta"
@@ -84,7 +80,7 @@ class ArgumentsDelta(Extension):
     fragment = True
 
 
-class RequestRetrying(Extension):
+class RequestRetrying(Event):
     """The request is sent again in `delay` seconds. What this step has streamed is void."""
 
     type: Literal["agent.request.retrying"] = "agent.request.retrying"
@@ -93,7 +89,7 @@ class RequestRetrying(Extension):
     reason: str
 
 
-class ResponseEnded(Extension):
+class ResponseEnded(Event):
     """A request is over, whether it gave text, calls or nothing."""
 
     type: Literal["agent.response.ended"] = "agent.response.ended"
@@ -108,7 +104,7 @@ class ResponseEnded(Extension):
     closing = True
 
 
-class Notice(Extension):
+class Notice(Event):
     """A word to the user, which the model does not see."""
 
     type: Literal["agent.notice"] = "agent.notice"
@@ -117,7 +113,7 @@ class Notice(Extension):
     closing = True
 
 
-class Annotated(Extension):
+class Annotated(Event):
     """Text of an imported log that is shown folded away, such as injected context. No model sees it."""
 
     type: Literal["agent.annotated"] = "agent.annotated"
@@ -128,26 +124,26 @@ class Annotated(Extension):
     """It takes the place of this turn's earlier one with the same label."""
 
 
-class SessionTitled(Extension):
+class SessionTitled(Event):
     """The latest title wins."""
 
     type: Literal["session.titled"] = "session.titled"
     title: str
 
 
-class TurnEnded(Extension):
+class TurnEnded(Event):
     type: Literal["agent.turn.ended"] = "agent.turn.ended"
     status: Status
     closing = True
 
 
-class OutputDelta(Extension, ToolEvent):
+class OutputDelta(ToolEvent):
     type: Literal["tool.output.delta"] = "tool.output.delta"
     delta: str
     fragment = True
 
 
-class OutputDisplayed(Extension, ToolEvent):
+class OutputDisplayed(ToolEvent):
     """A rich output, as a Jupyter MIME bundle. It replaces an earlier one of the same `display_id`."""
 
     type: Literal["tool.output.displayed"] = "tool.output.displayed"
@@ -155,7 +151,7 @@ class OutputDisplayed(Extension, ToolEvent):
     display_id: str | None = None
 
 
-class CallFinished(Extension, ToolEvent):
+class CallFinished(ToolEvent):
     """The moment a call ends. Its terminal event follows once the whole batch has."""
 
     type: Literal["tool.call.finished"] = "tool.call.finished"
@@ -163,7 +159,7 @@ class CallFinished(Extension, ToolEvent):
     closing = True
 
 
-class EffectsObserved(Extension, ToolEvent):
+class EffectsObserved(ToolEvent):
     """What a call changed, in words such as "new `model`"."""
 
     type: Literal["tool.effects.observed"] = "tool.effects.observed"
@@ -171,7 +167,7 @@ class EffectsObserved(Extension, ToolEvent):
     closing = True
 
 
-class FileChanged(Extension, ToolEvent):
+class FileChanged(ToolEvent):
     """`before` and `after` are SHA-256 digests of the file. A file that did not exist has none."""
 
     type: Literal["tool.file.changed"] = "tool.file.changed"
@@ -181,14 +177,14 @@ class FileChanged(Extension, ToolEvent):
     closing = True
 
 
-class ResultReleased(Extension, ToolEvent):
+class ResultReleased(ToolEvent):
     """In a turn that holds results back, whether the model may see this one. Without the event it may not."""
 
     type: Literal["tool.result.released"] = "tool.result.released"
     released: bool
 
 
-class CallReplayed(Extension, ToolEvent):
+class CallReplayed(ToolEvent):
     """A recorded call did not simply come out the same again."""
 
     type: Literal["tool.call.replayed"] = "tool.call.replayed"

@@ -34,6 +34,12 @@ class Notes:
 
     detail: str = ""
     """More on a failure than the contract's `error` has room for."""
+    schema: str = ""
+    """Of a refused answer: the schema that it does not fit."""
+    interim: bool = False
+    """Of a remote agent's message: its task has moved on since."""
+    dropped: bool = False
+    """Of an artifact: its task no longer has it."""
 
     @classmethod
     def read(cls, metadata: dict[str, Any]) -> Self:
@@ -91,11 +97,15 @@ class CallNotes(Notes):
     verbatim: bool = False
     """The result is text that goes to the model as it is."""
     is_error: bool = False
+    repeated: bool = False
+    """The outcome came from the ledger."""
     feedback: str = ""
     """What the model reads after the error."""
 
 
 class Record(BaseModel):
+    """Frozen, and with no fields but its own."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
@@ -111,8 +121,6 @@ class Event(Record):
     sequence: int | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
 
-    extension: ClassVar[bool] = False
-    """Not part of the contract."""
     fragment: ClassVar[bool] = False
     """A piece of a stream, which a later event repeats or sums up."""
     closing: ClassVar[bool] = False

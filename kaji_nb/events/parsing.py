@@ -38,7 +38,7 @@ def parse_event(data: Mapping[str, Any]) -> Event:
         raise _incompatible("/" + "/".join(map(str, first["loc"])), first["msg"]) from None
     except KajiError as error:
         name = next(name for name, value in data.items() if not _is_durable(value))
-        raise _incompatible(f"/{name}", error.message) from None
+        raise _incompatible(f"/{name}", error.message) from error.__cause__
 
 
 def _is_durable(value: object) -> bool:

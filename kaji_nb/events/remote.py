@@ -27,9 +27,7 @@ WAITING: tuple[State, ...] = ("input-required", "auth-required")
 TERMINAL: tuple[State, ...] = ("completed", "failed", "canceled", "rejected")
 
 INTERIM = "interim"
-"""In a message's metadata: it is a task's last status message, but the task has moved on since."""
 DROPPED = "dropped"
-"""In an artifact's metadata: a snapshot of the task no longer has it."""
 
 
 class Part(Record):
@@ -44,7 +42,7 @@ class Part(Record):
 
 
 class RemoteEvent(Event):
-    extension = True
+    """What a remote agent reported."""
 
 
 class _Status(RemoteEvent):
@@ -119,8 +117,7 @@ class File:
             with target.open("xb") as file:
                 file.write(self.content)
         except OSError as error:
-            message = f"{target} cannot be written: {error.strerror}"
-            raise usage(message, "Give another path.") from None
+            raise usage(f"{target} cannot be written: {error.strerror}", "Give another path.") from None
         return target
 
 
@@ -170,7 +167,7 @@ def artifacts(events: Iterable[Event]) -> list[Artifact]:
     for event in events:
         if not isinstance(event, ArtifactEvent):
             continue
-        if DROPPED in event.metadata:
+        if event.notes.dropped:
             found.pop(event.artifact_id, None)
         else:
             found.setdefault(event.artifact_id, Artifact(event.artifact_id)).apply(event)
@@ -185,9 +182,7 @@ def remote_answer(events: Sequence[Event]) -> Any:
         return None
     if data := [value for artifact in made if (value := artifact.data) is not None]:
         return data[-1]
-    said = [
-        e.content for e in events[start:] if isinstance(e, MessageCompleted) and INTERIM not in e.metadata
-    ]
+    said = [e.content for e in events[start:] if isinstance(e, MessageCompleted) and not e.notes.interim]
     return said[-1] if said else text_of(made) or None
 
 

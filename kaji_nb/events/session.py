@@ -27,6 +27,8 @@ def random_id(scope: str) -> str:
 
 
 class Session:
+    """One conversation's events, in order."""
+
     def __init__(
         self,
         id: str = "default",

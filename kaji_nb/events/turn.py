@@ -25,6 +25,8 @@ _ENDINGS: dict[type[Event], Status] = {
 
 @dataclass(eq=False, repr=False)
 class Turn:
+    """One prompt, and all that came of it."""
+
     id: str
     session_id: str
     events: list[Event] = field(default_factory=list)
@@ -59,7 +61,7 @@ class Turn:
     @property
     def _own(self) -> list[Event]:
         """Without those of subagents."""
-        return [event for event in self.events if "parent" not in event.metadata]
+        return [event for event in self.events if not event.parent]
 
     @property
     def _last_message(self) -> str:

@@ -10,15 +10,13 @@ from kaji_nb.events import models
 from kaji_nb.events.turn import Turn
 from kaji_nb.replay.calls import RecordedCall, recorded_calls
 from kaji_nb.replay.noise import same_result
-from kaji_nb.runtime.approval import Approver, Decision
+from kaji_nb.runtime.approval import Approver, Decision, Policy
 from kaji_nb.runtime.history import is_error, result_text
 from kaji_nb.runtime.ledger import CallLedger
 from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.pipeline import Pipeline
-from kaji_nb.runtime.policy import Policy
 from kaji_nb.runtime.provider import Finish, ModelInfo, ProviderError, Reply, Request, Setup, ToolCall
-from kaji_nb.runtime.scope import TurnScope
-from kaji_nb.runtime.sessions import Conversation
+from kaji_nb.runtime.sessions import Conversation, TurnScope
 from kaji_nb.runtime.typed import AnswerType, accept
 
 STALE = "so this answer may be stale. To ask again, run this cell once more right away, or add --live."

@@ -1,8 +1,8 @@
-"""Asking whether a call may run."""
+"""Whether a call may run: the policy, and asking for approval."""
 
 import copy
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, Protocol, Self, runtime_checkable
@@ -15,8 +15,37 @@ from kaji_nb.events.models import ApprovalApproved, ApprovalRejected, ApprovalRe
 from kaji_nb.events.session import Session
 from kaji_nb.runtime.cancellation import invoke, supervised
 from kaji_nb.runtime.provider import ToolCall
-from kaji_nb.runtime.scope import TurnScope
-from kaji_nb.runtime.tools import Tool, ToolContext
+from kaji_nb.runtime.sessions import TurnScope
+from kaji_nb.runtime.tools import RISKS, Tool, ToolContext
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """Both lists match a tool's name or its catalogue name, and `denied` prevails."""
+
+    allowed: Collection[str] | None = None
+    denied: Collection[str] = ()
+    require_approval_for: Risk | None = "write"
+    """A threshold: this risk and all above it. None asks for nothing."""
+
+    def __post_init__(self) -> None:
+        if self.require_approval_for not in (*RISKS, None):
+            raise usage(f"{self.require_approval_for!r} is not a risk", f"Use one of {', '.join(RISKS)}.")
+        for key in ("allowed", "denied"):
+            if (given := getattr(self, key)) is None and key == "allowed":
+                continue
+            names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+            if not all(isinstance(name, str) for name in names):  # It would match nothing, and deny nothing.
+                raise usage(f"`{key}` cannot be {given!r}", "List tools by name.")
+            object.__setattr__(self, key, names)
+
+    def permits(self, tool: Tool) -> bool:
+        return not tool.is_among(self.denied) and (self.allowed is None or tool.is_among(self.allowed))
+
+    def needs_approval(self, tool: Tool) -> bool:
+        threshold = self.require_approval_for
+        return threshold is not None and RISKS.index(tool.risk) >= RISKS.index(threshold)
+
 
 Verdict = Literal["approved", "rejected", "unavailable", "timeout", "cancelled"]
 
@@ -31,6 +60,8 @@ _VERDICTS: dict[str, Verdict] = {code: verdict for verdict, (code, _) in _REFUSA
 
 @dataclass(frozen=True)
 class Decision:
+    """An answer to whether a call may run."""
+
     code: Verdict
     reason: str | None = None
     """A refusal needs one, and the model reads it. A grant has none."""
@@ -99,15 +130,17 @@ class _Question:
     def stored_decision(self) -> Decision | None:
         """The earliest wins."""
         match self.stored_answers():
-            case [ApprovalApproved(metadata=notes), *_]:
-                return Decision("approved", None, notes.get("arguments"), notes.get("by"), recorded=True)
-            case [ApprovalRejected(error_code=code, reason=reason, metadata=notes), *_]:
-                return Decision(_VERDICTS.get(code, "rejected"), reason, by=notes.get("by"), recorded=True)
+            case [ApprovalApproved(notes=notes), *_]:
+                return Decision("approved", None, notes.arguments, notes.by, recorded=True)
+            case [ApprovalRejected(error_code=code, reason=reason, notes=notes), *_]:
+                return Decision(_VERDICTS.get(code, "rejected"), reason, by=notes.by, recorded=True)
         return None
 
 
 @dataclass(frozen=True)
 class ApprovalContext:
+    """What a handler may know about the call that it is asked about."""
+
     tool: Tool
     tool_context: ToolContext
     session: Session = field(repr=False)
@@ -162,9 +195,8 @@ async def seek_approval(
     code: Code | None = None
     try:
         with anyio.move_on_after(scope.limits.approval_timeout) as timer:
-            asked = ApprovalContext(
-                tool, context, scope.session, min(timer.deadline, scope.deadline), question
-            )
+            deadline = min(timer.deadline, scope.deadline)
+            asked = ApprovalContext(tool, context, scope.session, deadline, question)
             work = _ask(approver, copy.deepcopy(call), asked)
             answer = await supervised(work, scope.limits.cancellation_grace)
             decision = _checked(answer, event_backed, scope.limits.arguments_bytes)

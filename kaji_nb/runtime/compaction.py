@@ -8,14 +8,12 @@ from kaji_nb.core.text import cut_middle
 from kaji_nb.events.canonical import canonical
 from kaji_nb.events.extensions import Compacted, Notice, ResponseEnded
 from kaji_nb.events.session import Session
-from kaji_nb.runtime.budget import Budget
-from kaji_nb.runtime.history import Exchange, History
+from kaji_nb.runtime.history import HistoryTurn
+from kaji_nb.runtime.limits import Budget
 from kaji_nb.runtime.provider import Message, Provider, ProviderError, Request
-from kaji_nb.runtime.response import Response, receive
-from kaji_nb.runtime.scope import TurnScope
-from kaji_nb.runtime.sessions import Conversation
+from kaji_nb.runtime.response import Response
+from kaji_nb.runtime.sessions import Conversation, TurnScope
 
-NEARLY_FULL = 0.85
 KEPT = 0.3
 """The share of the room that the newest turns keep, word for word."""
 LEAST_ROOM = 2_000
@@ -28,29 +26,19 @@ SYSTEM = (
 )
 
 
-def size_of(history: History) -> int:
-    return len(history.summary) + sum(exchange.size for exchange in history.recent)
-
-
 @dataclass
 class Compactor:
+    """Has the model write notes that stand for old turns."""
+
     scope: TurnScope
     conversation: Conversation
     provider: Provider
     budget: Budget
 
-    async def keep_within_limits(self) -> None:
-        """Summarise before any turn would leave the history window."""
-        history, limits = self.conversation.history(), self.scope.limits
-        size, room = size_of(history), limits.history_characters
-        too_many = limits.history_turns and len(history.recent) > limits.history_turns
-        if too_many or (room and size > NEARLY_FULL * room):
-            await self.shrink()
-
     async def shrink(self) -> bool:
         """Make the history much shorter than it is. False if nothing more can be summarised."""
         history = self.conversation.history()
-        room = min(size_of(history), self.scope.limits.history_characters or size_of(history))
+        room = min(history.size, self.scope.limits.history_characters or history.size)
         while True:
             kept = _fitting(history.recent, KEPT * room)
             if turns := self.scope.limits.history_turns:
@@ -69,7 +57,7 @@ class Compactor:
             self.scope.emit(Compacted(summary=summary, kept=kept))
             return True
 
-    async def _summarise(self, summary: str, old: list[Exchange], room: int) -> str:
+    async def _summarise(self, summary: str, old: list[HistoryTurn], room: int) -> str:
         length = min(room // 8, 8_000)
         system = SYSTEM.format(words=length // 8)
         for part in _parts(old, room // 2):
@@ -83,27 +71,27 @@ class Compactor:
     async def _ask(self, request: Request) -> str:
         """The notes stream into a log of their own. The turn's gets only what they cost."""
         await self.scope.checkpoint()
-        self.budget.check(self.scope)
+        self.budget.check(self.scope.session, self.scope.turn)
         self.scope.phase = "provider_open"
         aside = replace(self.scope, session=Session(self.scope.session.id))
         response = Response(aside)
-        finish = await receive(aside, self.provider, request, response)
+        finish = await response.receive(self.provider, request)
         response.finish(finish, (), str)
         self.scope.emit(ResponseEnded(stop_reason="summary", usage=finish.usage, cost_usd=finish.cost_usd))
-        return "" if finish.reason == "refusal" else aside.session.turn(aside.turn_id).text.strip()
+        return "" if finish.reason == "refusal" else aside.turn.text.strip()
 
 
-def _fitting(exchanges: list[Exchange], room: float) -> int:
+def _fitting(turns: list[HistoryTurn], room: float) -> int:
     """How many of those before the last fit in with it."""
-    sizes = accumulate(exchange.size for exchange in reversed(exchanges))
+    sizes = accumulate(turn.size for turn in reversed(turns))
     return max(sum(size <= room for size in sizes) - 1, 0)
 
 
-def _parts(exchanges: list[Exchange], limit: int) -> Iterator[str]:
+def _parts(turns: list[HistoryTurn], limit: int) -> Iterator[str]:
     """The turns as plain text, in parts that each fit one request."""
     part = ""
-    for exchange in exchanges:
-        text = cut_middle("\n".join(map(_line, exchange.messages)), limit)
+    for turn in turns:
+        text = cut_middle("\n".join(map(_line, turn.messages)), limit)
         if part and len(part) + len(text) > limit:
             yield part
             part = ""

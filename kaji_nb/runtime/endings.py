@@ -4,7 +4,7 @@ from kaji_nb.core.errors import KajiError
 from kaji_nb.core.text import well_formed
 from kaji_nb.events import models
 from kaji_nb.runtime.provider import Finish
-from kaji_nb.runtime.scope import TurnScope
+from kaji_nb.runtime.sessions import TurnScope
 
 CUT_OFF = {
     "length": "The answer was cut off at the model's output cap. Raise `max_tokens`, or ask it to go on.",
@@ -28,7 +28,7 @@ def logged(scope: TurnScope, cause: Exception) -> KajiError:
             metadata={"detail": well_formed(str(error))[:10_000]},
         )
     )
-    error.turn = scope.session.turn(scope.turn_id)
+    error.turn = scope.turn
     return error
 
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol, Self, runtime_checkable
 from kaji_nb.core.errors import Code, KajiError, Outcome
 from kaji_nb.core.text import cut_middle, well_formed
 from kaji_nb.events.canonical import canonical
-from kaji_nb.events.models import brief
+from kaji_nb.events.models import CallNotes, brief
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +27,10 @@ class Settlement:
     retryable: bool = False
     outcome: Outcome | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def notes(self) -> CallNotes:
+        return CallNotes.read(self.metadata)
 
     @classmethod
     def failure(cls, error: KajiError, detail: str = "") -> Self:
@@ -46,6 +50,8 @@ class Settlement:
 
 @dataclass(frozen=True)
 class Claim:
+    """The ledger's answer to a call that asks for a key."""
+
     kind: Literal["owner", "waiter", "completed", "unknown"]
     """Only the owner runs the action, and must settle it."""
     execution_id: str
@@ -84,12 +90,12 @@ def conflict(key: str) -> KajiError:
     )
 
 
+@dataclass
 class _Entry:
-    def __init__(self, fingerprint: str, execution_id: str) -> None:
-        self.fingerprint = fingerprint
-        self.execution_id = execution_id
-        self.settlement: Settlement | None = None
-        self.waiters: list[Future[None]] = []
+    fingerprint: str
+    execution_id: str
+    settlement: Settlement | None = None
+    waiters: list[Future[None]] = field(default_factory=list)
 
 
 class MemoryLedger:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, fields
 from typing import get_args
 
-from kaji_nb.core.errors import usage
+from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.events.session import Session
+from kaji_nb.events.turn import Turn, answered, known_cost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,3 +50,37 @@ def check_positive(name: str, value: object, *, whole: bool = False, optional: b
 
 def shortest(*timeouts: float | None) -> float | None:
     return min((timeout for timeout in timeouts if timeout is not None), default=None)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """US dollars, checked before each request. One under way is paid for, so the last can overshoot."""
+
+    turn: float | None = None
+    session: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, dollars in (("budget", self.turn), ("session_budget", self.session)):
+            if dollars != 0:  # Nothing may be spent, which is a budget too.
+                check_positive(name, dollars)
+
+    def check(self, session: Session, turn: Turn) -> None:
+        for what, log, dollars, setting in (
+            ("turn", turn, self.turn, "budget"),
+            ("session", session, self.session, "session_budget"),
+        ):
+            if dollars is not None and (spent := known_cost(log.events)) >= dollars:
+                cause = f"This {what} has cost ${spent:.4g}, and its budget is ${dollars:g}"
+                message, hint = f"{cause}, so no request was sent", f"Raise `{setting}` to go on."
+                raise KajiError("BUDGET_EXCEEDED", message, hint=hint, outcome="not_started")
+
+    def gap(self, turn: Turn) -> str:
+        """Why the latest request cannot be counted, if it is the turn's first such."""
+        if self.turn is None and self.session is None:
+            return ""
+        *earlier, last = (each for each in answered(turn.events) if each.stop_reason != "summary")
+        if last.cost_usd is not None or any(each.cost_usd is None for each in earlier):
+            return ""
+        return (
+            "has no known price. Set one with the `price` setting" if last.usage else "sent no token counts"
+        )

@@ -1,5 +1,6 @@
 """The turn loop: ask the model, run the calls that it makes, and ask again."""
 
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, field
@@ -15,20 +16,17 @@ from kaji_nb.core.text import well_formed
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
 from kaji_nb.events.turn import Turn
-from kaji_nb.runtime import endings, telemetry
-from kaji_nb.runtime.approval import Approver, check_approver
-from kaji_nb.runtime.budget import Budget
+from kaji_nb.runtime import endings
+from kaji_nb.runtime.approval import Approver, Policy, check_approver
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.compaction import Compactor
 from kaji_nb.runtime.history import History
-from kaji_nb.runtime.limits import Limits, check_positive
+from kaji_nb.runtime.limits import Budget, Limits, check_positive
 from kaji_nb.runtime.pipeline import Pipeline
-from kaji_nb.runtime.policy import Policy
+from kaji_nb.runtime.portal import SharedSemaphore
 from kaji_nb.runtime.provider import Finish, Message, Provider, ProviderError, Request, ToolCall
-from kaji_nb.runtime.response import Response, receive
-from kaji_nb.runtime.scope import TurnScope, deadline_after
-from kaji_nb.runtime.sessions import Conversation, Sessions
-from kaji_nb.runtime.slots import Slots
+from kaji_nb.runtime.response import Response
+from kaji_nb.runtime.sessions import Conversation, Sessions, TurnScope
 from kaji_nb.runtime.tools import Tool
 from kaji_nb.runtime.typed import REPAIRS, AnswerType, accept
 
@@ -37,6 +35,8 @@ DEFAULT_SYSTEM = "You are a helpful assistant."
 
 @dataclass(kw_only=True)
 class Runtime:
+    """A model, its tools and its bounds. `turn` runs one prompt to its end."""
+
     provider: Provider
     tools: Mapping[str, Tool] = field(default_factory=dict)
     system: str = DEFAULT_SYSTEM
@@ -51,14 +51,10 @@ class Runtime:
     """If given, the model sees only the results for which it says yes."""
     summarises: bool = False
     """Old turns are summarised, where otherwise they would only leave the history window."""
-    extensions: bool = True
-    """Off, the log holds only what the kaji contract defines."""
 
     def __post_init__(self) -> None:
         check_approver(self.approver)
-        if (self.release or self.summarises) and not self.extensions:
-            raise usage("Held results and summaries need the extension events")
-        self.pool = Slots(self.limits.parallel_tools)
+        self.pool = SharedSemaphore(self.limits.parallel_tools)
 
     async def turn(
         self,
@@ -79,38 +75,30 @@ class Runtime:
         `notes` go into the prompt's metadata, and `preamble` is logged behind it.
         """
         if not isinstance(prompt, str):
-            message = f"A prompt cannot be a {type(prompt).__name__}"
-            raise usage(message, "Give a string.")
+            raise usage(f"A prompt cannot be a {type(prompt).__name__}", "Give a string.")
         if self.tools and not (isinstance(principal, str) and principal.strip()):
             raise KajiError("MISSING_TOOL_IDENTITY", "Tools need a principal", hint="Say whom they act for.")
         check_positive("timeout", timeout)
         protect_environment()
-        conversation, ids = self.sessions.open(session, self.limits), self.sessions.ids
-        scope = TurnScope(
-            session=conversation.session,
-            turn_id=ids("turn"),
-            principal=principal,
-            request_id=request_id or ids("request"),
-            trace_id=trace_id or ids("trace"),
-            limits=self.limits,
-            cancellation=cancellation or Cancellation(),
-            deadline=deadline_after(self.limits.turn_timeout, timeout),
-            extensions=self.extensions,
+        conversation = self.sessions.open(session, self.limits)
+        scope = self.sessions.new_scope(
+            session, principal, self.limits, cancellation or Cancellation(), timeout
         )
+        scope.request_id, scope.trace_id = request_id or scope.request_id, trace_id or scope.trace_id
         # The lease outlasts the `try`, so that a turn's last events come before the next turn's first.
         async with AsyncExitStack() as held:
-            measured = held.enter_context(telemetry.measure("turn", scope, {}))
+            measured = held.enter_context(scope.measure("turn", {}))
             status: ext.Status = "cancelled"
             try:
                 with scope.cancellation.scope(), anyio.CancelScope(deadline=scope.deadline) as timer:
                     await held.enter_async_context(conversation.lease)
-                    measured.dequeued()
+                    measured.dequeued = time.perf_counter()
                     if not scope.session.last_sequence:
                         scope.emit(models.SessionCreated())
                     for event in self.opening(prompt, preamble, answer, notes):
                         scope.emit(event)
                     if answer:  # Until there is one. Text must not pass for a value of the type.
-                        scope.session.turn(scope.turn_id)._typed = (None,)
+                        scope.turn._typed = (None,)
                     status = await self.converse(scope, conversation, answer)
                 if timer.cancelled_caught and not scope.cancellation.requested:
                     raise endings.timed_out(scope)
@@ -122,8 +110,8 @@ class Runtime:
                 if status == "cancelled":
                     scope.emit(models.CancellationCompleted())
                 scope.emit(ext.TurnEnded(status=status))
-            measured.ended(status)
-        return scope.session.turn(scope.turn_id)
+            measured.outcome = status
+        return scope.turn
 
     def opening(
         self,
@@ -159,7 +147,10 @@ class Runtime:
             if step >= self.limits.max_steps + repairs:
                 break
             calls, finish = await self._ask(scope, conversation, answer, repairs > 0)
-            self.budget.warn_if_unpriced(scope, self.provider.info.spec)
+            if gap := self.budget.gap(scope.turn):
+                scope.emit(
+                    ext.Notice(text=f"The budget cannot be enforced: {self.provider.info.spec} {gap}.")
+                )
             if cut_off := endings.CUT_OFF.get(finish.reason):
                 scope.emit(ext.Notice(text=cut_off))
             if calls:
@@ -187,24 +178,22 @@ class Runtime:
         # A remote agent has a memory of its own, and would take a request for a summary as a task.
         summarises = self.summarises and not self.provider.info.is_agent
         compactor = Compactor(scope, conversation, self.provider, self.budget)
-        if summarises:
-            await compactor.keep_within_limits()
+        if summarises and conversation.history().is_nearly_full(self.limits):
+            await compactor.shrink()
         while True:
             await scope.checkpoint()
-            self.budget.check(scope)
+            self.budget.check(scope.session, scope.turn)
             scope.phase = "provider_open"
             scope.emit(models.ReasoningStarted())
-            history = conversation.history()
-            request, response = self.request(history, answer, answer_now), Response(scope)
+            history, response = conversation.history(), Response(scope)
             try:
-                finish = await receive(scope, self.provider, request, response)
+                finish = await response.receive(self.provider, self.request(history, answer, answer_now))
             except ProviderError as error:  # The model's limit may be unknown, or lower than was thought.
                 if not (summarises and error.overflow and await compactor.shrink()):
                     raise
             else:
-                return response.finish(
-                    finish, history.call_ids, partial(self.sessions.ids, "tool_call")
-                ), finish
+                new_id = partial(self.sessions.ids, "tool_call")
+                return response.finish(finish, history.call_ids, new_id), finish
 
     async def _seek_release(
         self, scope: TurnScope, conversation: Conversation, calls: list[ToolCall]

@@ -1,17 +1,68 @@
-"""What a running tool shows the user."""
+"""Text on its way into the log, cut to size and with no key in it: a stream, or what a tool gives."""
 
 import asyncio
 import base64
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kaji_nb.core.errors import KajiError
-from kaji_nb.core.keys import protect_environment
-from kaji_nb.core.text import cut_middle
+from kaji_nb.core.keys import protect_environment, redact, undecided
+from kaji_nb.core.text import cut_middle, well_formed
+from kaji_nb.events.canonical import canonical
 from kaji_nb.events.extensions import OutputDelta, OutputDisplayed
 from kaji_nb.events.models import Event, ToolEvent
-from kaji_nb.runtime.fragments import INTERVAL, settle, split
+
+MAX_BYTES = 4096
+INTERVAL = 0.025
+
+
+class Fragments:
+    """Passes text on once `MAX_BYTES` have gathered or `INTERVAL` has passed. For the loop's thread."""
+
+    def __init__(self, emit: Callable[[str], object]) -> None:
+        self._emit = emit
+        self._pieces: list[str] = []
+        self._waiting = 0
+        self._sent: list[str] = []
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, piece: str) -> None:
+        self._pieces.append(piece)
+        self._waiting += len(piece)
+        if self._waiting >= MAX_BYTES:
+            self.flush()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(INTERVAL, self.flush)
+
+    def flush(self, final: bool = False) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if not self._pieces:
+            return
+        text, held = settle("".join(self._pieces), final)
+        self._pieces, self._waiting, self._timer = [held] if held else [], 0, None
+        self._sent.append(text)
+        for part in split(text):
+            self._emit(part)
+
+    def close(self) -> str:
+        """Pass on the rest, and return the whole text."""
+        self.flush(final=True)
+        return "".join(self._sent)
+
+
+def settle(text: str, final: bool) -> tuple[str, str]:
+    """Split off the end that the next piece could turn into a key, or into a surrogate pair."""
+    text = redact(text)
+    held = 0 if final else undecided(text) or int("\ud800" <= text[-1:] <= "\udbff")
+    return well_formed(text[: len(text) - held]), text[len(text) - held :]
+
+
+def split(text: str) -> Iterator[str]:
+    step = MAX_BYTES if text.isascii() else MAX_BYTES // 4
+    return (text[start : start + step] for start in range(0, len(text), step))
+
 
 STREAMED = 50_000
 """Characters that stream at full pace. Past them, the log gets a sample of `SAMPLE` each second."""
@@ -106,3 +157,15 @@ class CallOutput:
             self._pending.add(held)
             for part in split(text):
                 self._emit(OutputDelta(**self._call, delta=part))
+
+
+def fitted(result: Any, max_bytes: int) -> Any:
+    """A tool's result, in at most `max_bytes` of JSON and with no key in it."""
+    protect_environment()  # The tool may just have loaded a key.
+    result = redact(result)
+    text = result if isinstance(result, str) else canonical(result)
+    limit = len(text)
+    while (size := len(canonical(result).encode())) > max_bytes and limit:
+        limit = int(limit * max_bytes / size * 0.98)
+        result = cut_middle(text, limit)
+    return result

@@ -1,8 +1,10 @@
-"""The private event loop behind every blocking entry point."""
+"""The private event loop behind every blocking entry point, and waiting in turn across loops."""
 
+import asyncio
 import atexit
 import os
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
@@ -67,3 +69,38 @@ def _forget_after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_after_fork)
+
+
+class SharedSemaphore:
+    """First come, first served, across the private loop and the caller's. anyio's cannot span two."""
+
+    def __init__(self, count: int) -> None:
+        self._free = count
+        self._queue: deque[Future[None]] = deque()
+        self._lock = threading.Lock()
+
+    async def __aenter__(self) -> None:
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                return
+            ticket: Future[None] = Future()
+            self._queue.append(ticket)
+        try:
+            await asyncio.wrap_future(ticket)
+        except BaseException:
+            if not ticket.cancel():  # The slot was handed over just as the wait ended.
+                self._release()
+            raise
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._release()
+
+    def _release(self) -> None:
+        with self._lock:
+            while self._queue:
+                ticket = self._queue.popleft()
+                if ticket.set_running_or_notify_cancel():
+                    ticket.set_result(None)
+                    return
+            self._free += 1

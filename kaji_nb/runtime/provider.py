@@ -81,6 +81,8 @@ class Reply(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Finish:
+    """How a response ended, and what it cost."""
+
     reason: Literal["stop", "length", "refusal", "waiting"] = "stop"
     """Calls run only after `stop`, which stands for any orderly end. A remote agent may be `waiting`."""
     usage: Usage | None = None

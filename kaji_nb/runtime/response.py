@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Container
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from kaji_nb.core.errors import KajiError
@@ -11,15 +12,14 @@ from kaji_nb.core.text import well_formed
 from kaji_nb.events.canonical import canonical
 from kaji_nb.events.extensions import ArgumentsDelta, Notice, RequestRetrying, ResponseEnded, ThinkingDelta
 from kaji_nb.events.models import Event, MessageCompleted, MessageDelta, Tokens
-from kaji_nb.runtime import telemetry
 from kaji_nb.runtime.cancellation import supervised
-from kaji_nb.runtime.fragments import Fragments
+from kaji_nb.runtime.output import Fragments
 from kaji_nb.runtime.provider import PARSE_ERROR, Finish, Provider, ProviderError, Request, ToolCall
-from kaji_nb.runtime.scope import TurnScope
+from kaji_nb.runtime.sessions import TurnScope
 
 
 @dataclass
-class _Draft:
+class _PartialCall:
     arguments: Fragments
     id: str = ""
     name: str = ""
@@ -40,7 +40,7 @@ class Response:
         self._scope.phase = "provider_open"
         self._text = Fragments(lambda delta: emit(MessageDelta(delta=delta)))
         self._thinking = Fragments(lambda delta: emit(ThinkingDelta(delta=delta)))
-        self._drafts: dict[int, _Draft] = {}
+        self._drafts: dict[int, _PartialCall] = {}
         self._current = self._text
         self._size = self._text_size = 0
 
@@ -58,12 +58,9 @@ class Response:
             position = len(self._drafts)
             if position >= self._limits.calls_per_step:
                 raise _too_much("list of calls", "calls_per_step", self._limits.calls_per_step)
-            self._drafts[index] = _Draft(
-                Fragments(
-                    lambda delta: self._scope.emit(
-                        ArgumentsDelta(index=position, name=draft.name, delta=delta)
-                    )
-                )
+            emit, piece = self._scope.emit, partial(ArgumentsDelta, index=position)
+            self._drafts[index] = _PartialCall(
+                Fragments(lambda delta: emit(piece(name=draft.name, delta=delta)))
             )
         draft = self._drafts[index]
         draft.id, draft.name = draft.id or id, draft.name or (name and _tool_name(name))
@@ -85,6 +82,19 @@ class Response:
         if self._open:
             self._current.flush()
             self._scope.emit(event)
+
+    async def receive(self, provider: Provider, request: Request) -> Finish:
+        """Send the request. If it is broken off, what was streamed is kept, and its calls never run."""
+        try:
+            with self._scope.measure("provider", {"provider.family": provider.info.family}):
+                work = provider.respond(request, self)
+                return await supervised(work, self._limits.cancellation_grace, _ignored_cancellation)
+        except BaseException:
+            self._open = False
+            thinking, text, _ = self._flush()
+            ended = ResponseEnded(stop_reason="interrupted", thinking=thinking or None, partial=text or None)
+            self._scope.emit(ended)
+            raise
 
     def finish(self, finish: Finish, used_ids: Container[str], new_id: Callable[[], str]) -> list[ToolCall]:
         """Log the end of the response, and return its calls, each with an id of its own."""
@@ -108,20 +118,10 @@ class Response:
         )
         calls: dict[str, ToolCall] = {}
         for draft, raw in zip(self._drafts.values(), arguments, strict=True):
-            usable = (
-                re.fullmatch(r"[!-~]{1,256}", draft.id) and draft.id not in used_ids and draft.id not in calls
-            )
-            id = draft.id if usable else new_id()
+            is_new = draft.id not in used_ids and draft.id not in calls
+            id = draft.id if is_new and re.fullmatch(r"[!-~]{1,256}", draft.id) else new_id()
             calls[id] = ToolCall(id, draft.name or "unnamed", parse_arguments(raw))
         return list(calls.values())
-
-    def break_off(self) -> None:
-        """Keep what was streamed. Its calls never run."""
-        self._open = False
-        thinking, text, _ = self._flush()
-        self._scope.emit(
-            ResponseEnded(stop_reason="interrupted", thinking=thinking or None, partial=text or None)
-        )
 
     def _add(self, stream: Fragments, piece: str) -> None:
         if not self._open or not piece:  # An abandoned provider may go on talking.
@@ -136,22 +136,8 @@ class Response:
         stream.add(piece)
 
     def _flush(self) -> tuple[str, str, list[str]]:
-        return (
-            self._thinking.close(),
-            self._text.close(),
-            [d.arguments.close() for d in self._drafts.values()],
-        )
-
-
-async def receive(scope: TurnScope, provider: Provider, request: Request, response: Response) -> Finish:
-    """Send one request. However that ends, what was streamed is kept."""
-    try:
-        with telemetry.measure("provider", scope, {"provider.family": provider.info.family}):
-            work = provider.respond(request, response)
-            return await supervised(work, scope.limits.cancellation_grace, _ignored_cancellation)
-    except BaseException:
-        response.break_off()
-        raise
+        thinking, text = self._thinking.close(), self._text.close()
+        return thinking, text, [draft.arguments.close() for draft in self._drafts.values()]
 
 
 def _ignored_cancellation() -> None:

@@ -1,4 +1,4 @@
-"""What a tool returned, made fit for the log."""
+"""Any value that a tool returns, as JSON."""
 
 import dataclasses
 import enum
@@ -11,9 +11,8 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from kaji_nb.core.errors import KajiError
-from kaji_nb.core.keys import protect_environment, redact
-from kaji_nb.core.text import cut_middle, well_formed
-from kaji_nb.events.canonical import MAX_SAFE_INTEGER, canonical
+from kaji_nb.core.text import well_formed
+from kaji_nb.events.canonical import MAX_SAFE_INTEGER
 from kaji_nb.runtime.images import recognised, rendered
 
 MAX_DEPTH = 64
@@ -35,17 +34,9 @@ class InvalidResult(KajiError):
         super().__init__("INVALID_TOOL_RESULT", "Invalid tool result", hint=hint, outcome="unknown")
 
 
-def to_result(value: Any, max_bytes: int, display: Callable[[dict[str, Any]], None]) -> Any:
-    """JSON of at most `max_bytes`. Pictures inside `value` go to `display`."""
-    converted = _Converter(display).convert(value, 0)
-    protect_environment()  # The tool may just have loaded a key.
-    result = redact(converted)
-    text = result if isinstance(result, str) else canonical(result)
-    limit = len(text)
-    while (size := len(canonical(result).encode())) > max_bytes and limit:
-        limit = int(limit * max_bytes / size * 0.98)
-        result = cut_middle(text, limit)
-    return result
+def to_json(value: Any, display: Callable[[dict[str, Any]], None]) -> Any:
+    """Pictures inside `value` go to `display`."""
+    return _Converter(display).convert(value, 0)
 
 
 class _Converter:

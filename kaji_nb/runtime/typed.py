@@ -14,7 +14,7 @@ from kaji_nb.events.extensions import AnswerRefused, ContextAttached
 from kaji_nb.events.models import MessageCompleted, ReasoningStarted
 from kaji_nb.events.remote import remote_answer
 from kaji_nb.events.turn import Turn
-from kaji_nb.runtime.scope import TurnScope
+from kaji_nb.runtime.sessions import TurnScope
 
 REPAIRS = 2
 """How often the model may correct an answer that does not fit."""
@@ -33,6 +33,8 @@ class Misfit(ValueError):
 
 
 class AnswerType:
+    """A Python type as a schema to ask for, and as a reader of the model's text."""
+
     def __init__(self, type: Any) -> None:
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(type)
@@ -124,7 +126,7 @@ def _bare(label: str) -> str:
 
 def accept(scope: TurnScope, answer: AnswerType, may_repair: bool) -> bool:
     """Make the turn's last message its value, or tell the model why it cannot be."""
-    turn = scope.session.turn(scope.turn_id)
+    turn = scope.turn
     try:
         turn._typed = (answer.parse(latest_text(turn)),)
     except Misfit as misfit:

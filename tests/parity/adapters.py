@@ -1,35 +1,35 @@
 """The adapter scenarios: our providers, through the real SDKs, down to a scripted HTTP transport."""
 
 import json
-from dataclasses import asdict
 from functools import partial
 
 import anthropic
 import httpx2
 import openai
+import pytest
 
-from kaji_nb.events.models import MessageCompleted
-from kaji_nb.events.session import Session, random_id
+from kaji_nb import Agent
 from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
-from kaji_nb.runtime.cancellation import Cancellation
-from kaji_nb.runtime.limits import Limits
-from kaji_nb.runtime.provider import Message, ProviderError, Request, ToolCall
-from kaji_nb.runtime.response import Response
-from kaji_nb.runtime.scope import TurnScope
+from kaji_nb.runtime.provider import Finish, ProviderError
 from kaji_nb.runtime.tools import Tool
 from tests.parity.snapshot import pick, snapshot
+from tests.runtime.kit import of_type
 
 HEAD, TAIL = '{"q":', '"new"}'
 
 
-def request():
-    messages = [
-        Message("user", "lookup"),
-        Message("assistant", tool_calls=[ToolCall("prior-call", "lookup", {"q": "old"})]),
-        Message("tool", '{"ok":true}', tool_call_id="prior-call", name="lookup"),
-    ]
-    return Request("system", messages, [Tool("lookup", "Lookup", {"type": "object"}, dict, risk="read")])
+class AfterOneCall:
+    """Makes the scenario's earlier call. The vendor's provider gets each later request of the turn."""
+
+    def __init__(self, provider):
+        self.info, self.prepare, self._provider = provider.info, provider.prepare, provider
+
+    async def respond(self, request, reply):
+        if len(request.messages) > 1:
+            return await self._provider.respond(request, reply)
+        reply.call(0, id="prior-call", name="lookup", arguments='{"q": "old"}')
+        return Finish()
 
 
 class OpenAI:
@@ -147,15 +147,17 @@ def http_response(answer):
     return httpx2.Response(200, text=text, headers={"content-type": "text/event-stream"})
 
 
-async def ask(provider):
-    """The pieces are merged by the code that merges them in a turn."""
-    scope = TurnScope(Session(), "turn", "parity-principal", "request", "trace", Limits(), Cancellation())
-    reply = Response(scope)
-    calls = reply.finish(await provider.respond(request(), reply), (), partial(random_id, "tool_call"))
-    (message,) = (event for event in scope.session.events if isinstance(event, MessageCompleted))
+async def answer_and_error(provider):
+    """One turn, in which the vendor answers once and then cannot be reached."""
+    lookup = Tool("lookup", "Lookup", {"type": "object"}, lambda q: {"ok": True}, risk="read")
+    with pytest.raises(ProviderError) as caught:
+        await Agent(AfterOneCall(provider), tools=[lookup], system="system").turn("lookup")
+    (message,) = of_type(caught.value.turn, "agent.message.completed")
+    _, *calls = of_type(caught.value.turn, "tool.call.requested")
     return {
         **message.model_dump(include={"content", "tokens", "cost_usd"}),
-        "tool_calls": list(map(asdict, calls)),
+        "tool_calls": [{"id": c.tool_call_id, "name": c.tool_name, "arguments": c.tool_args} for c in calls],
+        "provider_error": pick(caught.value, "type", "code", "service", "action", "status", "retryable"),
     }
 
 
@@ -171,11 +173,7 @@ async def adapter(vendor, stream):
     async with httpx2.AsyncClient(transport=httpx2.MockTransport(serve), trust_env=False) as http:
         client = vendor.client(api_key="fake-parity-key", http_client=http)
         provider = resolve(vendor.spec, ModelSettings(client=client, max_tokens=64, stream=stream, retries=0))
-        result = await ask(provider)
-        try:
-            await ask(provider)
-        except ProviderError as error:
-            result["provider_error"] = pick(error, "type", "code", "service", "action", "status", "retryable")
+        result = await answer_and_error(provider)
     requests = [{"model": body["model"], "stream": body["stream"], **vendor.neutral(body)} for body in bodies]
     return snapshot(result, provider_requests=requests, provider_responses=[result])
 

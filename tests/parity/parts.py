@@ -1,24 +1,46 @@
-"""The scenarios that test one part alone: schemas, replay, the ledger and tool packs."""
+"""The scenarios about one part: schemas, replay, the ledger and tool packs."""
 
 from functools import partial
 from typing import get_type_hints
 
+import rfc8785
+
+from kaji_nb import Agent, Cancellation, Limits, Policy
 from kaji_nb.core.errors import KajiError
 from kaji_nb.events.parsing import parse_event
+from kaji_nb.events.session import Session
 from kaji_nb.integrations.pack import Integration
-from kaji_nb.runtime.history import replay
-from kaji_nb.runtime.ledger import CallLedger, Settlement, call_key, fingerprint
-from kaji_nb.runtime.registry import ToolRegistry
+from kaji_nb.runtime.history import History
+from kaji_nb.runtime.ledger import CallLedger
+from kaji_nb.runtime.pipeline import Pipeline
+from kaji_nb.runtime.portal import SharedSemaphore
+from kaji_nb.runtime.provider import ToolCall
+from kaji_nb.runtime.tools import ToolRegistry
+from kaji_nb.runtime.sessions import Sessions
 from kaji_nb.runtime.tools import Tool, ToolError
+from kaji_nb.testing import ScriptedProvider
 from tests.parity.snapshot import cases, declaration_error, message, pick, snapshot
+from tests.runtime.kit import of_type
+
+REJECTIONS = {rfc8785.IntegerDomainError: "integer_outside_i_json_safe_range"}
+"""The original's name for each cause."""
 
 
 async def schema(case):
+    """A model calls the tool with the case's arguments, unless its schema is refused when it is declared."""
+    ran = []
     try:
-        Tool("fixture_tool", "fixture tool", case["schema"], dict, risk="read").validate(case["arguments"])
+        tool = Tool("fixture_tool", "fixture tool", case["schema"], lambda **_: ran.append(1), risk="read")
     except KajiError as error:
         return snapshot({"fixture": case["fixture"], "accepted": False, "error": declaration_error(error)})
-    return snapshot({"fixture": case["fixture"], "accepted": True})
+    turn = await Agent(
+        ScriptedProvider(ToolCall("call", tool.name, case["arguments"]), "done"), tools=[tool]
+    ).turn("go")
+    result = {"fixture": case["fixture"], "accepted": bool(ran)}
+    for failed in of_type(turn, "tool.call.failed"):
+        named = {"code": failed.error_code, "message": failed.error, "path": failed.error_path}
+        result["error"] = named | pick(failed, "retryable", "outcome")
+    return snapshot(result)
 
 
 def log(label, drafts):
@@ -30,19 +52,23 @@ def log(label, drafts):
     ]
 
 
-def state(history):
-    def approvals(status):
-        return [
-            dict(zip(("turn_id", "tool_call_id", "tool_name"), key, strict=True))
-            | ({"error_code": history.rejection_codes[key]} if key in history.rejection_codes else {})
-            for key in sorted(history.approvals)
-            if history.approvals[key] == status
-        ]
-
+def state(events):
+    """The messages are the model's history, and the approvals are rows of the session's table of calls."""
+    history, session = History(events), Session(events[0].session_id)
+    for event in events:
+        session.restore(event)
+    asked = {event.tool_call_id for event in of_type(session, "tool.approval.requested")}
+    approvals = {"pending": [], "approved": [], "rejected": []}
+    for row in session.to_frame("tool_calls", library="polars").sort("turn_id", "id", "name").to_dicts():
+        if row["id"] in asked:
+            call = {"turn_id": row["turn_id"], "tool_call_id": row["id"], "tool_name": row["name"]}
+            code = {"error_code": row["error_code"]} if row["approval"] == "rejected" else {}
+            approvals[row["approval"] or "pending"].append(call | code)
     return {
-        **pick(history, "session_id", "is_active"),
+        "session_id": history.session_id,
+        "is_active": of_type(session, "session.created", "session.closed")[-1].type == "session.created",
         "messages": [message(each) for each in history.messages],
-        **{f"{status}_approvals": approvals(status) for status in ("pending", "approved", "rejected")},
+        **{f"{status}_approvals": calls for status, calls in approvals.items()},
     }
 
 
@@ -66,46 +92,64 @@ async def approvals_and_failures():
             {"type": "tool.call.failed", **timeout, **failure},
         ],
     )
-    return snapshot({"event_count": len(events)}, events, replay=state(replay(events)))
+    return snapshot({"event_count": len(events)}, events, replay=state(events))
 
 
 async def json_result(value):
     call = {"turn_id": "turn-json", "tool_name": "fixture", "tool_call_id": "call-json"}
-    *events, completed = log(
-        "json",
-        [
-            {"type": "session.created"},
-            {"type": "tool.call.requested", **call, "tool_args": {}},
-            {"type": "tool.call.completed", **call, "result": None},
-        ],
-    )
-    events.append(completed.model_copy(update={"result": value}))  # Unchecked, so that replay has to judge.
+    drafts = [
+        {"type": "session.created"},
+        {"type": "tool.call.requested", **call, "tool_args": {}},
+        {"type": "tool.call.completed", **call, "result": value},
+    ]
     try:
-        history = replay(events)
+        events = log("json", drafts)
     except KajiError as error:
         if (error.code, error.path) != ("EVENT_SCHEMA_INCOMPATIBLE", "/result"):
             raise
-        return snapshot({"event_count": len(events), "rejection": "integer_outside_i_json_safe_range"})
-    result = {"event_count": len(events), "tool_content": history.messages[-1].content}
-    return snapshot(result, events, replay=state(history))
+        return snapshot({"event_count": len(drafts), "rejection": REJECTIONS[type(error.__cause__)]})
+    replayed = state(events)
+    result = {"event_count": len(events), "tool_content": replayed["messages"][-1]["content"]}
+    return snapshot(result, events, replay=replayed)
 
 
-async def idempotency(settlement):
-    ledger, key = CallLedger(), call_key("idempotency-session", "call")
-    claim = partial(ledger.claim, key, fingerprint("integration", {}, "parity-principal"), "call")
-    first = claim()
-    ledger.settle(key, settlement)
-    kinds = [first.kind, claim().kind]
-    settled = await first.settlement()
-    if settled.error:
-        outcome = {"failure": pick(settled, "error_code", "retryable", "outcome")}
+class WatchedLedger(CallLedger):
+    def __init__(self):
+        super().__init__()
+        self.kinds = []
+
+    def claim(self, *claimed):
+        claim = super().claim(*claimed)
+        self.kinds.append(claim.kind)
+        return claim
+
+
+async def idempotency(error=None):
+    """The same call twice. The loop would rename the second, so both go straight to the pipeline."""
+    ledger, sessions, handled = WatchedLedger(), Sessions(), []
+
+    def handler():
+        handled.append(True)
+        if error:
+            raise error
+        return {"ok": True}
+
+    tools = {"integration": Tool("integration", "fixture tool", {"type": "object"}, handler, risk="read")}
+    for _ in range(2):
+        scope = sessions.new_scope("idempotency-session", "parity-principal", Limits(), Cancellation(), None)
+        pipeline = Pipeline(scope, tools, Policy(), None, SharedSemaphore(1), ledger)
+        (ending,) = await pipeline.run([ToolCall("call", "integration", {})])
+    if ending.type == "tool.call.failed":
+        outcome = {"failure": pick(ending, "error_code", "retryable", "outcome")}
     else:
-        outcome = {"result": settled.result}
-    return snapshot({"claim_kinds": kinds, "handler_count": kinds.count("owner"), **outcome})
+        outcome = {"result": ending.result}
+    return snapshot({"claim_kinds": ledger.kinds, "handler_count": len(handled), **outcome})
 
 
-def failure(**details):
-    return partial(idempotency, Settlement.failure(ToolError("fixture failure", **details)))
+def refused(retryable):
+    return partial(
+        idempotency, ToolError("fixture failure", code="INTEGRATION_API_ERROR", retryable=retryable)
+    )
 
 
 def integration_surface():
@@ -137,8 +181,8 @@ def scenarios():
         **{name: partial(schema, case) for name, case in cases("schema").items()},
         "replay-approval-and-failures": approvals_and_failures,
         **{name: partial(json_result, case["value"]) for name, case in cases("json").items()},
-        "idempotency-permanent-failed": failure(code="INTEGRATION_API_ERROR", retryable=False),
-        "idempotency-transient-failed": failure(code="INTEGRATION_API_ERROR"),
-        "idempotency-unknown": failure(retryable=False, outcome="unknown"),
-        "idempotency-completed": partial(idempotency, Settlement(result={"ok": True})),
+        "idempotency-permanent-failed": refused(retryable=False),
+        "idempotency-transient-failed": refused(retryable=True),
+        "idempotency-unknown": partial(idempotency, RuntimeError("fixture failure")),
+        "idempotency-completed": idempotency,
     }

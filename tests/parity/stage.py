@@ -3,7 +3,10 @@
 import asyncio
 from collections import Counter
 from dataclasses import asdict
+from functools import partial
 
+from kaji_nb.events import models
+from kaji_nb.events.session import Session
 from kaji_nb.providers.scripted import ScriptedProvider
 from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import ToolCall
@@ -22,6 +25,16 @@ _ID_FORMATS = {
 }
 
 
+class ContractSession(Session):
+    """Keeps only what the contract defines: none of our own events, and none of our metadata."""
+
+    def append(self, draft, turn_id=None):
+        if type(draft).__module__ != models.__name__:
+            return draft
+        metadata = {key: value for key, value in draft.metadata.items() if key == "catalog_name"}
+        return super().append(draft.model_copy(update={"metadata": metadata}), turn_id)
+
+
 def counting_sessions():
     counts = Counter()
 
@@ -29,7 +42,7 @@ def counting_sessions():
         counts[scope] += 1
         return _ID_FORMATS[scope].format(counts[scope])
 
-    return Sessions(lambda: 1_700_000_000, ids)
+    return Sessions(partial(ContractSession, clock=lambda: 1_700_000_000, ids=ids), ids)
 
 
 async def forever():
@@ -49,9 +62,7 @@ class Stage(ScriptedProvider):
 
     def set_up(self, *tools, **options):
         tools = {tool.name: tool for tool in tools}
-        self.runtime = Runtime(
-            provider=self, tools=tools, extensions=False, sessions=counting_sessions(), **options
-        )
+        self.runtime = Runtime(provider=self, tools=tools, sessions=counting_sessions(), **options)
         return self
 
     async def respond(self, request, reply):

@@ -7,10 +7,9 @@ from functools import partial
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.events.models import ApprovalApproved
-from kaji_nb.runtime.approval import Decision
+from kaji_nb.runtime.approval import Decision, Policy
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.limits import Limits
-from kaji_nb.runtime.policy import Policy
 from kaji_nb.runtime.provider import Finish, ToolCall
 from kaji_nb.testing import RecordingApprover
 from tests.parity.clock import advance, idle

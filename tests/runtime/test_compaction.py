@@ -8,8 +8,8 @@ from kaji_nb import Cancellation, KajiError, Limits
 from kaji_nb.events.extensions import TurnsWithdrawn, Usage
 from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
-from kaji_nb.runtime.budget import Budget
-from kaji_nb.runtime.history import replay
+from kaji_nb.runtime.history import History
+from kaji_nb.runtime.limits import Budget
 from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import Finish, ProviderError
 from kaji_nb.testing import ScriptedProvider
@@ -127,7 +127,7 @@ def test_a_summary_goes_with_any_turn_that_it_tells_of():
     assert of_type(ask(runtime), "agent.history.compacted")
     (session,) = runtime.sessions
     session.append(TurnsWithdrawn(turn_ids=(session.turns[8].id,), reason="undo"))
-    assert "F1" in replay(session.events).summary
+    assert "F1" in History(session.events).summary
     session.append(TurnsWithdrawn(turn_ids=(session.turns[1].id,), reason="undo"))
     ask(runtime)
     assert facts(runtime.provider.requests[-1]) == [f"F{n}" for n in (0, 2, 3, 4, 5, 6, 7)]

@@ -6,7 +6,7 @@ from kaji_nb import Agent, KajiError, Limits
 from kaji_nb.events import models
 from kaji_nb.events.remote import ArtifactUpdated, Part, TaskUpdated
 from kaji_nb.events.session import Session
-from kaji_nb.runtime.history import replay
+from kaji_nb.runtime.history import History
 from kaji_nb.testing import ScriptedProvider
 from tests.runtime.kit import Speaking
 
@@ -43,8 +43,8 @@ def test_a_turn_that_cannot_fit_fails_alone():
     assert agent.run("short").text == "ok"
 
 
-def test_replay_folds_calls_results_and_approvals():
-    history = replay(
+def test_history_folds_calls_and_results():
+    history = History(
         log(
             models.SessionCreated(),
             models.TranscriptFinal(text="spoken"),
@@ -63,20 +63,17 @@ def test_replay_folds_calls_results_and_approvals():
         ("assistant", "Looking.", 1),
         ("tool", "Error: No", 0),
     ]
-    assert (history.approvals, history.is_active) == ({("turn", "c1", "act"): "rejected"}, False)
-    assert list(history.rejection_codes.values()) == ["APPROVAL_TIMEOUT"]
 
 
-def test_replay_refuses_empty_mixed_and_disordered_logs():
+def test_replay_refuses_mixed_and_disordered_logs():
     first, second = log(models.SessionCreated(), models.SessionClosed())
     foreign = second.model_copy(update={"session_id": "other"})
     for events, says in [
-        ([], "empty"),
         ([first, foreign], "several sessions"),
         ([second, first], "increase"),
     ]:
         with pytest.raises(KajiError, match=says):
-            replay(events)
+            History(events)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +81,7 @@ def test_replay_refuses_empty_mixed_and_disordered_logs():
 )
 def test_an_unmatched_call_or_result_is_never_sent(lone):
     with pytest.raises(KajiError, match="do not pair up: c1"):
-        replay(log(lone)).window(None, None)
+        History(log(lone)).window(None, None)
 
 
 def test_a_remote_task_outlives_a_failed_turn_and_the_window():

@@ -5,7 +5,6 @@ import pytest
 
 from kaji_nb import Agent, Cancellation, KajiError, Limits
 from kaji_nb.events.extensions import Usage
-from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import Finish, ProviderError, ToolCall
 from kaji_nb.testing import ScriptedProvider, call
 from tests.parity.clock import advance, idle, manual_time, until
@@ -16,23 +15,6 @@ async def failure(turn):
     with pytest.raises(KajiError) as caught:
         await turn
     return caught.value
-
-
-def test_without_extensions_the_log_is_the_same_but_for_what_is_left_out():
-    def log(extensions):
-        provider = ScriptedProvider(["look", ToolCall("c", "act", {})], "done")
-        runtime = Runtime(provider=provider, tools={"act": as_tool(lambda: 1)}, extensions=extensions)
-        return asyncio.run(runtime.turn("go", session="s", principal="p")).events
-
-    full, bare = log(True), log(False)
-    assert [e.type for e in full if not e.extension] == [e.type for e in bare]
-    assert [e.type for e in bare] == [
-        *("session.created", "user.message", "agent.reasoning.started"),
-        *("agent.message.delta", "agent.message.completed"),
-        *("tool.call.requested", "tool.call.started", "tool.call.completed"),
-        *("agent.reasoning.started", "agent.message.delta", "agent.message.completed"),
-    ]
-    assert not any(e.metadata for e in bare)
 
 
 def test_the_last_allowed_batch_runs_and_is_listed():

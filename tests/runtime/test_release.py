@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from kaji_nb import Cancellation, Decision, KajiError, Limits, ToolContext, ToolError, tool
-from kaji_nb.runtime.history import WITHHELD, replay
+from kaji_nb.runtime.history import WITHHELD, History
 from kaji_nb.runtime.loop import Runtime
 from kaji_nb.testing import ScriptedProvider, call
 from tests.runtime.kit import ask, forever, of_type, told
@@ -47,7 +47,7 @@ def test_each_result_is_released_alone_with_its_images_and_its_failure():
     turn = ask(runtime)
     assert results(provider.requests[-1]) == [("Error: private 1", 1, True), (WITHHELD, 0, False)]
     assert [event.released for event in of_type(turn, "tool.result.released")] == [True, False]
-    assert replay(next(iter(runtime.sessions)).events).messages[:-1] == provider.requests[-1].messages
+    assert History(next(iter(runtime.sessions)).events).messages[:-1] == provider.requests[-1].messages
 
 
 @pytest.mark.parametrize("how", ["refused", "unclear", "crashed", "stopped", "stopped in the batch"])
@@ -93,8 +93,3 @@ def test_the_model_still_learns_of_rejections_and_edits():
     runtime, provider = holding(never, call("look"), "ok", approver=lambda call: Decision.approve({"n": 7}))
     ask(runtime)
     assert told(provider).endswith(f'{{"n":7}}\n\n{WITHHELD}')
-
-
-def test_results_cannot_be_held_without_the_events_that_hold_them():
-    with pytest.raises(KajiError, match="extension events"):
-        holding(never, extensions=False)

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from kaji_nb import KajiError, ToolContext, tool
 from kaji_nb.events.canonical import canonical
-from kaji_nb.runtime.output import STREAMED, Clip
-from kaji_nb.runtime.results import to_result
+from kaji_nb.runtime.output import STREAMED, Clip, fitted
+from kaji_nb.runtime.results import to_json
 from tests.parity.clock import advance, idle, manual_time
 from tests.runtime.kit import as_tool, calling, of_type, told
 
@@ -23,7 +23,7 @@ class Point:
 
 
 def result(value, limit=65_536):
-    return to_result(value, limit, pytest.fail)
+    return fitted(to_json(value, pytest.fail), limit)
 
 
 @pytest.mark.parametrize(

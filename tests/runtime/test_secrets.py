@@ -10,8 +10,7 @@ import kaji_nb
 from kaji_nb import Agent, Decision, KajiError, Limits, SQLiteLedger, ToolContext, ToolError, tool
 from kaji_nb.core import keys
 from kaji_nb.core.text import cut_middle
-from kaji_nb.runtime.output import Clip
-from kaji_nb.runtime.results import to_result
+from kaji_nb.runtime.output import Clip, fitted
 from kaji_nb.testing import ScriptedProvider, call
 from tests.parity.clock import advance, idle, manual_time
 from tests.runtime.kit import Speaking, as_tool, calling, of_type
@@ -92,7 +91,7 @@ def test_not_when_it_straddles_a_cut():
         clip = Clip(300)
         for start in range(0, len(text), 1013):
             clip.add(text[start : start + 1013])
-        assert_clean(clip.text(), cut_middle(text, 100), to_result(text, 200, print))
+        assert_clean(clip.text(), cut_middle(text, 100), fitted(text, 200))
 
 
 def test_not_when_a_tool_has_only_just_loaded_it(monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 from kaji_nb.events.extensions import TurnsWithdrawn
 from kaji_nb.events.models import CallRequested, UserMessage
 from kaji_nb.events.session import Session
-from kaji_nb.runtime.history import replay
+from kaji_nb.runtime.history import History
 from tests.support.vendor import Call, Thinking
 from tests.support.vendor_agents import Adder, each_format, sent
 
@@ -36,4 +36,4 @@ def test_a_turn_that_broke_off_takes_its_open_call_with_it():
     session.append(CallRequested(tool_name="a", tool_call_id="c", tool_args={}), "broken")
     session.append(UserMessage(content="again"), "new")
     session.append(TurnsWithdrawn(turn_ids=("broken", "unknown"), reason="rerun"), "new")
-    assert [message.content for message in replay(session.events).window(None, None)] == ["again"]
+    assert [message.content for message in History(session.events).window(None, None)] == ["again"]

@@ -1,29 +1,23 @@
 """`kaji_nb.execute` in a cell: the call gets a card, and its approval the same buttons."""
 
-from dataclasses import replace
-
 from kaji_nb.events.extensions import Notice
+from kaji_nb.events.session import Session
 from kaji_nb.notebook.config.prompts import FULL
 from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.kernel.question_queue import Grants
 from kaji_nb.notebook.state.kernel_state import KernelState
-from kaji_nb.runtime.boundary import Action, Boundary, Execution
-from kaji_nb.runtime.cancellation import Cancellation
+from kaji_nb.runtime.action import Action, Execution
 
 
-def execute_with_card(
-    notebook: KernelState, boundary: Boundary, action: Action, cancellation: Cancellation
-) -> Execution:
+def execute_with_card(notebook: KernelState, action: Action) -> Execution:
     grants = Grants(notebook.settings.resolved()["allow"], notebook.thread(notebook.session()).always)
-    session = boundary.sessions.open(boundary.session, boundary.limits).session
-    runner = ForegroundRunner(notebook.shell, session, grants, cancellation)
-    boundary.approver = boundary.approver or runner.questions
-    action = replace(
-        action, tool=notebook.toolbox.in_kernel(action.tool, runner.main, FULL.result_characters)
-    )
+    session = Session("executions")
+    runner = ForegroundRunner(notebook.shell, session, grants, action.cancellation)
+    action.approver = action.approver or runner.questions
+    action.tool = notebook.toolbox.in_kernel(action.tool, runner.main, FULL.result_characters)
 
     async def work() -> Execution:
-        execution = await boundary.execute(action, cancellation)
+        execution = await action.run(session)
         if execution.repeated:
             text = f"It did not run again: this is the recorded outcome for the key {action.key!r}."
             session.append(Notice(text=text, turn_id=execution.events[-1].turn_id))

@@ -15,7 +15,6 @@ from kaji_nb.notebook.config.options import COMMANDS, TURN, describe
 from kaji_nb.notebook.config.settings import Settings
 from kaji_nb.notebook.context.activity import Activity
 from kaji_nb.notebook.kernel.cell_tracker import CellTracker
-from kaji_nb.runtime.imports import large_import
 
 if TYPE_CHECKING:
     from kaji_nb.notebook.state.kernel_state import KernelState
@@ -61,8 +60,7 @@ class Kaji(Magics, Settings):
     @no_var_expand
     @line_cell_magic
     def kaji(self, line: str, cell: str | None = None) -> None:
-        with large_import():
-            from kaji_nb.notebook.turn.asking import ask
+        from kaji_nb.notebook.turn.asking import ask
 
         options, prompt = parse_turn(line, cell)
         ask(self.notebook, prompt, **options)

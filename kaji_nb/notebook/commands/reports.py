@@ -14,7 +14,7 @@ from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.turn.options import TurnOptions
 from kaji_nb.notebook.turn.setup import resolve_setup
 from kaji_nb.replay.lineage import Lineage
-from kaji_nb.runtime.policy import Policy
+from kaji_nb.runtime.approval import Policy
 from kaji_nb.runtime.provider import ProviderError
 from kaji_nb.transcript.blocks import Context
 from kaji_nb.transcript.fold import Transcript

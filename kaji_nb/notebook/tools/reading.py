@@ -19,7 +19,7 @@ from kaji_nb.notebook.context.attachments.pictures import fitted, is_picture
 from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, is_private, locate, relative
 from kaji_nb.notebook.tools.text import decode, sniff
 from kaji_nb.notebook.tools.toolbox import Toolbox
-from kaji_nb.runtime.fragments import settle
+from kaji_nb.runtime.output import settle
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Tool, ToolContext, ToolError, ToolTraits, tool
 

@@ -14,9 +14,8 @@ from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.turn.options import TurnOptions
 from kaji_nb.notebook.turn.prompt_context import PromptContext
 from kaji_nb.notebook.turn.setup import resolve_setup
-from kaji_nb.runtime import compaction
 from kaji_nb.runtime.cancellation import Cancellation
-from kaji_nb.runtime.history import History
+from kaji_nb.runtime.history import NEARLY_FULL, History
 from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import Previewing
 
@@ -51,7 +50,7 @@ def dry_run(notebook: KernelState, wish: TurnOptions) -> Turn:
     if any(attachment.guarded for attachment in preamble.attachments):
         lines.append("You would be asked whether to send the attachments' values too.")
     room = runtime.limits.history_characters
-    if runtime.summarises and room and compaction.size_of(history) > compaction.NEARLY_FULL * room:
+    if runtime.summarises and room and history.size > NEARLY_FULL * room:
         lines.append("The history is long, so the model would be asked to summarise its older turns first.")
     print(plain(redact("\n".join(lines))))
     return draft.turn("dry-run")

@@ -16,8 +16,7 @@ from kaji_nb.notebook.turn.options import TurnOptions
 from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.replay.runtime import RecordedModel
-from kaji_nb.runtime.budget import Budget
-from kaji_nb.runtime.limits import Limits
+from kaji_nb.runtime.limits import Budget, Limits
 from kaji_nb.runtime.provider import Bounded, ModelInfo, Provider
 from kaji_nb.runtime.tools import RISKS, Tool
 

@@ -12,7 +12,7 @@ from kaji_nb.providers.a2a.task_runner import TaskPosition, TaskRunner
 from kaji_nb.providers.client import transport
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.provider import Finish, ModelInfo, Reply, Request, Setup
-from kaji_nb.runtime.slots import Slots
+from kaji_nb.runtime.portal import SharedSemaphore
 
 # A notebook makes a provider for each turn, so the user's consent is kept here.
 _agreed: set[tuple[str, object]] = set()
@@ -22,7 +22,7 @@ class A2AProvider:
     def __init__(self, url: str, settings: ModelSettings) -> None:
         self._server = AgentServer(url, settings)
         self._setup: Setup | None = None
-        self._asking = Slots(1)
+        self._asking = SharedSemaphore(1)
         self.info = ModelInfo(f"a2a:{self._server.url}", "a2a", is_agent=True)
 
     def __repr__(self) -> str:

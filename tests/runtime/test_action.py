@@ -9,7 +9,7 @@ import pytest
 
 import kaji_nb
 from kaji_nb import Cancellation, Decision, KajiError, SQLiteLedger, ToolContext, ToolError, tool
-from kaji_nb.runtime.boundary import Action, Boundary
+from kaji_nb.runtime.action import Action
 from kaji_nb.runtime.ledger import MemoryLedger
 from kaji_nb.runtime.loop import Runtime
 from kaji_nb.testing import RecordingApprover, ScriptedProvider
@@ -217,9 +217,8 @@ def test_the_default_ledger_spans_calls_and_it_works_inside_a_running_loop():
 @manual_time
 async def test_a_model_is_not_shown_executions_in_its_session():
     runtime = Runtime(provider=(provider := ScriptedProvider("one", "two")))
-    boundary = Boundary(sessions=runtime.sessions, session="s", ledger=MemoryLedger())
     await runtime.turn("first", session="s", principal="sales")
-    await boundary.execute(Action(tool=as_tool(dict), arguments={}, principal="sales", key="k"))
+    await Action(as_tool(dict), {}, "sales", "k", ledger=MemoryLedger()).run(*runtime.sessions)
     await runtime.turn("second", session="s", principal="sales")
     sent = provider.requests[-1].messages
     assert [(m.content, m.tool_calls) for m in sent] == [("first", []), ("one", []), ("second", [])]
