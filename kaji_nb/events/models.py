@@ -85,6 +85,8 @@ class CallNotes(Notes):
 
     title: str = ""
     language: str = ""
+    verdict: str = ""
+    """Such as "exit code 1"."""
     reason: str = ""
     """Why approval is asked."""
     by: str | None = None

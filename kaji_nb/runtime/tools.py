@@ -1,24 +1,29 @@
-"""Tools: what a model may call, and what a tool may know about the call."""
+"""Tools: how a function is declared as one, and how a call's arguments are checked against it."""
 
 from __future__ import annotations
 
-import functools
+import inspect
 import itertools
+import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from functools import partial
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal, NoReturn, get_args, get_type_hints
+
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic_core import PydanticSerializationError
 
 from kaji_nb.core.errors import Code, KajiError, Outcome, usage
 from kaji_nb.core.keys import protect_environment, redact
+from kaji_nb.core.text import cut_middle
 from kaji_nb.events.models import Risk
+from kaji_nb.events.schema import Untitled
 from kaji_nb.runtime.limits import check_positive
+from kaji_nb.runtime.output import CallOutput
 from kaji_nb.runtime.provider import PARSE_ERROR
-from kaji_nb.runtime.schema import Schema, invalid_arguments
-from kaji_nb.runtime.signature import Signature
-
-if TYPE_CHECKING:
-    from kaji_nb.runtime.output import CallOutput
 
 RISKS: tuple[Risk, ...] = get_args(Risk)
 
@@ -169,10 +174,20 @@ class Tool:
     def bind(self, keywords: dict[str, Any], context: ToolContext) -> Callable[[], Any]:
         if self._signature and self._signature.context_parameter:
             keywords = {**keywords, self._signature.context_parameter: context}
-        return functools.partial(self.function, **keywords)
+        return partial(self.function, **keywords)
 
     def __repr__(self) -> str:
         return f"<Tool {self.name} ({self.risk})>"
+
+
+class ToolRegistry(dict[str, Tool]):
+    """The tools that a model is offered, by the names that it calls them."""
+
+    def add(self, tool: Tool) -> None:
+        if not isinstance(tool, Tool):
+            raise unclassified(getattr(tool, "__name__", repr(tool)))
+        if self.setdefault(tool.name, tool) is not tool:
+            raise usage(f"Two tools are named {tool.name}", "Give one another name=.")
 
 
 def tool(
@@ -196,7 +211,7 @@ def tool(
         raise unclassified(getattr(function, "__name__", "the tool"))
 
     def decorate(function: Callable[..., Any]) -> Tool:
-        signature = Signature(function, ToolContext)
+        signature = Signature(function)
         return Tool(
             name or getattr(function, "__name__", ""),
             description or signature.description,
@@ -219,3 +234,138 @@ def unclassified(name: str) -> KajiError:
         outcome="not_started",
         path="/risk",
     )
+
+
+class Schema:
+    """jsonschema-rs has every format built in, so what is asserted does not depend on what is installed."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        from jsonschema_rs import Draft202012Validator, ValidationError
+
+        if not isinstance(schema, dict):
+            raise _invalid_schema("/", f"Give a JSON Schema as a dict, not a {type(schema).__name__}.")
+        self._source = schema
+        try:
+            self._validator = Draft202012Validator(schema, validate_formats=True, retriever=_never_fetch)
+        except ValidationError as fault:
+            cure = ". A $ref must point inside the schema" if fault.kind.name == "$ref" else ""
+            raise _invalid_schema(pointer(fault.instance_path), fault.message + cure) from None
+        except ValueError as error:
+            raise _invalid_schema("/", f"It is not JSON: {error}") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A validator cannot be pickled, and a function that calls a tool may be sent to a worker."""
+        return Schema, (self._source,)
+
+    def check(self, arguments: Any) -> None:
+        if self._validator.is_valid(arguments):
+            return
+        fault = min(
+            self._validator.iter_errors(arguments),
+            key=lambda fault: (pointer(fault.instance_path), pointer(fault.evaluation_path)),
+        )
+        raise invalid_arguments(fault.kind.name, pointer(fault.instance_path), fault.message)
+
+
+def pointer(path: Iterable[object]) -> str:
+    return "/" + "/".join(str(part).replace("~", "~0").replace("/", "~1") for part in path)
+
+
+def invalid_arguments(check: str, path: str, hint: str) -> KajiError:
+    message = f"Tool arguments failed {check} validation at {path}"
+    return KajiError(
+        "INVALID_TOOL_ARGUMENTS", message, hint=cut_middle(hint, 500), outcome="not_started", path=path
+    )
+
+
+def _invalid_schema(path: str, hint: str) -> KajiError:
+    message = f"Tool schema failed schema validation at {path}"
+    return KajiError("INVALID_TOOL_SCHEMA", message, hint=hint, outcome="not_started", path=path)
+
+
+def _never_fetch(uri: str) -> NoReturn:
+    raise LookupError("remote references are never fetched")
+
+
+class _Generator(Untitled):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def encode_default(self, dft: Any) -> Any:
+        """A default that JSON cannot hold, such as infinity, is left out of the schema."""
+        encoded = super().encode_default(dft)
+        try:
+            json.dumps(encoded, allow_nan=False)
+        except ValueError as error:
+            raise PydanticSerializationError(str(error)) from None
+        return encoded
+
+
+class Signature:
+    """A plain function's signature and docstring, read as a tool's schema."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        import docstring_parser
+
+        docstring = docstring_parser.parse(inspect.getdoc(_innermost(function)) or "")
+        self.description = (docstring.description or "").strip()
+        self.context_parameter: str | None = None
+        notes = {parameter.arg_name: parameter.description for parameter in docstring.params}
+        self._field_defaults: list[str] = []
+        _refuse_unbound(function)
+        fields: dict[str, Any] = {}
+        try:
+            for name, parameter in inspect.signature(function).parameters.items():
+                hint = _resolved(parameter, function)
+                if hint in (ToolContext, ToolContext | None):
+                    self.context_parameter = name
+                    continue
+                if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                    raise TypeError(f"a model cannot pass `{parameter}` by name")
+                described = Field(description=notes[name]) if notes.get(name) else Field()
+                default = ... if parameter.default is parameter.empty else parameter.default
+                if isinstance(default, FieldInfo):
+                    self._field_defaults.append(name)
+                # Under an alias, a parameter may have any name, even one that pydantic reserves.
+                fields[f"field_{name}"] = (Annotated[hint, described, Field(alias=name)], default)
+            self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+            self.parameters = self._model.model_json_schema(schema_generator=_Generator)
+        except (PydanticUserError, NameError, TypeError, ValueError) as error:
+            cause = str(error).splitlines()[0].split(". ")[0]
+            raise KajiError(
+                "INVALID_TOOL_SCHEMA",
+                f"{getattr(function, '__name__', function)} cannot be a tool: {cause}",
+                hint="Give it named parameters of types that JSON can hold, such as str or list[int].",
+            ) from error
+        del self.parameters["title"]
+
+    def convert(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Turn JSON into the annotated types. The function keeps its own defaults."""
+        try:
+            values = self._model.model_validate(arguments)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise invalid_arguments("type", pointer(first["loc"]), first["msg"]) from None
+        return {name: getattr(values, f"field_{name}") for name in (*arguments, *self._field_defaults)}
+
+
+def _refuse_unbound(function: Callable[..., Any]) -> None:
+    if inspect.isfunction(function) and function.__code__.co_varnames[:1] == ("self",):
+        raise KajiError(
+            "INVALID_TOOL_SCHEMA",
+            f"{function.__name__} is a method, and a model cannot pass `self`",
+            hint=f"Make the tool from an object: kaji_nb.tool(risk=...)(your_object.{function.__name__}).",
+        )
+
+
+def _innermost(function: Callable[..., Any]) -> Callable[..., Any]:
+    return _innermost(function.func) if isinstance(function, partial) else function
+
+
+def _resolved(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
+    """One annotation at a time, since the return type may name something that was never imported."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    source = inspect.unwrap(_innermost(function))
+    names = getattr(source, "__globals__", None) or vars(inspect.getmodule(source) or inspect)
+    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    return get_type_hints(holder, dict(names), include_extras=True)["hint"]
