@@ -5,8 +5,7 @@ from importlib.metadata import entry_points
 
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.integrations.pack import Integration
-from kaji_nb.runtime.tools import ToolRegistry
-from kaji_nb.runtime.tools import Tool
+from kaji_nb.runtime.tools import Tool, ToolRegistry
 
 GROUP = "kaji_nb.integrations"
 

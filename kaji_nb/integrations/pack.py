@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from kaji_nb.core.errors import KajiError
-from kaji_nb.runtime.tools import ToolRegistry
-from kaji_nb.runtime.tools import Tool
+from kaji_nb.runtime.tools import Tool, ToolRegistry
 
 
 class Account(Protocol):

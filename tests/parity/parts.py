@@ -15,9 +15,8 @@ from kaji_nb.runtime.ledger import CallLedger
 from kaji_nb.runtime.pipeline import Pipeline
 from kaji_nb.runtime.portal import SharedSemaphore
 from kaji_nb.runtime.provider import ToolCall
-from kaji_nb.runtime.tools import ToolRegistry
 from kaji_nb.runtime.sessions import Sessions
-from kaji_nb.runtime.tools import Tool, ToolError
+from kaji_nb.runtime.tools import Tool, ToolError, ToolRegistry
 from kaji_nb.testing import ScriptedProvider
 from tests.parity.snapshot import cases, declaration_error, message, pick, snapshot
 from tests.runtime.kit import of_type

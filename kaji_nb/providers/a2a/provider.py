@@ -11,8 +11,8 @@ from kaji_nb.providers.a2a.server import AgentServer, failed
 from kaji_nb.providers.a2a.task_runner import TaskPosition, TaskRunner
 from kaji_nb.providers.client import transport
 from kaji_nb.providers.settings import ModelSettings
-from kaji_nb.runtime.provider import Finish, ModelInfo, Reply, Request, Setup
 from kaji_nb.runtime.portal import SharedSemaphore
+from kaji_nb.runtime.provider import Finish, ModelInfo, Reply, Request, Setup
 
 # A notebook makes a provider for each turn, so the user's consent is kept here.
 _agreed: set[tuple[str, object]] = set()
