@@ -12,7 +12,7 @@ from kaji_nb.notebook.context import cells, variables
 from kaji_nb.notebook.context.activity import Activity, Cell
 from kaji_nb.notebook.values.kinds import kind_of
 from kaji_nb.notebook.values.namespace import find_secrets, is_secret, user_variables
-from kaji_nb.notebook.values.summaries.describe import in_full
+from kaji_nb.notebook.values.summaries import in_full
 from kaji_nb.notebook.values.text import inert, listed
 
 MAX_NAMED = 8

@@ -3,18 +3,30 @@
 import re
 import sys
 from collections.abc import Collection
+from itertools import islice
 from math import prod
 from typing import Any
+from zlib import crc32
 
 from kaji_nb.core.text import clip, counted
-from kaji_nb.notebook.values.fingerprints import MUTABLE, QUICK, THOROUGH, fingerprint
-from kaji_nb.notebook.values.kinds import attempt, kind_of
+from kaji_nb.notebook.values.kinds import (
+    QUICK,
+    SCALARS,
+    adapter_of,
+    attempt,
+    attributes,
+    entries,
+    item_share,
+    kind_of,
+    length,
+)
 from kaji_nb.notebook.values.secrets import Secrets
-from kaji_nb.notebook.values.summaries.describe import in_a_line
+from kaji_nb.notebook.values.summaries import in_a_line
 from kaji_nb.notebook.values.text import fitting, listed
 
-CHECKS = ((QUICK, 300), (THOROUGH, 16))
-"""How closely, and how many variables, are checked for changes in place."""
+MUTABLE = ("table", "series", "array", "dict", "items", "object")
+CHECKS = ((QUICK, 300), (200_000, 16))
+"""To find changes in place: how many numbers of a value are read, and of how many variables."""
 MAX_LINE = 1_500
 
 _NOTATIONS = ("typing", "typing_extensions", "__future__")
@@ -43,12 +55,53 @@ def ranked(variables: dict[str, Any], asked: Collection[str] = (), used: Collect
 
 def marks(variables: dict[str, Any]) -> dict[str, Mark]:
     """The order ignores the prompt, so that the same variables are checked closely from turn to turn."""
-    found: dict[str, Mark] = {name: (fingerprint(value, 0),) for name, value in variables.items()}
+    found: dict[str, Mark] = {name: (_fingerprint(value, 0),) for name, value in variables.items()}
     mutable = [name for name in ranked(variables) if kind_of(variables[name]) in MUTABLE]
     for effort, most in CHECKS:
         for name in mutable[:most]:
-            found[name] += (fingerprint(variables[name], effort),)
+            found[name] += (_fingerprint(variables[name], effort),)
     return found
+
+
+def _fingerprint(value: Any, effort: int) -> int:
+    """It keeps no reference. What is larger than `effort` is sampled, so a small change can go unseen."""
+    if type(type(value)) is type and type(value) in SCALARS:
+        return hash((type(value), value, value == -1 if type(value) is int else 0))  # -1 hashes as -2 does.
+    return hash((id(value), id(type(value)), attempt(_contents, value, effort, default=None)))
+
+
+def _contents(value: Any, effort: int) -> object:
+    kind = kind_of(value)
+    if effort < 2 and kind in MUTABLE:
+        return length(value) if kind in ("dict", "items") else None if kind == "object" else value.shape
+    if adapter := adapter_of(value):
+        shape = value.shape if kind in MUTABLE else None
+        return shape, adapter.fingerprint(value, effort, lambda items: _hash_items(items, 0))
+    match kind:
+        case "dict":
+            pairs = list(islice(entries(value), item_share(effort)))
+            keys, items = [key for key, _ in pairs], [item for _, item in pairs]
+            return length(value), _hash_items(keys, 0), _hash_items(items, effort)
+        case "items":
+            size, most = length(value), item_share(effort)
+            items = value[:: size // most + 1] if type(value) is list else list(islice(entries(value), most))
+            return size, _hash_items(items, effort)
+        case "object":
+            stored = attributes(value)
+            return tuple(stored), _hash_items(list(stored.values()), effort)
+        case "scalar":
+            return hash(value)
+        case "text" if type(value) is bytearray:
+            return len(value), crc32(value[:: len(value) // QUICK + 1])
+    return None
+
+
+def _hash_items(items: list[Any], effort: int) -> object:
+    if SCALARS.issuperset(map(type, items)):
+        return hash(tuple(items))
+    items = items[:: len(items) // 200 + 1]
+    share = effort // (4 * len(items))  # It shrinks at each level, which also ends a cycle.
+    return tuple(_fingerprint(item, share) for item in items)
 
 
 def is_import(value: Any) -> bool:

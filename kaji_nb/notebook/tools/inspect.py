@@ -4,7 +4,7 @@ from kaji_nb.core.errors import KajiError
 from kaji_nb.notebook.config.prompts import Profile
 from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.notebook.values.namespace import find_secrets, look_up
-from kaji_nb.notebook.values.summaries.describe import in_full
+from kaji_nb.notebook.values.summaries import in_full
 from kaji_nb.notebook.values.text import inert
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Tool, ToolTraits, tool

@@ -16,8 +16,8 @@ from kaji_nb.notebook.kernel.main_thread import MainThread
 from kaji_nb.notebook.tools.awaiting import Awaiter
 from kaji_nb.notebook.tools.capture import Capture, replaced
 from kaji_nb.notebook.undo.history import UndoHistory
-from kaji_nb.notebook.undo.names import named_in_code, named_in_function, variables
-from kaji_nb.notebook.values.namespace import find_secrets
+from kaji_nb.notebook.undo.watch import named_in_code, named_in_function
+from kaji_nb.notebook.values.namespace import all_variables, find_secrets
 from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Tool, ToolContext
@@ -87,7 +87,7 @@ class Toolbox:
 
     def _users(self) -> list[Tool]:
         """In the order in which they came: a tool that was imported just now may have been made long ago."""
-        held = {value for value in variables(self.shell).values() if type(value) is Tool}
+        held = {value for value in all_variables(self.shell).values() if type(value) is Tool}
         for each in sorted(held, key=lambda each: each._serial):
             self._ranks.setdefault(each, next(self._rank))
         return sorted(held, key=self._ranks.__getitem__)

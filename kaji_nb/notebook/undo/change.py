@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from kaji_nb.notebook.values.copies import Weights
+from kaji_nb.notebook.values.snapshot import Weights
 
 OVER_BUDGET = "it did not fit in Kaji.undo_memory"
 
@@ -14,6 +14,8 @@ class NotRestored(Exception):
 
 @dataclass(eq=False)
 class Change(ABC):
+    """A variable or a file as it was before a turn, and the way back to that."""
+
     label: str
     lost: str = field(default="", kw_only=True)
     """Why it cannot be taken back."""

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kaji_nb.core.keys import redact
-from kaji_nb.core.text import counted, well_formed
-from kaji_nb.notebook.values.copies import Outline
+from kaji_nb.core.text import clip, counted, well_formed
+from kaji_nb.notebook.values.snapshot import Outline
 
 MAX_VARIABLES = 8
 MAX_COLUMNS = 4
@@ -14,6 +14,8 @@ MAX_NAME = 40
 
 @dataclass
 class Effects:
+    """The variables that one call changed, made and deleted."""
+
     changed: dict[str, str] = field(default_factory=dict)
     new: dict[str, Outline] = field(default_factory=dict)
     deleted: list[str] = field(default_factory=list)
@@ -51,7 +53,7 @@ def difference(old: Outline, new: Outline, changed_columns: Sequence[str]) -> st
 
 def quoted(name: str) -> str:
     name = " ".join(redact(well_formed(name)).replace("`", "'").split()) or "''"
-    return f"`{name if len(name) <= MAX_NAME else name[: MAX_NAME - 1] + '…'}`"
+    return f"`{clip(name, MAX_NAME)}`"
 
 
 def listed(words: Sequence[str], limit: int = MAX_VARIABLES) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kaji_nb.core.files import write_whole
 from kaji_nb.notebook.undo.change import Change, NotRestored
-from kaji_nb.notebook.values.copies import Weights
+from kaji_nb.notebook.values.snapshot import Weights
 
 
 def digest(data: bytes | None) -> str | None:

@@ -8,8 +8,7 @@ from typing import Any
 from kaji_nb.events.extensions import EffectsObserved
 from kaji_nb.notebook.undo.change import OVER_BUDGET, Change
 from kaji_nb.notebook.undo.files import FileChange, digest
-from kaji_nb.notebook.undo.names import Mentions
-from kaji_nb.notebook.undo.watch import TurnChanges, Watch
+from kaji_nb.notebook.undo.watch import Mentions, TurnChanges, Watch
 from kaji_nb.runtime.tools import ToolContext
 
 

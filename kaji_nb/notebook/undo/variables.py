@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kaji_nb.notebook.undo.change import Change, NotRestored
-from kaji_nb.notebook.values.copies import Weights
-from kaji_nb.notebook.values.snapshot import Copy, Fingerprint
+from kaji_nb.notebook.values.snapshot import Copy, Digest, Weights
 
 UNBOUND: Any = object()
-NOTHING = Fingerprint([])
+NOTHING = Digest([])
 
 
 @dataclass(eq=False)
@@ -22,11 +21,11 @@ class VariableChange(Change):
     copies: list[Copy] = field(default_factory=list)
     """Of all that was changed in place."""
     copy_weights: Weights = field(default_factory=dict)
-    _after: Fingerprint = NOTHING
+    _after: Digest = NOTHING
     _after_reference: Callable[[], Any] | None = None
     _detached: list[Any] = field(default_factory=list)
     """What was changed in place, and is no longer part of the variable."""
-    _after_detached: Fingerprint = NOTHING
+    _after_detached: Digest = NOTHING
 
     @property
     def created(self) -> bool:
@@ -38,11 +37,11 @@ class VariableChange(Change):
 
     def settle(self) -> None:
         """Note how the turn leaves it, without keeping its new value alive."""
-        self._after = Fingerprint([self.current])
+        self._after = Digest([self.current])
         self._after_reference = weakref.ref(self.current) if type(self.current).__weakrefoffset__ else None
         reached = set(self._after.reached)
         self._detached = [copy.original for copy in self.copies if id(copy.original) not in reached]
-        self._after_detached = Fingerprint(self._detached)
+        self._after_detached = Digest(self._detached)
 
     def weights(self) -> Weights:
         """The old value costs nothing while the variable still holds it."""

@@ -1,19 +1,45 @@
 """The namespace before and after one call."""
 
+import ast
+import dis
+import inspect
+import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from kaji_nb.notebook.undo.change import OVER_BUDGET, Change
 from kaji_nb.notebook.undo.effects import Effects, difference, quoted
-from kaji_nb.notebook.undo.names import Mentions, is_imported, variables
 from kaji_nb.notebook.undo.variables import UNBOUND, VariableChange
-from kaji_nb.notebook.values.copies import SCALARS, Outline, Weights
-from kaji_nb.notebook.values.snapshot import Copy, Snapshot, TooLarge, is_handle, kind_of, outline, survey
+from kaji_nb.notebook.values.kinds import SCALARS
+from kaji_nb.notebook.values.namespace import all_variables
+from kaji_nb.notebook.values.snapshot import (
+    Copy,
+    Snapshot,
+    TooLarge,
+    Weights,
+    copier_of,
+    is_handle,
+    outline,
+    survey,
+)
+
+
+@dataclass
+class Mentions:
+    """The variables that a piece of code names."""
+
+    used: set[str] = field(default_factory=set)
+    imported: set[str] = field(default_factory=set)
 
 
 @dataclass
 class TurnChanges:
+    """All that one turn changed."""
+
     changes: dict[object, Change] = field(default_factory=dict)
     """By a variable's name or a file's path."""
     uncopied: dict[str, str] = field(default_factory=dict)
@@ -33,9 +59,9 @@ class Watch:
         self._shell = shell
         self._budget = budget
         self._imported = named.imported
-        self._before = variables(shell)
+        self._before = all_variables(shell)
         self._outlines = {
-            name: _outline(self._before[name]) for name in sorted(named.used) if name in self._before
+            name: outline(self._before[name]) for name in sorted(named.used) if name in self._before
         }
         self._snapshots: dict[int, Snapshot] = {}
         self._uncopied: dict[str, str] = {}
@@ -47,8 +73,8 @@ class Watch:
                     self._uncopied[name] = _reason(error)
                     continue
                 budget -= snapshot.size if snapshot.copies else 0
-            if foreign := self._snapshots[id(value)].foreign:
-                self._uncopied[name] = f"{type(foreign[0][0]).__name__} objects cannot be copied safely"
+            if uncopyable := self._snapshots[id(value)].uncopyable:
+                self._uncopied[name] = f"{type(uncopyable[0][0]).__name__} objects cannot be copied safely"
 
     def finish(self, turn: TurnChanges) -> Effects:
         """Add what has changed to `turn`."""
@@ -56,17 +82,17 @@ class Watch:
             earlier = turn.changes.get(name)
             if not isinstance(earlier, VariableChange) or earlier.before is self._before[name]:
                 turn.uncopied[name] = reason
-        after, effects = variables(self._shell), Effects()
+        after, effects = all_variables(self._shell), Effects()
         earliest = {id(copy.original): copy for change in turn.variables for copy in change.copies}
         for name in sorted(self._before.keys() | after.keys()):
             old, new = self._before.get(name, UNBOUND), after.get(name, UNBOUND)
             if old is new and name not in self._outlines:
                 continue
-            if old is UNBOUND and (name in self._imported or is_imported(new)):
+            if old is UNBOUND and (name in self._imported or _is_imported(new)):
                 continue  # The user may import the same, and we could not tell.
-            copies, foreign = self._changed_in_place(name)
-            self._describe(effects, name, new, in_place=bool(copies or foreign))
-            if foreign or (old is new and not copies and name in effects.changed):
+            copies, uncopyable = self._changed_in_place(name)
+            self._describe(effects, name, new, in_place=bool(copies or uncopyable))
+            if uncopyable or (old is new and not copies and name in effects.changed):
                 turn.altered.add(name)
             if copies or old is not new:
                 self._record(turn, name, [earliest.setdefault(id(copy.original), copy) for copy in copies])
@@ -79,14 +105,14 @@ class Watch:
         if not (snapshot := self._snapshot(name)):
             return [], []
         try:
-            return snapshot.changed(), snapshot.changed_foreign()
+            return snapshot.changed(), snapshot.changed_uncopyable()
         except Exception:  # What cannot be compared may have changed.
             return snapshot.copies, []
 
     def _describe(self, effects: Effects, name: str, new: Any, in_place: bool) -> None:
         old, snapshot = self._before.get(name, UNBOUND), self._snapshot(name)
         if old is UNBOUND:
-            effects.new[name] = _outline(new)
+            effects.new[name] = outline(new)
         elif new is UNBOUND:
             effects.deleted.append(name)
         elif old is not new:
@@ -102,8 +128,9 @@ class Watch:
         if snapshot and snapshot.copies and type(new) is type(self._before[name]):
             with suppress(Exception):
                 root = snapshot.copies[0]
-                columns = root.kind.changed_columns(new, root.contents) if root.kind is kind_of(new) else []
-        return difference(self._outlines.get(name) or _outline(self._before[name]), _outline(new), columns)
+                if root.copier is copier_of(new):
+                    columns = root.copier.changed_columns(new, root.contents)
+        return difference(self._outlines.get(name) or outline(self._before[name]), outline(new), columns)
 
     def _record(self, turn: TurnChanges, name: str, copies: list[Copy]) -> None:
         change = turn.changes.get(name)
@@ -129,10 +156,50 @@ class Watch:
         return weights if len(weights) <= 1_000 else {id(values[0]): sum(weights.values())}
 
 
-def _outline(value: Any) -> Outline:
-    with suppress(Exception):
-        return outline(value)
-    return Outline()
+def named_in_code(shell: Any, code: str) -> Mentions:
+    try:
+        tree = ast.parse(shell.transform_cell(code))
+    except Exception:  # Running it will say what is wrong.
+        return Mentions()
+    names, imported = set[str](), set[str]()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name(id=name):
+                names.add(name)
+            case ast.alias():
+                imported.add(node.asname or node.name)
+            case ast.Call(func=ast.Attribute(attr="run_line_magic" | "run_cell_magic"), args=[_, *texts]):
+                for text in texts:  # `%time df.pop("a")` holds its code in a string.
+                    names.update(re.findall(r"(?<![.\w])\w+", str(getattr(text, "value", ""))))
+    return Mentions(names, imported)
+
+
+def named_in_function(shell: Any, function: Callable[..., Any]) -> Mentions:
+    """The globals that it uses, and the variables that it is bound to."""
+    bound: list[Any] = []
+    while isinstance(function, partial):
+        bound += [*function.args, *function.keywords.values()]
+        function = function.func
+    bound += [function.__self__] if inspect.ismethod(function) else []
+    function = inspect.unwrap(function)
+    names = {name for name, value in all_variables(shell).items() if any(value is each for each in bound)}
+    if getattr(function, "__globals__", None) is shell.user_global_ns:
+        names.update(_globals(function.__code__))
+    return Mentions(names)
+
+
+def _globals(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname.endswith("_GLOBAL"):
+            yield instruction.argval
+        elif isinstance(instruction.argval, CodeType):
+            yield from _globals(instruction.argval)
+
+
+def _is_imported(value: Any) -> bool:
+    if issubclass(type(value), type | FunctionType | BuiltinFunctionType):
+        return getattr(value, "__module__", None) not in ("__main__", None)
+    return issubclass(type(value), ModuleType)
 
 
 def _reason(error: Exception) -> str:

@@ -1,20 +1,39 @@
 """Telling what a value is, and looking inside it, without running any of its own code."""
 
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from importlib import import_module
 from itertools import islice
-from types import MemberDescriptorType
+from types import MemberDescriptorType, NoneType
 from typing import Any, Literal, TypeVar
+
+from kaji_nb.notebook.values.secrets import Secrets
 
 T = TypeVar("T")
 Kind = Literal[
     "scalar", "text", "dict", "items", "table", "series", "array", "shaped", "lazy",
-    "figure", "axes", "chart", "image", "function", "class", "module", "tool", "iterator", "object",
+    "figure", "axes", "chart", "image", "function", "class", "module", "tool", "iterator", "object", "other",
 ]  # fmt: skip
 
-# By library and class name, so that no library is imported.
+ADAPTERS = {
+    "numpy": "numpy",
+    "pandas": "pandas",
+    "polars": "polars",
+    "pyarrow": "pyarrow",
+    "matplotlib": "plots",
+    "plotly": "plots",
+    "PIL": "pillow",
+    **dict.fromkeys(("dask", "dask_expr"), "dask"),
+    **dict.fromkeys(("torch", "jax", "jaxlib", "scipy", "xarray"), "shaped"),
+}
+"""For each library, its module in `adapters/`. That has `CLASSES`: an `Adapter` for each `library.Class`."""
+
+QUICK = 64
+"""The effort of a fingerprint that is taken of hundreds of variables."""
+SCALARS = frozenset({NoneType, bool, int, float, complex, str, bytes})
+
+# These need no adapter. They go by name, so that no library is imported.
 _KNOWN: dict[Kind, str] = {
     "scalar": "builtins.NoneType builtins.int builtins.float builtins.complex builtins.range enum.Enum "
     "datetime.date datetime.time datetime.timedelta decimal.Decimal fractions.Fraction uuid.UUID "
@@ -23,16 +42,6 @@ _KNOWN: dict[Kind, str] = {
     "text": "builtins.str builtins.bytes builtins.bytearray",
     "dict": "builtins.dict",
     "items": "builtins.list builtins.tuple builtins.set builtins.frozenset collections.deque",
-    "table": "pandas.DataFrame polars.DataFrame",
-    "series": "pandas.Series pandas.Index polars.Series",
-    "array": "numpy.ndarray",
-    "shaped": "torch.Tensor jax.Array jaxlib.ArrayImpl scipy._spbase xarray.DataArray dask.Array "
-    "pyarrow.Table pandas.ExtensionArray",
-    "lazy": "polars.LazyFrame dask.DataFrame dask.Series dask_expr.DataFrame dask_expr.Series",
-    "figure": "matplotlib.Figure",
-    "axes": "matplotlib.Axes",
-    "chart": "plotly.BaseFigure",
-    "image": "PIL.Image",
     "function": "builtins.function builtins.method builtins.builtin_function_or_method functools.partial "
     "functools._lru_cache_wrapper numpy.ufunc numpy._ArrayFunctionDispatcher",
     "class": "builtins.type",
@@ -41,6 +50,38 @@ _KNOWN: dict[Kind, str] = {
 }
 _KINDS = {name: kind for kind, names in _KNOWN.items() for name in names.split()}
 _CONTAINERS: tuple[Any, ...] = (dict, list, tuple, set, frozenset, deque, str, bytes, bytearray)
+
+
+ItemHasher = Callable[[list[Any]], object]
+
+
+class Adapter:
+    """How to read a library's class and its subclasses. It never imports the library.
+
+    Only `schema` is needed. For undo to take back changes in place, inherit from `snapshot.Copier` too.
+    """
+
+    kind: Kind = "other"
+
+    def schema(self, value: Any, room: int, columns: int) -> str:
+        """Its type, shape and first `columns` column names, and nothing of what it holds."""
+        return type(value).__name__
+
+    def private_schema(self, value: Any) -> str:
+        """What to say instead, if even its column names are values."""
+        return ""
+
+    def remark(self, value: Any, secrets: Secrets) -> str:
+        """What follows the schema in the list of variables, where values may be shown."""
+        return ""
+
+    def summary(self, value: Any, room: int, secrets: Secrets) -> Iterable[str] | None:
+        """The lines of a fuller summary, with secrets masked. None, if the schema says it all."""
+        return None
+
+    def fingerprint(self, value: Any, effort: int, hash_items: ItemHasher) -> object:
+        """Something hashable that changes with the value, from about `effort` of its numbers."""
+        return None
 
 
 def attempt(function: Callable[..., T], *args: Any, default: T) -> T:
@@ -62,20 +103,27 @@ def library_of(value: object) -> str:
     return _classify(value)[1]
 
 
-def _classify(value: object) -> tuple[Kind, str]:
+def adapter_of(value: object) -> Adapter | None:
+    return _classify(value)[2]
+
+
+def _classify(value: object) -> tuple[Kind, str, Adapter | None]:
     try:
         return _classify_type(type(value))  # type: ignore[arg-type]
     except Exception:  # Its metaclass is odd.
-        return "object", ""
+        return "object", "", None
 
 
 @lru_cache(maxsize=1024)
-def _classify_type(cls: type) -> tuple[Kind, str]:
+def _classify_type(cls: type) -> tuple[Kind, str, Adapter | None]:
     for base in cls.__mro__:
         library = base.__module__.partition(".")[0]
-        if kind := _KINDS.get(f"{library}.{base.__name__}"):
-            return kind, library
-    return "iterator" if hasattr(cls, "__next__") or hasattr(cls, "__anext__") else "object", ""
+        if kind := _KINDS.get(name := f"{library}.{base.__name__}"):
+            return kind, library, None
+        module = ADAPTERS.get(library)
+        if module and (adapter := import_module(f"{__package__}.adapters.{module}").CLASSES.get(name)):
+            return adapter.kind, library, adapter
+    return "iterator" if hasattr(cls, "__next__") or hasattr(cls, "__anext__") else "object", "", None
 
 
 def is_estimator(cls: type) -> bool:
@@ -100,11 +148,9 @@ def entries(container: Any) -> Iterator[Any]:
     return iter(found)
 
 
-def attributes(value: object, limit: int = 200) -> dict[str, Any]:
+def attributes(value: object) -> dict[str, Any]:
     """The public ones that it stores. Properties are not read."""
-    found = attempt(
-        lambda: dict(islice(object.__getattribute__(value, "__dict__").items(), limit)), default={}
-    )
+    found = stored(value, 200)
     for cls in type(value).__mro__:
         if "__slots__" in vars(cls):
             for name, slot in vars(cls).items():
@@ -113,6 +159,13 @@ def attributes(value: object, limit: int = 200) -> dict[str, Any]:
     return {name: item for name, item in found.items() if type(name) is str and not name.startswith("_")}
 
 
-def pandas() -> Any:
-    """Only for use on a pandas object, whose library is therefore loaded."""
-    return sys.modules["pandas"]
+def stored(value: object, limit: int | None = None) -> dict[str, Any]:
+    """Its `__dict__`, with private attributes too."""
+    return attempt(
+        lambda: dict(islice(object.__getattribute__(value, "__dict__").items(), limit)), default={}
+    )
+
+
+def item_share(effort: int) -> int:
+    """How many of Python's own values a fingerprint reads. They cost more than an array's numbers."""
+    return max(effort // 40, min(effort, 16))

@@ -1,13 +1,14 @@
 """The user's variables, and the secrets among them."""
 
 import os
+import re
 from collections import deque
-from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
 from kaji_nb.core.errors import usage
 from kaji_nb.core.keys import protect_environment
+from kaji_nb.core.text import closest
 from kaji_nb.notebook.values.kinds import attempt, attributes, entries, kind_of
 from kaji_nb.notebook.values.secrets import Secrets, is_category, secret_name, secret_pair
 
@@ -16,18 +17,24 @@ MAX_VISITS = 2_000
 PRINTED_ROWS = 30
 """At each end of a frame."""
 
+_IPYTHONS = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code|__\w+__")
 
-def user_variables(shell: Any) -> dict[str, Any]:
-    """Oldest first."""
+
+def all_variables(shell: Any) -> dict[str, Any]:
+    """All but IPython's own, oldest first."""
     hidden = shell.user_ns_hidden
     return {
         name: value
         for name, value in list(shell.user_ns.items())
         if type(name) is str
-        and not name.startswith("_")
         and not (name in hidden and hidden[name] is value)
-        and kind_of(value) != "tool"
+        and not (name.startswith("_") and _IPYTHONS.fullmatch(name))
     }
+
+
+def user_variables(shell: Any) -> dict[str, Any]:
+    """Those that the model hears of."""
+    return {n: v for n, v in all_variables(shell).items() if not n.startswith("_") and kind_of(v) != "tool"}
 
 
 def is_secret(name: str, value: Any, secrets: Secrets) -> bool:
@@ -44,8 +51,8 @@ def look_up(shell: Any, name: str, secrets: Secrets) -> Any:
     if not name.isidentifier():
         raise usage(f"{name[:80]!r} is not a variable's name", "Give a bare name, not an expression.")
     if name not in shell.user_ns:
-        close = get_close_matches(name[:80], list(user_variables(shell)), n=1)
-        hint = f"Did you mean {close[0]}?" if close else "Run the cell that makes it first."
+        close = closest(name, user_variables(shell))
+        hint = f"Did you mean {close}?" if close else "Run the cell that makes it first."
         raise usage(f"There is no variable {name[:80]}", hint)
     if is_secret(name, value := shell.user_ns[name], secrets):
         raise usage(f"{name} looks like a secret, so it is never shown", "Code can still use it by name.")

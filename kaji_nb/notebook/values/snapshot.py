@@ -2,28 +2,18 @@
 
 import enum
 import sys
+import zlib
 from array import array
-from collections.abc import Iterable
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, count
+from operator import is_
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from kaji_nb.notebook.values.copies import (
-    ARRAY,
-    BUILT_IN,
-    COMPILED,
-    FIELDS,
-    ITEMS,
-    SCALARS,
-    Kind,
-    Outline,
-    Weights,
-    identities,
-)
-from kaji_nb.notebook.values.frames import PANDAS, POLARS
-from kaji_nb.notebook.values.kinds import is_estimator
+from kaji_nb.notebook.values.kinds import SCALARS, adapter_of, is_estimator, stored
 from kaji_nb.runtime.tools import Tool
 
 MAX_ITEMS = 5_000_000
@@ -46,24 +36,151 @@ _CONSTANT_NAMES = {
 }
 
 
+Weights = dict[int, int]
+"""Bytes by address, so that memory which two snapshots share counts once."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What may be said of a value. It holds none of its data."""
+
+    shape: tuple[int, ...] = ()
+    unit: str = ""
+    columns: dict[str, str] = field(default_factory=dict)
+    """Their types, by name."""
+
+
+class Copier:
+    """How one type is copied, compared with its copy, and put back in place.
+
+    A copy is one level deep. What it holds is copied in its own right, so every alias stays valid.
+    """
+
+    def takes(self, value: Any) -> bool:
+        """A subclass may hold state that the copy would miss."""
+        return True
+
+    def parts(self, value: Any) -> Collection[Any]:
+        return ()
+
+    def outline(self, value: Any) -> Outline:
+        return Outline((len(value),), "item")
+
+    def weigh(self, value: Any) -> Weights:
+        return {id(value): sys.getsizeof(value)}
+
+    def copy(self, value: Any) -> Any:
+        return list(self.parts(value))
+
+    def same(self, value: Any, copy: Any) -> bool:
+        parts = self.parts(value)
+        return len(parts) == len(copy) and all(map(is_, parts, copy))
+
+    def changed_columns(self, value: Any, copy: Any) -> list[str]:
+        return []
+
+    def digest(self, value: Any) -> Hashable:
+        """Tells whether `value` has changed, without keeping it alive."""
+        return identities(self.parts(value))
+
+    def restore(self, value: Any, copy: Any) -> None:
+        value.clear()
+        value.extend(copy)
+
+
+class Items(Copier):
+    def parts(self, value: Any) -> Collection[Any]:
+        return value  # type: ignore[no-any-return]
+
+
+class SetItems(Copier):
+    def parts(self, value: Any) -> Collection[Any]:
+        return sorted(value, key=id)  # A set's own order changes when it is filled again.
+
+    def restore(self, value: Any, copy: Any) -> None:
+        value.clear()
+        value.update(copy)
+
+
+class DictItems(Copier):
+    def parts(self, value: Any) -> Collection[Any]:
+        return [*chain.from_iterable(value.items())]
+
+    def restore(self, value: Any, copy: Any) -> None:
+        value.clear()
+        for key, item in zip(copy[::2], copy[1::2], strict=True):
+            value[key] = item
+
+
+class Fields(DictItems):
+    """An object whose attributes are all of its state: a dataclass, a `SimpleNamespace` or an estimator."""
+
+    def parts(self, value: Any) -> Collection[Any]:
+        return super().parts(vars(value))
+
+    def outline(self, value: Any) -> Outline:
+        return Outline()
+
+    def restore(self, value: Any, copy: Any) -> None:
+        super().restore(vars(value), copy)
+
+
+class Compiled(Copier):
+    """A compiled part of an estimator, such as a tree. Fitting makes a new one, and never changes it."""
+
+    def outline(self, value: Any) -> Outline:
+        return Outline()
+
+    def weigh(self, value: Any) -> Weights:
+        state = value.__getstate__()
+        parts = state.values() if type(state) is dict else ()
+        return {id(value): sys.getsizeof(value) + sum(getattr(part, "nbytes", 0) for part in parts)}
+
+    def restore(self, value: Any, copy: Any) -> None:
+        pass
+
+
+class Bytes(Copier):
+    def copy(self, value: Any) -> Any:
+        return bytes(value)
+
+    def same(self, value: Any, copy: Any) -> bool:
+        return bool(value == copy)
+
+    def digest(self, value: Any) -> Hashable:
+        return zlib.crc32(value)
+
+    def restore(self, value: Any, copy: Any) -> None:
+        value[:] = copy
+
+
+def identities(parts: Collection[Any]) -> int:
+    """An address can be used again, so the values of scalars count too."""
+    return hash((tuple(map(id, parts)), tuple([part for part in parts if type(part) in SCALARS])))
+
+
+COMPILED, FIELDS, ITEMS = Compiled(), Fields(), Items()
+BUILT_IN: dict[type, Copier] = {
+    **dict.fromkeys((list, deque, tuple, frozenset), ITEMS),
+    **dict.fromkeys((dict, defaultdict, OrderedDict, Counter), DictItems()),
+    set: SetItems(),
+    bytearray: Bytes(),
+}
+
+
 class TooLarge(Exception):
     pass
 
 
-def kind_of(value: Any) -> Kind | None:
+def copier_of(value: Any) -> Copier | None:
     """Only its type is asked, because a proxy may do anything when it is touched."""
     cls = type(value)
-    if kind := BUILT_IN.get(cls):
-        return kind
+    if copier := BUILT_IN.get(cls):
+        return copier
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return ITEMS
-    if cls is _loaded("numpy", "ndarray"):
-        return ARRAY
-    if issubclass(cls, (_loaded("pandas", "DataFrame"), _loaded("pandas", "Series"))):
-        return PANDAS
-    if cls in (_loaded("polars", "DataFrame"), _loaded("polars", "Series")):
-        types = [value.dtype] if len(value.shape) == 1 else value.dtypes
-        return None if sys.modules["polars"].Object in types else POLARS
+    if isinstance(adapter := adapter_of(value), Copier):
+        return adapter if adapter.takes(value) else None
     if issubclass(cls, _CODE) or is_handle(value):
         return None
     if str(cls.__module__).startswith("sklearn."):
@@ -77,16 +194,18 @@ def is_handle(value: Any) -> bool:
 
 
 def outline(value: Any) -> Outline:
-    kind = kind_of(value)
-    return kind.outline(value) if kind else Outline()
+    with suppress(Exception):
+        if copier := copier_of(value):
+            return copier.outline(value)
+    return Outline()
 
 
 @dataclass
 class Survey:
     """All that can be reached from some values through known types."""
 
-    known: list[tuple[Kind, Any]] = field(default_factory=list)
-    foreign: list[Any] = field(default_factory=list)
+    known: list[tuple[Copier, Any]] = field(default_factory=list)
+    uncopyable: list[Any] = field(default_factory=list)
     """Objects that may change, and that we cannot copy."""
     weights: Weights = field(default_factory=dict)
 
@@ -105,10 +224,10 @@ def survey(values: Iterable[Any], limit: int) -> Survey:
         if id(value) in seen:
             continue
         seen.add(id(value))
-        if kind := kind_of(value):
-            found.known.append((kind, value))
-            weights = kind.weigh(value)
-            parts = kind.parts(value) if sum(weights.values()) <= limit else ()
+        if copier := copier_of(value):
+            found.known.append((copier, value))
+            weights = copier.weigh(value)
+            parts = copier.parts(value) if sum(weights.values()) <= limit else ()
             if (items := items + len(parts)) > MAX_ITEMS:
                 raise TooLarge(f"it holds more than {MAX_ITEMS:,} items")
             for cls in (types := set(map(type, parts))).difference(constant):
@@ -121,8 +240,8 @@ def survey(values: Iterable[Any], limit: int) -> Survey:
         elif _is_constant(type(value)):
             weights = {id(value): sys.getsizeof(value)} if type(value) in SCALARS else {}
         else:
-            found.foreign.append(value)
-            weights = _weigh_foreign(value)
+            found.uncopyable.append(value)
+            weights = _weigh_uncopyable(value)
         size += sum([weight for key, weight in weights.items() if key not in found.weights])
         found.weights.update(weights)
         if size > limit:
@@ -132,51 +251,51 @@ def survey(values: Iterable[Any], limit: int) -> Survey:
     return found
 
 
-class Fingerprint:
-    """Tells whether anything in some values has changed, without keeping them alive."""
+class Digest:
+    """Tells whether anything at all in some values has changed, without keeping them alive."""
 
     def __init__(self, values: list[Any]) -> None:
-        self.digest: int | None = None
+        self._hash: int | None = None
         """None, if they cannot be read through."""
         self.reached = array("Q", map(id, values))
         with suppress(Exception):  # Too large, or a library's type in a state that we do not know.
             found = survey(values, MAX_DIGESTED)
-            known = [kind.digest(value) for kind, value in found.known]
-            foreign = [identities(_public(value)) for value in found.foreign]
-            self.digest = hash((identities(values), *known, *foreign))
-            self.reached = array("Q", [id(value) for _, value in found.known] + [*map(id, found.foreign)])
+            known = [copier.digest(value) for copier, value in found.known]
+            uncopyable = [identities(_public(value)) for value in found.uncopyable]
+            self._hash = hash((identities(values), *known, *uncopyable))
+            self.reached = array("Q", [id(value) for _, value in found.known] + [*map(id, found.uncopyable)])
 
     def matches(self, values: list[Any]) -> bool:
-        return self.digest is not None and self.digest == Fingerprint(values).digest
+        return self._hash is not None and self._hash == Digest(values)._hash
 
 
 @dataclass(slots=True)
 class Copy:
-    kind: Kind
+    """What one object held, one level deep."""
+
+    copier: Copier
     original: Any
     contents: Any
     moment: int = field(default_factory=count().__next__)
 
     def restore(self) -> None:
-        self.kind.restore(self.original, self.contents)
+        self.copier.restore(self.original, self.contents)
 
 
 class Snapshot:
+    """Copies of all that can be reached from a value."""
+
     def __init__(self, value: Any, limit: int) -> None:
         found = survey([value], limit)
         self.size = found.size
-        self.copies = [Copy(kind, each, kind.copy(each)) for kind, each in found.known]
-        self.foreign = [(each, _public(each)) for each in found.foreign]
+        self.copies = [Copy(copier, each, copier.copy(each)) for copier, each in found.known]
+        self.uncopyable = [(each, _public(each)) for each in found.uncopyable]
 
     def changed(self) -> list[Copy]:
-        return [copy for copy in self.copies if not copy.kind.same(copy.original, copy.contents)]
+        return [copy for copy in self.copies if not copy.copier.same(copy.original, copy.contents)]
 
-    def changed_foreign(self) -> list[Any]:
-        return [value for value, before in self.foreign if not ITEMS.same(_public(value), before)]
-
-
-def _loaded(module: str, name: str) -> type:
-    return getattr(sys.modules.get(module), name, TooLarge)  # No value is of that type.
+    def changed_uncopyable(self) -> list[Any]:
+        return [value for value, before in self.uncopyable if not ITEMS.same(_public(value), before)]
 
 
 def _is_constant(cls: type) -> bool:
@@ -192,23 +311,17 @@ def _is_constant(cls: type) -> bool:
     )
 
 
-def _attributes(value: Any) -> dict[str, Any]:
-    with suppress(Exception):
-        return dict(object.__getattribute__(value, "__dict__"))
-    return {}
-
-
 def _public(value: Any) -> list[Any]:
     """Enough to see that a model was fitted. Private attributes are often mere caches."""
-    return [part for pair in _attributes(value).items() if not str(pair[0]).startswith("_") for part in pair]
+    return [part for pair in stored(value).items() if not str(pair[0]).startswith("_") for part in pair]
 
 
-def _weigh_foreign(value: Any) -> Weights:
+def _weigh_uncopyable(value: Any) -> Weights:
     """A guess, from its own size and that of its attributes."""
     weights = {id(value): sys.getsizeof(value, 0)}
-    for part in _attributes(value).values():
-        if kind := kind_of(part):
-            weights |= kind.weigh(part)
+    for part in stored(value).values():
+        if copier := copier_of(part):
+            weights |= copier.weigh(part)
         elif type(part) in SCALARS:
             weights[id(part)] = sys.getsizeof(part)
     return weights

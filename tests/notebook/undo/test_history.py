@@ -10,8 +10,9 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
 from kaji_nb.notebook.undo.history import UndoHistory
-from kaji_nb.notebook.undo.names import named_in_code
-from kaji_nb.notebook.values import frames, snapshot
+from kaji_nb.notebook.undo.watch import named_in_code
+from kaji_nb.notebook.values import snapshot
+from kaji_nb.notebook.values.adapters import pandas as pandas_adapter
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
 
@@ -277,7 +278,7 @@ def test_any_turns_undo_to_where_they_began(seed):
 
 
 def test_without_copy_on_write_the_views_of_a_frame_are_restored_too(monkeypatch):
-    monkeypatch.setattr(frames, "_copies_on_write", lambda: False)
+    monkeypatch.setattr(pandas_adapter, "_copies_on_write", lambda: False)
     bench = Bench("grid = np.zeros((2, 2)); df = pd.DataFrame(grid, copy=False)")
     bench.call("df.iloc[0, 1] = 9")
     assert bench.names["grid"].any()

@@ -16,7 +16,7 @@ from kaji_nb.notebook.context.attachments import pictures
 from kaji_nb.notebook.context.attachments.documents import Reading, read_pdf, read_text
 from kaji_nb.notebook.values.namespace import find_secrets, look_up
 from kaji_nb.notebook.values.secrets import Secrets
-from kaji_nb.notebook.values.summaries.describe import in_a_line, in_full
+from kaji_nb.notebook.values.summaries import in_a_line, in_full
 from kaji_nb.notebook.values.text import MARGIN, inert
 
 MAX_BYTES = 100 * 2**20

@@ -1,0 +1,1 @@
+from tests.notebook.context.conftest import bench, shell  # noqa: F401
