@@ -6,10 +6,10 @@ import warnings
 from typing import Any
 
 from kaji_nb.agent import check_settings
-from kaji_nb.batch.host import Host, Script, read_tape
+from kaji_nb.batch.caller import Caller, unshared
 from kaji_nb.batch.items import is_a, items_of
 from kaji_nb.batch.job import Job
-from kaji_nb.batch.lazy import map_lazily, unshared
+from kaji_nb.batch.lazy import map_lazily
 from kaji_nb.batch.result import Mapped
 from kaji_nb.batch.task import Task
 from kaji_nb.core.text import plain
@@ -54,8 +54,8 @@ def map(
     check_settings(map, settings)
     cluster = client if is_a(client, "distributed", "Client") else None
     given = {"model": model, "budget": budget, "limits": limits, "client": None if cluster else client}
-    host = _host()
-    options = host.defaults()
+    caller = _caller()
+    options = caller.defaults()
     options |= settings | {name: value for name, value in given.items() if value is not None}
     own: dict[str, Any] = {
         name: options.pop(name) for name in ("model", "budget", "limits") if name in options
@@ -66,18 +66,19 @@ def map(
         wanted = {"budget": budget is not None, "tape": tape is not None, "progress card or bar": progress}
         for what in filter(wanted.get, wanted):
             raise unshared(what, "Leave it out")
-        host.check_lazy(task)
+        caller.check_lazy(task)
         return map_lazily(values, task)
     job = Job(task, items_of(values), cluster)
-    for notice in host.run(job, None if tape is None else read_tape(tape, job), progress is not False):
+    caller.recall(job, tape)
+    for notice in caller.run(job, progress is not False):
         warnings.warn(plain(notice), stacklevel=2)
     return job.result()
 
 
-def _host() -> Host:
+def _caller() -> Caller:
     if "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
         from kaji_nb.notebook.commands.map import NotebookMap
         from kaji_nb.notebook.extension import current
 
         return NotebookMap(current())
-    return Script()
+    return Caller()

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple, cast
 
 import anyio
 
-from kaji_nb.batch.failures import detached
-from kaji_nb.batch.pace import Pace
 from kaji_nb.batch.task import SYSTEM, Task
+from kaji_nb.batch.throttle import Throttle
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.events.extensions import Notice
 from kaji_nb.runtime import endings
@@ -28,6 +27,8 @@ Pending = tuple[str, str]
 
 
 class Outcome(NamedTuple):
+    """How one item's turn ended."""
+
     key: str
     model: str
     cost: float | None
@@ -37,10 +38,14 @@ class Outcome(NamedTuple):
 
 
 class Asker:
-    def __init__(self, task: Task, provider: Provider, pace: Pace, settle: Callable[[Outcome], None]) -> None:
+    """Asks the pending items as fast as the throttle allows, and hands on each outcome."""
+
+    def __init__(
+        self, task: Task, provider: Provider, throttle: Throttle, settle: Callable[[Outcome], None]
+    ) -> None:
         self._task = task
         self._provider = provider
-        self._pace = pace
+        self._throttle = throttle
         self._settle = settle
         self._answers = 0
 
@@ -49,10 +54,10 @@ class Asker:
         fatal: list[Exception] = []
 
         async def work() -> None:
-            lane = _Lane(self._task, self._provider, self._pace)
+            slot = _TurnSlot(self._task, self._provider, self._throttle)
             try:
                 for key, text in pending:
-                    if not await self._see_through(lane, key, text):
+                    if not await self._ask_with_retries(slot, key, text):
                         return
             except Exception as error:  # The user should get the error itself, not a group of its copies.
                 fatal.append(error)
@@ -64,39 +69,39 @@ class Asker:
         if fatal:
             raise fatal[0]
 
-    async def _see_through(self, lane: "_Lane", key: str, text: str) -> bool:
+    async def _ask_with_retries(self, slot: "_TurnSlot", key: str, text: str) -> bool:
         answers_before, cost = self._answers, cast(float | None, 0.0)
         for round in range(ROUNDS):
-            if not await self._pace.enter():
+            if not await self._throttle.enter():
                 return False
-            outcome = await lane.ask(key, text)
+            outcome = await slot.ask(key, text)
             error = outcome.error
             cost = None if cost is None or outcome.cost is None else cost + outcome.cost
-            self._pace.leave(outcome.cost, answered=error is None)
+            self._throttle.leave(outcome.cost, answered=error is None)
             if isinstance(error, ProviderError) and error.lasting:
                 raise error
             if not (isinstance(error, ProviderError) and error.type == "rate_limit"):
                 break
             if round < ROUNDS - 1:
-                lane.back_off(max(error.wait, min(max(lane.delay, FIRST_PAUSE) * 2**round, 60)))
-            elif self._answers == answers_before and self._pace.is_awaited:
+                slot.back_off(max(error.wait, min(max(slot.delay, FIRST_PAUSE) * 2**round, 60)))
+            elif self._answers == answers_before and self._throttle.is_awaited:
                 raise error
         self._answers += error is None
-        self._settle(outcome._replace(cost=cost, error=error and detached(error)))
+        self._settle(outcome._replace(cost=cost, error=error and _detached(error)))
         if cost is None and self._task.budget is not None:
             message = f"The budget cannot be enforced, as the cost of {outcome.model} is unknown"
             raise usage(message, "Set `price`, if the server counts tokens, or leave out the budget.")
         return True
 
 
-class _Lane:
+class _TurnSlot:
     """Runs one turn at a time. It stands in for the provider, to hear of each retry and each cost."""
 
-    def __init__(self, task: Task, provider: Provider, pace: Pace) -> None:
+    def __init__(self, task: Task, provider: Provider, throttle: Throttle) -> None:
         self.info = provider.info
         self.delay = 1.0
         """Of the latest retry."""
-        self._task, self._provider, self._pace = task, provider, pace
+        self._task, self._provider, self._throttle = task, provider, throttle
         system = "" if self.info.is_agent else SYSTEM
         self._runtime = Runtime(provider=self, system=system, limits=task.limits)
         self._finishes: list[Finish] = []
@@ -125,12 +130,12 @@ class _Lane:
 
     async def respond(self, request: Request, reply: Reply) -> Finish:
         self._sent = time.monotonic()
-        finish = await self._provider.respond(request, cast(Reply, _Overheard(reply, self._on_retry)))
+        finish = await self._provider.respond(request, cast(Reply, _RetryListener(reply, self._on_retry)))
         self._finishes.append(finish)
         return finish
 
     def back_off(self, delay: float) -> None:
-        self._pace.back_off(self._sent, delay)
+        self._throttle.back_off(self._sent, delay)
 
     def _on_retry(self, delay: float, error: ProviderError) -> None:
         if error.status in BUSY:
@@ -142,7 +147,7 @@ class _Lane:
         return None if None in costs else sum(filter(None, costs))
 
 
-class _Overheard:
+class _RetryListener:
     def __init__(self, reply: Reply, on_retry: Callable[[float, ProviderError], None]) -> None:
         self._reply, self._on_retry = reply, on_retry
         self.text = reply.text
@@ -153,3 +158,11 @@ class _Overheard:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._reply, name)
+
+
+def _detached(error: KajiError) -> KajiError:
+    """Without the turn and the traceback, which would keep kilobytes alive for each failed item."""
+    if getattr(error, "overflow", False) or error.code == "CONTEXT_WINDOW_OVERFLOW":
+        message = error.message.replace("conversation", "item", 1)
+        return KajiError("CONTEXT_WINDOW_OVERFLOW", message, hint="Shorten it, or choose another model.")
+    return KajiError(error.code, error.message, hint=error.hint, retryable=error.retryable)

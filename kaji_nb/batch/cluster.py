@@ -1,6 +1,8 @@
 """Batches on the workers of a Dask cluster. Each outcome comes back at once, not with its batch."""
 
+import io
 import os
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
@@ -8,6 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from importlib.metadata import version
 from itertools import chain, islice
 from math import ceil
 from typing import Any, NamedTuple
@@ -15,11 +18,11 @@ from typing import Any, NamedTuple
 import anyio
 
 from kaji_nb.batch.asking import Asker, Outcome, Pending
-from kaji_nb.batch.pace import Pace
-from kaji_nb.batch.shipping import pack, unpack
 from kaji_nb.batch.task import Task
+from kaji_nb.batch.throttle import Throttle
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.providers.console import ConsoleSetup
+from kaji_nb.providers.settings import protect_headers
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation
 
@@ -31,6 +34,8 @@ GRACE = 5.0
 
 
 class Batch(NamedTuple):
+    """The items that one worker gets at a time, with its share of the bounds."""
+
     items: list[Pending]
     concurrency: int
     budget: float | None
@@ -63,7 +68,7 @@ class DaskRunner:
         except KajiError:
             raise
         except Exception as error:
-            hint = "Check that it runs, and that its workers have kaji-nb and can import the type."
+            hint = "Check that it runs, and that its workers have this kaji-nb and can import the type."
             message = f"The Dask cluster failed: {type(error).__name__}: {error}"
             raise KajiError("INTERNAL_ERROR", message, hint=hint) from error
 
@@ -98,12 +103,11 @@ class DaskRunner:
         with anyio.CancelScope(shield=True):  # What is taken from the queue must not be dropped.
             parcels = await _off_loop(partial(self._queue.get, batch=True))
         errors = []
-        for key, model, cost, text, failure, notices in chain.from_iterable(parcels):
-            self._settled.add(key)
-            self._spent += cost or 0
-            error = failure and KajiError(failure[0], failure[1], hint=failure[2], retryable=failure[3])
+        for outcome in chain.from_iterable(map(pickle.loads, parcels)):
+            self._settled.add(outcome.key)
+            self._spent += outcome.cost or 0
             try:
-                self._settle(Outcome(key, model, cost, text, error, tuple(notices)))
+                self._settle(outcome)
             except KajiError as fatal:
                 errors.append(fatal)
         if errors:
@@ -133,7 +137,7 @@ def run_batch(packed: bytes, batch: Batch, name: str) -> None:
     async def ask() -> None:
         with cancellation.scope(), closing(ConsoleSetup()) as setup:
             await (provider := task.provider()).prepare(setup)
-            asker = Asker(task, provider, Pace(task.concurrency, task.budget), outcomes.append)
+            asker = Asker(task, provider, Throttle(task.concurrency, task.budget), outcomes.append)
             await asker.run(iter(batch.items), len(batch.items))
 
     with closing(queue):
@@ -143,26 +147,13 @@ def run_batch(packed: bytes, batch: Batch, name: str) -> None:
         try:
             while not is_over:
                 is_over = bool(wait([asking], POLL).done)
-                if parcel := [_plain(outcomes.popleft()) for _ in range(len(outcomes))]:
-                    queue.put(parcel)
+                if parcel := [outcomes.popleft() for _ in range(len(outcomes))]:
+                    queue.put(pickle.dumps(parcel))
                 if stop.is_set():
                     cancellation.cancel()
         finally:
             cancellation.cancel()
     asking.result()
-
-
-def _plain(outcome: Outcome) -> list[Any]:
-    """A queue takes only plain data."""
-    key, model, cost, text, error, notices = outcome
-    return [
-        key,
-        model,
-        cost,
-        text,
-        error and [error.code, error.message, error.hint, error.retryable],
-        notices,
-    ]
 
 
 def _channels(name: str, client: Any) -> tuple[Any, Any]:
@@ -173,3 +164,40 @@ def _channels(name: str, client: Any) -> tuple[Any, Any]:
 
 async def _off_loop(call: Callable[[], Any]) -> Any:
     return await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
+
+
+def pack(task: Task) -> bytes:
+    """For a worker, behind a line with our version. No key goes with it."""
+    settings = task.settings
+    if not isinstance(task.model, str | None) or settings.client or protect_headers(settings.headers):
+        hint = "Name the model by its spec, and set the key in each worker's environment."
+        raise usage("A provider, a client or a header may hold a key, and no key is sent to Dask", hint)
+    left_behind: set[int] = set()
+
+    class Packer(import_module("cloudpickle").Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: object) -> str | None:
+            """A model that was defined in a function remembers all its variables, keys and sockets too."""
+            if isinstance(value, type) and (variables := vars(value).get("__pydantic_parent_namespace__")):
+                left_behind.add(id(variables))
+            return "variables" if id(value) in left_behind else None
+
+    try:
+        Packer(packed := io.BytesIO()).dump(task)
+    except (pickle.PicklingError, TypeError) as error:
+        hint = "Define it in a module that the workers can import."
+        raise usage(f"The type cannot be sent to Dask: {error}", hint) from None
+    return f"{version('kaji-nb')}\n".encode() + packed.getvalue()
+
+
+def unpack(packed: bytes) -> Task:
+    theirs, _, pickled = packed.partition(b"\n")
+    if theirs.decode() != version("kaji-nb"):
+        message = f"A Dask worker has kaji-nb {version('kaji-nb')}, and its caller has {theirs.decode()}"
+        raise usage(message, "Install the same version on both.")
+    task: Task = _Unpacker(io.BytesIO(pickled)).load()
+    return task
+
+
+class _Unpacker(pickle.Unpickler):
+    def persistent_load(self, name: Any) -> None:
+        return None

@@ -18,6 +18,8 @@ MAX_REMEMBERED = 2_000_000
 
 
 class Answer(NamedTuple):
+    """An item's answer, with where it came from."""
+
     model: str
     text: str
     """As the model wrote it, so that it passes the type's validators again, and only once."""
@@ -30,8 +32,8 @@ class Answer(NamedTuple):
 
 
 @dataclass
-class Known:
-    """By the digest of the item."""
+class Settled:
+    """The answers and errors of one task, by the digest of the item."""
 
     answers: dict[str, Answer] = field(default_factory=dict)
     errors: dict[str, KajiError] = field(default_factory=dict)
@@ -40,16 +42,16 @@ class Known:
 
     @classmethod
     def read(cls, entries: Iterable[Entry], task: Task, warn: Callable[[str], None]) -> Self:
-        known, damaged = cls(), False
+        settled, damaged = cls(), False
         for entry in entries:
             if str(entry.get("id")).partition(".")[0] == task.id:
                 try:
-                    known._take(entry, task)
+                    settled._take(entry, task)
                 except (AttributeError, TypeError, ValueError):
                     damaged = True
         if damaged:
             warn("A record of this map is damaged, and is left out.")
-        return known
+        return settled
 
     def entry(self, id: str, named: str) -> Entry:
         """Items with the same outcome share a row, which is most of them when the answers are labels."""
@@ -80,7 +82,7 @@ class Known:
 
 
 @dataclass
-class Memory:
+class ProcessMemory:
     """What this process has seen of a task."""
 
     answers: dict[str, dict[str, Answer]] = field(default_factory=dict)
@@ -95,13 +97,13 @@ class Memory:
         return sum(map(len, list(self.answers.values())))
 
 
-_memories: dict[str, Memory] = {}
+_memories: dict[str, ProcessMemory] = {}
 _lock = threading.Lock()
 
 
-def memory_of(task: Task) -> Memory:
+def memory_of(task: Task) -> ProcessMemory:
     with _lock:
-        memory = _memories.pop(task.id, None) or Memory()
+        memory = _memories.pop(task.id, None) or ProcessMemory()
         size = sum(other.size for other in _memories.values())
         while size > MAX_REMEMBERED:
             size -= _memories.pop(next(iter(_memories))).size

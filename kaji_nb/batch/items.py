@@ -19,6 +19,8 @@ from kaji_nb.core.errors import usage
 
 @dataclass(frozen=True)
 class Items:
+    """The values to ask about, and the way back to their shape and labels."""
+
     each: Callable[[], Iterable[Any]]
     """Items are read twice, so that their text is never all in memory."""
     shape: Callable[[list[Any]], Any] = lambda results: results

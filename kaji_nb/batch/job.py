@@ -3,19 +3,20 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 from kaji_nb.batch.asking import Asker, Outcome, Pending
-from kaji_nb.batch.entries import Answer, Entry, Known, memory_of
-from kaji_nb.batch.failures import Streak
+from kaji_nb.batch.cluster import DaskRunner
+from kaji_nb.batch.entries import Answer, Entry, Settled, memory_of
 from kaji_nb.batch.items import Items, text_of
-from kaji_nb.batch.journal import Journal
-from kaji_nb.batch.pace import Pace
 from kaji_nb.batch.result import Mapped
 from kaji_nb.batch.task import Task, digest
-from kaji_nb.core.errors import KajiError
+from kaji_nb.batch.throttle import FailureStreak, Throttle
+from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.formats.jsonl import Journal
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.provider import ModelInfo, Setup
 
@@ -33,15 +34,16 @@ class Job:
         self.total, self.missing = len(self.keys), self.keys.count(None)
         self.done = self.failed = self.reused = self.asked = 0
         self.to_ask = len(self._copies)
-        self.known = Known()
+        self.settled = Settled()
         self.cost: float | None = 0.0
         self.models: tuple[str, ...] = ()
         self.info: ModelInfo | None = None
         self.latest_error: KajiError | None = None
         self.notices: tuple[str, ...] = ()
         self.began = self.ended = 0.0
-        self.pace = Pace(task.concurrency, task.budget)
-        self.journal: Journal | None = None
+        self.throttle = Throttle(task.concurrency, task.budget)
+        self.journals: dict[Path, Journal | None] = {}
+        """The files that get each outcome as it arrives. Each is opened when it is first needed."""
         self._values: dict[str, Any] = {}
         self._memory = memory_of(task)
         is_repeat = (task.named, self._inputs) in self._memory.calls
@@ -49,14 +51,14 @@ class Job:
         self._memory.calls.add((task.named, self._inputs))
         self._remembered = self._memory.answers.setdefault(task.named, {})
         self._failed_before = set(self._memory.failed)
-        self._streak = Streak(task.concurrency)
+        self._streak = FailureStreak(task.concurrency)
         self._unasked: KajiError | None = None
 
     @property
     def would_ask(self) -> bool:
         return self.to_ask > 0 and self.task.budget != 0
 
-    def recall(self, recorded: Known) -> None:
+    def recall(self, recorded: Settled) -> None:
         """Settle the items that `recorded`, or else this process, has an answer to."""
         self._failed_before.update(recorded.errors)
         task, remembered = self.task, list(self._memory.answers.values())
@@ -74,7 +76,7 @@ class Job:
         if others and self.task.names_model:
             self.note(f"Answers of {', '.join(others)} are reused. To ask {self.task.spec}, pass live=True.")
 
-    def recall_failures(self, recorded: Known) -> None:
+    def recall_failures(self, recorded: Settled) -> None:
         """If a recorded call left just these items open, end as it did."""
         ran_out = self.task.budget is not None and recorded.budgets.get(self._inputs) == self.task.budget
         open_keys = [key for key in self._copies if self.is_open(key)]
@@ -84,16 +86,16 @@ class Job:
             self.to_ask = 0
             self._give_up_on_the_rest()
 
-    def record_to(self, journal: Journal, on_it: Known) -> None:
+    def record_to(self, path: Path, on_it: Settled) -> None:
         """From now on, and with the answers that it lacks so far."""
-        self.journal = journal
+        self.journals[path] = None
         lacking = {
             key: answer
-            for key, answer in self.known.answers.items()
+            for key, answer in self.settled.answers.items()
             if key not in on_it.answers or on_it.answers[key]._replace(named=answer.named) != answer
         }
         if lacking:
-            self._write(Known(lacking))
+            self._write(Settled(lacking), path)
 
     async def run(self, setup: AbstractContextManager[Setup], cancellation: Cancellation) -> None:
         self.began = time.monotonic()
@@ -102,14 +104,15 @@ class Job:
                 if self.to_ask:
                     await self._ask(setup)
                     if self._give_up_on_the_rest():
-                        self._write(Known(budgets=self.known.budgets))
+                        self._write(Settled(budgets=self.settled.budgets))
         finally:
             self.ended = time.monotonic()
-            if self.journal:
-                self.journal.close()
+            for path in filter(self.journals.get, self.journals):
+                with self._journal(path) as journal:
+                    journal.close()
 
     def is_open(self, key: str) -> bool:
-        return key not in self._values and key not in self.known.errors
+        return key not in self._values and key not in self.settled.errors
 
     def pending(self) -> Iterator[Pending]:
         given = set()
@@ -133,11 +136,11 @@ class Job:
                 error = KajiError("INVALID_ANSWER", f"The answer does not fit its type: {misfit}")
         if error is None:
             self._streak.end()
-            self._write(Known({key: self.known.answers[key]}))
+            self._write(Settled({key: self.settled.answers[key]}))
             return
         self._reject(key, error)
         self._memory.failed.add(key)
-        self._write(Known(errors={key: error}))
+        self._write(Settled(errors={key: error}))
         if key not in self._failed_before and self.asked < self.to_ask:
             self._streak.extend(error)
 
@@ -147,24 +150,25 @@ class Job:
 
     def entry(self) -> Entry:
         """All that is settled. The same call with the same outcomes gives the same entry."""
-        answers = {key: self.known.answers[key] for key in self._copies if key in self.known.answers}
-        errors = {key: self.known.errors[key] for key in self._copies if key in self.known.errors}
+        answers = {key: self.settled.answers[key] for key in self._copies if key in self.settled.answers}
+        errors = {key: self.settled.errors[key] for key in self._copies if key in self.settled.errors}
         call = digest(" ".join([self._inputs, self.task.named, *self.models]))
-        return Known(answers, errors, self.known.budgets).entry(f"{self.task.id}.{call}", self.task.named)
+        return Settled(answers, errors, self.settled.budgets).entry(f"{self.task.id}.{call}", self.task.named)
 
     def result(self) -> Mapped:
         values, errors, given = [], {}, set()
         for position, key in enumerate(self.keys):
             value = self._values.get(key) if key else None
             if key and key not in self._values:
-                errors[self.items.label(position)] = self.known.errors.get(key, self._unasked)
+                errors[self.items.label(position)] = self.settled.errors.get(key, self._unasked)
             values.append(deepcopy(value) if key in given else value)  # Twins must not change together.
             given.add(key)
         return Mapped(self.items.shape(values), errors, self.cost and round(self.cost, 10))
 
     async def _ask(self, setup: AbstractContextManager[Setup]) -> None:
-        if self.journal:
-            self.journal.open()
+        for path in self.journals:
+            with self._journal(path):  # Before any money is spent.
+                pass
         if self.task.budget == 0:
             return
         if self._cluster is None:
@@ -172,33 +176,41 @@ class Job:
             with setup as user:
                 await provider.prepare(user)
             self.info, self.began = provider.info, time.monotonic()  # A download is no part of the rate.
-            await Asker(self.task, provider, self.pace, self.settle).run(self.pending(), self.to_ask)
+            await Asker(self.task, provider, self.throttle, self.settle).run(self.pending(), self.to_ask)
         else:
-            from kaji_nb.batch.cluster import DaskRunner
-
             await DaskRunner(self._cluster, self.task, self.settle).run(self.pending(), self.to_ask)
 
     def _accept(self, key: str, model: str, text: str) -> None:
         self._values[key] = self.task.parse(text)
-        self.known.answers[key] = self._remembered[key] = Answer(model, text, self.task.named)
+        self.settled.answers[key] = self._remembered[key] = Answer(model, text, self.task.named)
         self._memory.failed.discard(key)
         self.done += self._copies[key]
         if model not in self.models:
             self.models = tuple(sorted({*self.models, model}))
 
     def _reject(self, key: str, error: KajiError) -> None:
-        self.known.errors[key] = self.latest_error = error
+        self.settled.errors[key] = self.latest_error = error
         self.failed += self._copies[key]
 
     def _give_up_on_the_rest(self) -> bool:
         """Only the budget leaves items open."""
         if rest := self.total - self.missing - self.done - self.failed:
-            budget = self.known.budgets[self._inputs] = self.task.budget or 0
+            budget = self.settled.budgets[self._inputs] = self.task.budget or 0
             message, hint = f"The budget of ${budget:g} is spent", "Call again to spend as much more."
             self._unasked = KajiError("BUDGET_EXCEEDED", f"Not asked. {message}", hint=hint)
             self.note(f"{message}, so {rest:,} of the items were not asked. {hint}")
         return rest > 0
 
-    def _write(self, known: Known) -> None:
-        if self.journal:
-            self.journal.write(known.entry(self.task.id, self.task.named))
+    def _write(self, settled: Settled, *only: Path) -> None:
+        for path in only or self.journals:
+            with self._journal(path) as journal:
+                journal.write(settled.entry(self.task.id, self.task.named))
+
+    @contextmanager
+    def _journal(self, path: Path) -> Iterator[Journal]:
+        try:
+            journal = self.journals[path] = self.journals[path] or Journal(path)
+            yield journal
+        except OSError as error:
+            hint = "Mend that or name another tape, and call again: finished items are kept in memory."
+            raise usage(f"{path} cannot be written: {error.strerror or error}", hint) from None

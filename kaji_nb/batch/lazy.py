@@ -4,19 +4,13 @@ import os
 import sys
 from typing import Any
 
-from kaji_nb.batch import console
-from kaji_nb.batch.entries import Known
+from kaji_nb.batch.caller import Caller
+from kaji_nb.batch.cluster import pack, unpack
+from kaji_nb.batch.entries import Settled
 from kaji_nb.batch.items import Items, is_a, items_of
 from kaji_nb.batch.job import Job
 from kaji_nb.batch.result import Mapped
-from kaji_nb.batch.shipping import pack, unpack
 from kaji_nb.batch.task import Task
-from kaji_nb.core.errors import KajiError, usage
-
-
-def unshared(what: str, cure: str) -> KajiError:
-    hint = f"{cure}, or pass the computed values with client= to run on the cluster."
-    return usage(f"A Dask collection maps lazily, and its partitions cannot share a {what}", hint)
 
 
 def map_lazily(collection: Any, task: Task) -> Mapped:
@@ -47,9 +41,9 @@ class _Mapper:
     def __call__(self, partition: Any) -> Any:
         pd = sys.modules["pandas"]
         job = Job(self._task, Items(items_of(partition).each))
-        job.recall(Known())
+        job.recall(Settled())
         if job.to_ask:
-            console.run(job, progress=False)
+            Caller("auto").run(job, progress=False)
         result, count = job.result(), len(partition)
         errors = [str(result.errors[at]) if at in result.errors else None for at in range(count)]
         costs = [result.cost if at == 0 else 0.0 for at in range(count)]

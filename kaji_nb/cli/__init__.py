@@ -1,30 +1,77 @@
-"""The `kaji-nb` command. Each module here adds its commands through `add_commands`."""
+"""The `kaji-nb` command line. A command's module is imported only when it runs."""
 
 import argparse
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from importlib.metadata import version
-from pkgutil import iter_modules
-from typing import TYPE_CHECKING, TypeAlias
+from pathlib import Path
+from pkgutil import resolve_name
 
 from kaji_nb.core.errors import KajiError
 
-if TYPE_CHECKING:
-    Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
-
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("kaji-nb", description="An agent that lives in your Jupyter kernel.")
-    parser.add_argument("--version", action="version", version=f"kaji-nb {version('kaji-nb')}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in iter_modules(__path__):
-        import_module(f"{__name__}.{module.name}").add_commands(commands)
-    options = parser.parse_args(argv)
+    options = vars(_parser().parse_args(argv))
     try:
-        return 0 if options.run(options) else 1
+        command = resolve_name(f"{__name__}.{options.pop('function')}")
+        return 1 if command(**options) is False else 0
     except KajiError as error:
         print(f"kaji-nb: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("kaji-nb", description="An agent that lives in your Jupyter kernel.")
+    parser.add_argument("--version", action="version", version=f"kaji-nb {version('kaji-nb')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, function: str, about: str) -> argparse.ArgumentParser:
+        """`function` gets the arguments by name, and returns False or raises if it fails."""
+        added = commands.add_parser(name, help=about, description=about.capitalize() + ".")
+        added.set_defaults(function=function)
+        return added
+
+    about = "check the installation, and try the model with one small tool turn"
+    add = command("doctor", "doctor:examine", about).add_argument
+    add("-m", "--model", metavar="SPEC", help="default: KAJI_MODEL, else as %%%%kaji chooses")
+
+    about = "write the tutorials to a folder, overwriting nothing"
+    add = command("init", "init:write_tutorials", about).add_argument
+    add("folder", metavar="DIR", nargs="?", type=Path, default=Path())
+
+    about = "list the tool packs, with their tools, risks and needs"
+    add = command("integrations", "integrations:list_packs", about).add_argument
+    add("--json", dest="as_json", action="store_true", help="print JSON, with each tool's schema")
+
+    connect = command("connect", "integrations:connect", "give a tool pack access to an account")
+    disconnect = command("disconnect", "integrations:disconnect", "revoke and delete a tool pack's access")
+    for add in (connect.add_argument, disconnect.add_argument):
+        add("pack", metavar="PACK", help="such as gmail")
+        add("--principal", default="user", help="whose account it is (default: user)")
+    add = connect.add_argument
+    add("--no-browser", action="store_true", help="only print the address of the consent page")
+    add("--port", type=int, default=0, help="the local port that receives the consent")
+    disconnect.add_argument("--force-local", action="store_true", help="delete the grant without revoking it")
+
+    about = "print a session, a notebook's turns or another agent's log; nothing is run"
+    add = command("replay", "replay:print_log", about).add_argument
+    add("file", metavar="FILE", help="any log that kaji_nb.load reads, a ZIP or a folder")
+    formats = ("text", "json", "markdown", "html", "python")
+    add("--format", choices=formats, default="text", help="default: text")
+    add("-s", "--session", metavar="NAME", help="which session, if it holds several")
+
+    about = "execute a notebook from its own records, and fail on a miss or a changed result"
+    add = command("run", "run:run_notebook", about).add_argument
+    add("file", metavar="NOTEBOOK", type=Path)
+    about = "only (default): never call a model; auto: call it on a miss; off: always call it"
+    add("--replay", choices=["only", "auto", "off"], default="only", help=about)
+    add("--trust", action="store_true", help="run recorded code that you have not signed")
+    add("-o", "--output", metavar="OUT", type=Path, help="write the executed notebook here")
+
+    about = "show a notebook's recorded code, and sign it so that it replays unasked"
+    add = command("trust", "trust:sign_notebook", about).add_argument
+    add("path", metavar="NOTEBOOK", type=Path)
+    add("-y", "--yes", action="store_true", help="in a terminal, sign without asking")
+    return parser

@@ -1,38 +1,25 @@
 """`kaji-nb trust`."""
 
-from __future__ import annotations
-
-import argparse
 import html
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kaji_nb.core.errors import usage
-
-if TYPE_CHECKING:
-    from kaji_nb.cli import Commands
-    from kaji_nb.formats.records import Record
-
-
-def add_commands(commands: Commands) -> None:
-    about = "show a notebook's recorded code, and sign it so that it replays unasked"
-    parser = commands.add_parser("trust", help=about, description=about.capitalize() + ".")
-    parser.add_argument("notebook", metavar="NOTEBOOK", type=Path)
-    parser.add_argument("-y", "--yes", action="store_true", help="in a terminal, sign without asking")
-    parser.set_defaults(run=_trust)
+from kaji_nb.core.files import read_text, save
+from kaji_nb.core.text import counted, revealed
+from kaji_nb.formats import ipynb
+from kaji_nb.formats.records import TURN, Record
+from kaji_nb.replay.calls import recorded_calls
+from kaji_nb.replay.trust import RecordSigner
+from kaji_nb.transcript.blocks import code_argument
+from kaji_nb.transcript.text import call_text
 
 
-def _trust(options: argparse.Namespace) -> bool:
-    from kaji_nb.core.files import read_text, save
-    from kaji_nb.core.text import revealed
-    from kaji_nb.formats import ipynb
-    from kaji_nb.formats.records import TURN, Record
-    from kaji_nb.replay.trust import RecordSigner
-
-    path, signer = options.notebook, RecordSigner()
+def sign_notebook(path: Path, yes: bool) -> bool:
+    signer = RecordSigner()
     if path.suffix.lower() == ".jsonl":
         hint = "Replay it in Jupyter and approve its calls, which signs them, or add --trust to %kaji_tape."
         raise usage(f"{path.name} is a tape, and this command signs notebooks", hint)
@@ -48,7 +35,7 @@ def _trust(options: argparse.Namespace) -> bool:
     if not unsigned:
         print(f"{path} has no record that you have not signed.")
         return True
-    if sys.stdin.isatty() and not options.yes and not _agrees():
+    if sys.stdin.isatty() and not yes and not _agrees():
         print("Nothing was signed.")
         return False
     for entry in unsigned:
@@ -59,19 +46,12 @@ def _trust(options: argparse.Namespace) -> bool:
     if read_text(path) != text:
         raise usage(f"{path} has changed meanwhile", "Run this again.")
     save(path, ipynb.dump(notebook))
-    print(
-        f"Signed {len(unsigned)} record{'s' * (len(unsigned) > 1)}. If {path} is open in Jupyter, reload it."
-    )
+    print(f"Signed {counted(len(unsigned), 'record')}. If {path} is open in Jupyter, reload it.")
     return True
 
 
 def _calls(record: Record, card: str) -> Iterator[str]:
     """All that a replay could run. It comes from the record, never from the card."""
-    from kaji_nb.core.text import revealed
-    from kaji_nb.replay.calls import recorded_calls
-    from kaji_nb.transcript.blocks import code_argument
-    from kaji_nb.transcript.text import call_text
-
     calls = [call for call in recorded_calls(record.turn).values() if call.ran]
     shown = html.unescape(re.sub(r"<[^<>]*>", "", card))
     for call in calls:

@@ -1,7 +1,14 @@
 """Bytes into text: one library call for JSON, and one for what users wrote."""
 
+import codecs
+import io
 import json
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+UNDECODED = "\udfff"
+"""What a stream has in place of bytes that are no character. Decoding gives it for nothing else."""
+codecs.register_error("kaji-nb", lambda error: (UNDECODED, error.end))
 
 
 class Decoded(NamedTuple):
@@ -19,6 +26,17 @@ def decode_json(data: bytes) -> str:
     return data.decode(json.detect_encoding(data), errors="replace")
 
 
+def stream_json(chunks: Iterator[bytes]) -> io.TextIOWrapper:
+    """As `decode_json`, for what is too large to hold. Every kind of line ending reads as a line feed."""
+    stream = io.BufferedReader(_Joined(chunks))
+    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), errors="kaji-nb")
+
+
+def json_encoding(start: bytes) -> str:
+    """Of a file that starts so, for more of it: in its byte order, and with no second mark."""
+    return json.detect_encoding(start[len("".encode(json.detect_encoding(start))) :])
+
+
 def decode_text(data: bytes) -> Decoded | None:
     """None if `data` is no text."""
     import chardet
@@ -27,3 +45,16 @@ def decode_text(data: bytes) -> Decoded | None:
         "encoding"
     ]
     return Decoded(data.decode(encoding, errors="replace"), encoding) if encoding else None
+
+
+class _Joined(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._chunk = chunks, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not (size := self._chunk.readinto(buffer)) and (chunk := next(self._chunks, None)):
+            self._chunk = io.BytesIO(chunk)
+        return size

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+from kaji_nb.core.decoding import decode_json
 from kaji_nb.core.errors import KajiError, usage
 
 MAX_BYTES = 2**30
@@ -51,9 +52,7 @@ def read_text(path: Path) -> str:
         if path.stat().st_size > MAX_BYTES:
             message = f"{path.name} is over the limit of {MAX_BYTES >> 20:,} MB"
             raise KajiError("INVALID_LOG", message, hint="Split it, or start a new one.")
-        data = path.read_bytes()
+        return decode_json(path.read_bytes())
     except OSError as error:
         message = f"{path} cannot be read: {error.strerror or error}"
         raise usage(message, "Check the path.") from None
-    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")

@@ -81,9 +81,8 @@ def looks_like(head: str) -> bool:
 
 
 def read(lines: Iterable[str], warn: Callable[[str], None]) -> Iterator[Event]:
-    text = "\n".join(line.rstrip("\r\n") for line in lines)
     # A copied cell brings its record along.
-    records = {record.id: record for cell in cells(parse(text)) for record in cell.records(warn)}
+    records = {record.id: record for cell in cells(parse("".join(lines))) for record in cell.records(warn)}
     if not records:
         hint = "Run a %%kaji cell in it, and save it with its outputs."
         raise KajiError("INVALID_LOG", "The notebook holds no recorded turn", hint=hint)

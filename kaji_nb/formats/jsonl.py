@@ -1,12 +1,16 @@
 """Our own JSON Lines: saved sessions, with an event on each line, and tapes, with a record on each."""
 
 import json
+import math
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from kaji_nb.core.decoding import json_encoding
 from kaji_nb.core.errors import KajiError
 from kaji_nb.events.extensions import TurnsWithdrawn
 from kaji_nb.events.models import Event
@@ -17,7 +21,7 @@ from kaji_nb.formats.source import Warn
 
 _START = '{"format":"kaji-nb/'
 """How each line of a tape begins."""
-_WIDE = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
+SYNC_INTERVAL = 1.0
 
 
 def looks_like(head: str) -> bool:
@@ -33,18 +37,39 @@ def dump(session: Session) -> str:
     return "".join(map(_line, [header, *(event.to_json() for event in session.events)]))
 
 
-def append(path: Path, entry: dict[str, Any]) -> None:
-    """Add a line to a tape in one write, so that no crash or other kernel can mix it with others."""
-    with path.open("ab+", buffering=0) as file:
+class Journal:
+    """A tape that is open for more lines. Each is one write, so no crash or other kernel can mix them."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = file = path.open("ab+", buffering=0)
+        self._synced, self._is_synced = -math.inf, True
+        size = file.seek(0, os.SEEK_END)
         file.seek(0)
-        encoding = _WIDE.get(file.read(2), "utf-8")
-        line, newline = _line({"format": entry["format"], **entry}).encode(encoding), "\n".encode(encoding)
-        if size := file.seek(0, os.SEEK_END):
-            file.seek(max(size - len(newline), 0))
-            line = line if file.read(len(newline)) == newline else newline + line
-        if file.write(line) < len(line):
+        self._encoding = json_encoding(file.read(8))
+        newline = "\n".encode(self._encoding)
+        file.seek(max(size - len(newline), 0))
+        self._gap = b"" if file.read() in (b"", newline) else newline  # A crash tore the last line.
+
+    def write(self, entry: dict[str, Any]) -> None:
+        """A written line outlives the process. Only a power cut needs a sync, so those are rationed."""
+        text = _line({"format": entry["format"], **entry})
+        line, self._gap = self._gap + text.encode(self._encoding, "backslashreplace"), b""
+        if self._file.write(line) < len(line):
             raise OSError("the disk is full")
-        os.fsync(file.fileno())
+        self._is_synced = time.monotonic() - self._synced > SYNC_INTERVAL
+        if self._is_synced:
+            os.fsync(self._file.fileno())
+            self._synced = time.monotonic()
+
+    def close(self) -> None:
+        with self._file:
+            if not self._is_synced:
+                os.fsync(self._file.fileno())
+
+
+def append(path: Path, entry: dict[str, Any]) -> None:
+    with closing(Journal(path)) as journal:
+        journal.write(entry)
 
 
 def entries(lines: Iterable[str], warn: Warn) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -1,7 +1,5 @@
 """One file as lines of text, however it was compressed and encoded."""
 
-import codecs
-import io
 import re
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -11,6 +9,7 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import IO
 
+from kaji_nb.core.decoding import UNDECODED, stream_json
 from kaji_nb.formats import limits
 
 Warn = Callable[[str], None]
@@ -18,25 +17,16 @@ Warn = Callable[[str], None]
 HEAD = 65_536
 _ZSTD = b"\x28\xb5\x2f\xfd"
 _COMPRESSED = re.compile(re.escape(_ZSTD) + rb"|[\x50-\x5f]\x2a\x4d\x18")  # Or a skippable frame.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def ignore(_: object) -> None:
     pass
 
 
-class _BrokenFrame(Exception):
-    """Whole frames follow it, so it is no crash tail."""
-
-
 @dataclass(eq=False)
 class Source:
+    """A file, a member of a ZIP or a pipe's content, which can be read more than once."""
+
     name: str
     open: Callable[[], IO[bytes]]
 
@@ -44,25 +34,19 @@ class Source:
         """Enough of the text to tell the format by."""
         start = b""
         with closing(self._bytes(ignore)) as chunks:
-            try:
-                while len(start) < HEAD and (chunk := next(chunks, None)):
-                    start += chunk
-            except _BrokenFrame:
-                raise _broken(start.count(b"\n")) from None
-        return _STRAY_BYTE.sub("\ufffd", "".join(_decoded([start[:HEAD]])))
+            while len(start) < HEAD and (chunk := next(chunks, None)):
+                start += chunk
+        return stream_json(iter([start[:HEAD]])).read().replace(UNDECODED, "\ufffd")
 
     @cached_property
     def size(self) -> int:
         """Counting is quick, so what is too large is refused before any of it is parsed."""
         size = lines = 0
-        try:
-            for chunk in self._bytes(ignore):
-                size, lines = size + len(chunk), lines + max(chunk.count(b"\n"), chunk.count(b"\r"))
-                check_size(size)
-                if lines > limits.MAX_LINES:
-                    raise limits.over_limit(f"{limits.MAX_LINES:,} lines")
-        except _BrokenFrame:
-            raise _broken(lines) from None
+        for chunk in self._bytes(ignore):
+            size, lines = size + len(chunk), lines + max(chunk.count(b"\n"), chunk.count(b"\r"))
+            check_size(size)
+            if lines > limits.MAX_LINES:
+                raise limits.over_limit(f"{limits.MAX_LINES:,} lines")
         return size
 
     def lines(self, warn: Warn = ignore, advance: Callable[[int], object] = ignore) -> Iterator[str]:
@@ -75,11 +59,11 @@ class Source:
                 yield chunk
 
         warned = False
-        for number, line in enumerate(_split(_decoded(chunks())), 1):
-            if not line.isascii() and _STRAY_BYTE.search(line):
-                line = _STRAY_BYTE.sub(_as_windows, line)
+        for number, line in enumerate(stream_json(chunks()), 1):
+            if UNDECODED in line:
+                line = line.replace(UNDECODED, "\ufffd")
                 if not warned and line.endswith("\n"):  # Else it is torn, which its reader reports.
-                    warn(f"Line {number:,} is not UTF-8. Stray bytes were read as Windows-1252.")
+                    warn(f"Line {number:,} is not UTF-8. Stray bytes show as \ufffd. Save it as UTF-8.")
                     warned = True
             yield line
 
@@ -96,10 +80,6 @@ def check_size(size: int) -> None:
         raise limits.over_limit(f"{limits.MAX_BYTES >> 20:,} MB of text")
 
 
-def _broken(lines: int) -> Exception:
-    return limits.damaged(f"The compressed data is damaged at line {lines + 1:,}")
-
-
 def _decompressed(chunks: Iterator[bytes], warn: Warn) -> Iterator[bytes]:
     """Frame by frame, since `zstd.open` takes a damaged frame for the end of the file."""
     if sys.version_info >= (3, 14):
@@ -114,8 +94,8 @@ def _decompressed(chunks: Iterator[bytes], warn: Warn) -> Iterator[bytes]:
             try:
                 text = frame.decompress(data, 2**20)
             except zstd.ZstdError:
-                if _holds_frame(chain([data[1:]], chunks)):
-                    raise _BrokenFrame from None
+                if _holds_frame(chain([data[1:]], chunks)):  # So it is no tail that a crash left.
+                    raise limits.damaged(f"The compressed data is damaged at line {lines + 1:,}") from None
                 break
             data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
             if text:
@@ -128,33 +108,3 @@ def _decompressed(chunks: Iterator[bytes], warn: Warn) -> Iterator[bytes]:
 def _holds_frame(chunks: Iterable[bytes]) -> bool:
     window = b""
     return any(_ZSTD in (window := window[-3:] + chunk) for chunk in chunks)
-
-
-def _decoded(chunks: Iterable[bytes]) -> Iterator[str]:
-    decoder = None
-    for chunk in chunks:
-        if decoder is None:
-            wide = next((name for mark, name in _MARKS.items() if chunk.startswith(mark)), None)
-            codec = codecs.getincrementaldecoder(wide or "utf-8-sig")
-            decoder = io.IncrementalNewlineDecoder(codec("replace" if wide else "surrogateescape"), True)
-        yield decoder.decode(chunk)
-    if decoder:
-        yield decoder.decode(b"", final=True)
-
-
-def _split(texts: Iterable[str]) -> Iterator[str]:
-    """At line feeds alone: JSON strings may hold the other characters that `splitlines` cuts at."""
-    begun: list[str] = []
-    for text in texts:
-        *whole, rest = text.split("\n")
-        for line in whole:
-            line, begun = "".join([*begun, line, "\n"]), []
-            yield line
-        begun.append(rest)
-    if last := "".join(begun):
-        begun.clear()
-        yield last
-
-
-def _as_windows(stray: re.Match[str]) -> str:
-    return bytes([ord(stray[0]) - 0xDC00]).decode("cp1252", "replace")

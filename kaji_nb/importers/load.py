@@ -10,15 +10,14 @@ from kaji_nb.core.errors import Code, KajiError, usage
 from kaji_nb.core.keys import protect_environment, redact
 from kaji_nb.events.extensions import TurnEnded
 from kaji_nb.events.frames import call_rows
-from kaji_nb.events.models import CallFailed, Event
+from kaji_nb.events.models import CallFailed, Event, UserMessage
 from kaji_nb.events.session import Session
 from kaji_nb.formats import ipynb, jsonl, limits
 from kaji_nb.formats.source import Source, Warn, check_size, ignore
 from kaji_nb.importers import containers
 from kaji_nb.importers.a2a import capture
 from kaji_nb.importers.harness import reader as harness
-from kaji_nb.importers.harness.catalog import find_logs
-from kaji_nb.importers.harness.family import Shared
+from kaji_nb.importers.harness.log_tree import LogTree, find_logs
 
 FORMATS = (
     "kaji-nb reads its own .jsonl sessions and notebooks; DeepSeek Harness logs (plain, zstd, the exported "
@@ -58,9 +57,9 @@ def _read(path: Path, sources: list[Source], wanted: str | None, warn: Warn) -> 
         roots.sort(key=lambda log: (log.is_subagent, log.id))
         chosen = _choose(list(dict.fromkeys(log.id for log in roots)), wanted, warn, also=ids)
         root = next(log for log in (*roots, *logs) if log.id == chosen)
-        family = Shared(root, [*logs, *find_logs(containers.neighbours(path), strict=False)], media)
-        with _progress(path, [log.source for log in family.children]) as advance:
-            return _gather(harness.read(family, warn, advance), None, warn)
+        tree = LogTree(root, [*logs, *find_logs(containers.neighbours(path), strict=False)], media)
+        with _progress(path, [log.source for log in tree.children]) as advance:
+            return _gather(harness.read(tree, warn, advance), None, warn)
     head = sources[0].head() if len(sources) == 1 else ""
     for reader in (ipynb, jsonl, capture):
         if reader.looks_like(head):
@@ -102,7 +101,7 @@ def _closed(session: Session) -> Session:
             session.restore(lost)
         # The original kaji does not record the end of a turn, nor the model.
         if turn.status == "waiting" and (
-            pending or any("model" in event.metadata for event in turn.events[:2])
+            pending or any(isinstance(event, UserMessage) and event.notes.model for event in turn.events[:2])
         ):
             session.restore(TurnEnded(turn_id=turn.id, status="interrupted"))
     return session

@@ -9,7 +9,7 @@ import pytest
 
 import kaji_nb
 from kaji_nb.batch.asking import FIRST_PAUSE
-from kaji_nb.batch.pace import Pace
+from kaji_nb.batch.throttle import Throttle
 from kaji_nb.runtime.provider import Finish, ModelInfo, ProviderError
 from tests.batch.oracle import PRICE, Held, Status, typed
 from tests.support.waiting import until
@@ -73,14 +73,14 @@ def test_a_429_holds_back_every_new_request(oracle, shout):
 
 def test_the_limit_halves_once_a_burst_and_grows_back():
     async def scenario():
-        pace, sent = Pace(16, None), time.monotonic()
+        throttle, sent = Throttle(16, None), time.monotonic()
         for _ in range(16):
-            pace.back_off(sent, 0)
-        assert pace.limit == 8
+            throttle.back_off(sent, 0)
+        assert throttle.limit == 8
         for _ in range(120):
-            await pace.enter()
-            pace.leave(0, answered=True)
-        assert pace.limit == 16
+            await throttle.enter()
+            throttle.leave(0, answered=True)
+        assert throttle.limit == 16
 
     asyncio.run(scenario())
 
@@ -92,7 +92,7 @@ def test_an_item_outlasts_more_429s_than_the_provider_retries(oracle, shout):
 
 def test_a_storm_that_asks_for_no_wait_is_still_waited_out(oracle, shout, monkeypatch):
     pauses = []
-    monkeypatch.setattr(Pace, "back_off", lambda self, sent, delay: pauses.append(delay))
+    monkeypatch.setattr(Throttle, "back_off", lambda self, sent, delay: pauses.append(delay))
     monkeypatch.setattr("kaji_nb.batch.asking.FIRST_PAUSE", FIRST_PAUSE)
     oracle.reply = lambda item: Status(429, headers=AT_ONCE)
     assert shout(["a"]).values == [None] and sum(pauses) >= 15

@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster
 from pydantic import BaseModel
 
 import kaji_nb
-from kaji_nb.batch.shipping import pack
+from kaji_nb.batch.cluster import pack
 from kaji_nb.batch.task import Task
 from tests.batch.oracle import MODEL, PRICE, Held, Oracle, Status
 from tests.support.waiting import until
@@ -191,3 +191,10 @@ def test_every_item_has_one_result_though_a_worker_is_killed(oracle, spread, cli
     assert result.values == [str(n) if n % 25 == 10 else f"{n} 1" for n in range(100)]
     assert not result.errors and len(tape.read_text().splitlines()) == 100
     assert max(Counter(oracle.asked).values()) == 2
+
+
+def test_a_worker_of_another_version_says_so(oracle, spread, monkeypatch):
+    monkeypatch.setattr("kaji_nb.batch.cluster.version", lambda _: "0.0.1")
+    with pytest.raises(kaji_nb.KajiError, match=r"A Dask worker has kaji-nb \S+, and its caller has 0\.0\.1"):
+        spread(["a"])
+    assert not oracle.asked

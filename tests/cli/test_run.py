@@ -66,3 +66,10 @@ def test_a_file_that_is_no_notebook_gets_one_line(tmp_path, capsys, command, con
 def test_trust_says_how_a_tape_is_signed(capsys):
     assert main(["trust", "turns.jsonl"]) == 1
     assert "approve its calls" in capsys.readouterr().err
+
+
+def test_a_kernel_of_another_version_runs_nothing(tmp_path, monkeypatch, capsys):
+    write(tmp_path / "a.ipynb", "open('ran', 'w')")
+    monkeypatch.setattr("kaji_nb.cli.run._VERSION", "'0.0.1'")
+    assert main(["run", str(tmp_path / "a.ipynb")]) == 1
+    assert "kernel has kaji-nb 0.0.1" in capsys.readouterr().err and not (tmp_path / "ran").exists()

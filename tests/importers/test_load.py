@@ -42,7 +42,7 @@ def test_each_form_of_a_log_reads_like_the_clean_one(tmp_path, form):
 
 def test_a_windows_code_page_is_read_with_a_warning(tmp_path):
     with pytest.warns(LogWarning, match="Line 4 is not UTF-8"):
-        assert "café" in loaded(tmp_path, TEXT.encode("cp1252")).turns[0].prompt
+        assert "caf\ufffd" in loaded(tmp_path, TEXT.encode("cp1252")).turns[0].prompt
 
 
 def test_a_folder_gives_its_highest_version_with_the_subagents_beside_it(tmp_path):

@@ -16,7 +16,7 @@ from kaji_nb.testing import ScriptedProvider
 WRITER = """
 import itertools, sys
 from pathlib import Path
-from kaji_nb.importers import jsonl
+from kaji_nb.formats import jsonl
 for n in itertools.count():
     events = [{"type": "user.message", "content": f"{sys.argv[2]} {n}", "metadata": {"x": "é" * 100_000}}]
     entry = {"format": "kaji-nb/turn", "version": 1, "session": "s", "turn": str(n), "events": events}

@@ -123,6 +123,8 @@ class _Turn:
 
 
 class _Capture:
+    """Sorts requests and responses into turns."""
+
     def __init__(self) -> None:
         self.turns: dict[_Turn, None] = {}
         self.strays: list[models.Event] = []

@@ -6,9 +6,8 @@ from typing import Any
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
 from kaji_nb.importers.harness import shapes
-from kaji_nb.importers.harness.family import Family
-from kaji_nb.importers.harness.outbox import Outbox
-from kaji_nb.importers.harness.results import diff_of, shell_failure
+from kaji_nb.importers.harness.event_buffer import EventBuffer
+from kaji_nb.importers.harness.log_tree import LogNode
 from kaji_nb.importers.harness.rows import Row
 from kaji_nb.importers.harness.shapes import as_object, as_text
 
@@ -41,11 +40,13 @@ class _Call:
 
 
 class Calls:
-    def __init__(self, out: Outbox, family: Family) -> None:
+    """Follows each call from its request to its result."""
+
+    def __init__(self, out: EventBuffer, node: LogNode) -> None:
         self.open: dict[str, _Call] = {}
         """By the id that the log gives them."""
         self._out = out
-        self._family = family
+        self._node = node
         self._asked: dict[str, _Call] = {}
         self._latest: dict[str, _Call] = {}
         self._recent: dict[str, None] = {}
@@ -110,10 +111,10 @@ class Calls:
     def finish(self, logged: str, result: Row, data: Row) -> None:
         call = self._close(logged)
         text, meta = shapes.words(result.get("content")), as_object(data.get("meta"))
-        if diff := diff_of(meta):
+        if diff := shapes.diff_of(meta):
             self._add(ext.OutputDisplayed, call, data={"text/x-diff": diff})
         for block in shapes.blocks(result.get("content"), "image"):
-            if picture := self._family.picture(as_object(block.get("attachment"))):
+            if picture := self._node.picture(as_object(block.get("attachment"))):
                 self._add(ext.OutputDisplayed, call, data=picture)
         failed = bool(result.get("isError") or data.get("error"))
         code = as_text(as_object(data.get("error")).get("code"))
@@ -123,7 +124,7 @@ class Calls:
             self._fail(call, text, *_ERRORS[code])
         else:
             is_shell = call.name in _SHELLS or "command" in call.arguments or meta.get("card") == "terminal"
-            verdict = shell_failure(text, meta) if is_shell else ""
+            verdict = shapes.shell_failure(text, meta) if is_shell else ""
             outcome = {"verbatim": True, "is_error": failed or bool(verdict), "verdict": verdict or code}
             self._add(models.CallCompleted, call, result=text, metadata=outcome)
 
@@ -145,7 +146,7 @@ class Calls:
 
     def _request(self, logged: str, data: Row, parent: str | None = None) -> _Call:
         name, arguments = as_text(data.get("name")) or "tool", shapes.arguments_of(data.get("arguments"))
-        call = _Call(self._family.unique(logged or "call"), name, arguments, parent)
+        call = _Call(self._node.unique(logged or "call"), name, arguments, parent)
         if logged in self.open:
             self._abandon(logged)
         self.open[logged], self._recent[logged] = call, None
@@ -172,7 +173,7 @@ class Calls:
             del self._latest[call.name]
         if call.started:
             span = None if self.open else (call.since, self._out.now)
-            self._family.show_children(self._out, call.id, call.arguments, span)
+            self._node.show_children(self._out, call.id, call.arguments, span)
         call.dispatched = False
         return call
 

@@ -10,12 +10,11 @@ from kaji_nb.formats import limits
 from kaji_nb.formats.source import Warn
 from kaji_nb.importers.harness import shapes
 from kaji_nb.importers.harness.calls import Calls
-from kaji_nb.importers.harness.family import Family, Shared
-from kaji_nb.importers.harness.outbox import Outbox
-from kaji_nb.importers.harness.remarks import Remarks
+from kaji_nb.importers.harness.event_buffer import EventBuffer
+from kaji_nb.importers.harness.log_tree import LogNode, LogTree
 from kaji_nb.importers.harness.response import Responses
 from kaji_nb.importers.harness.rows import Row, read_rows
-from kaji_nb.importers.harness.shapes import as_count, as_object, as_text
+from kaji_nb.importers.harness.shapes import as_count, as_list, as_object, as_text
 from kaji_nb.importers.harness.turns import Turns
 
 NEWEST_VERSION = 4
@@ -39,16 +38,21 @@ _SHOWN_RAW = (
     "tool/result",
     "tool/ptc-",
 )
+_BOOKKEEPING = {
+    *("agent/inbox/spliced", "session/end-seed", "subagent/descriptor", "compaction/start", "compaction/end"),
+    *("step/end", "permission/preset", "sandbox/mode", "approval/policy"),
+}
+_TICKS = {"completed": "☑", "in_progress": "▸"}
 
 
-def read(shared: Shared, warn: Warn, advance: Callable[[int], object]) -> Iterator[models.Event]:
+def read(tree: LogTree, warn: Warn, advance: Callable[[int], object]) -> Iterator[models.Event]:
     """A session's events, with those of its subagents inside the calls that started them."""
-    root = next(iter(shared.children))
+    root = next(iter(tree.children))
 
-    def read_one(family: Family, out: Outbox) -> Iterator[models.Event]:
-        where = f"{family.log.source.name}: " if len(shared.children) > 1 else ""
+    def read_one(node: LogNode, out: EventBuffer) -> Iterator[models.Event]:
+        where = f"{node.log.source.name}: " if len(tree.children) > 1 else ""
         try:
-            yield from _Reader(family, out, lambda text: warn(where + text)).events(advance)
+            yield from _Reader(node, out, lambda text: warn(where + text)).events(advance)
         except KajiError as error:
             if error.path:  # A subagent's log has already been named.
                 raise
@@ -57,23 +61,22 @@ def read(shared: Shared, warn: Warn, advance: Callable[[int], object]) -> Iterat
             ) from None
 
     yield models.SessionCreated(session_id=root.id)
-    yield from read_one(Family(root, shared, read_one), Outbox(root.id))
+    yield from read_one(LogNode(root, tree, read_one), EventBuffer(root.id))
 
 
 class _Reader:
-    def __init__(self, family: Family, out: Outbox, warn: Warn) -> None:
-        self._family, self._out, self._warn = family, out, warn
+    def __init__(self, node: LogNode, out: EventBuffer, warn: Warn) -> None:
+        self._node, self._out, self._warn = node, out, warn
         self._responses = Responses(out, framed=not out.parent)
-        self._calls = Calls(out, family)
-        self._turns = Turns(out, family, self._responses, self._calls)
-        self._remarks = Remarks(self._turns, self._responses, is_subagent=bool(out.parent))
+        self._calls = Calls(out, node)
+        self._turns = Turns(out, node, self._responses, self._calls)
         self._unknown: Counter[str] = Counter()
         self._position = self._offset = 0
         self._is_in_order = True
         self._previous = ""
 
     def events(self, advance: Callable[[int], object]) -> Iterator[models.Event]:
-        log = self._family.log
+        log = self._node.log
 
         def on_read(size: int) -> None:
             advance(size)
@@ -93,7 +96,7 @@ class _Reader:
                 self._apply(_OLD_NAMES.get(row["type"]) or row["type"], row, sequence)
                 yield from self._out.take()
         self._turns.finish()
-        self._family.show_rest(self._out)
+        self._node.show_rest(self._out)
         yield from self._out.take()
         if self._unknown:
             names = ", ".join(name[:60] for name, _ in self._unknown.most_common(5))
@@ -101,7 +104,7 @@ class _Reader:
 
     def _follow(self, row: Row, line: int) -> int:
         """Keep time and count. Fixtures have neither, and the numbers of a trace mean nothing."""
-        out, log, expected = self._out, self._family.log, self._position + self._offset
+        out, log, expected = self._out, self._node.log, self._position + self._offset
         out.now = max(out.now, shapes.seconds(row.get("time") or row.get("time0")))
         sequence = row.get("seq", row.get("seq0"))
         if not isinstance(sequence, int):
@@ -125,7 +128,7 @@ class _Reader:
                 return
         if kind in _WORK and (self._turns.is_open or not kind.startswith("tool/ptc")):
             self._work(kind, data, message)
-        elif not self._converse(kind, row, data, message) and not self._remarks.take(kind, data, message):
+        elif not self._converse(kind, row, data, message) and not self._remark(kind, data, message):
             if not (kind.startswith(_SHOWN_RAW) or row.get("ignorable")):
                 self._unknown[kind] += 1
             self._turns.remark(
@@ -169,7 +172,7 @@ class _Reader:
             case "turn/end":
                 turns.end(data.get("reason"))
             case "step/start":
-                responses.conclude(is_whole=not self._family.log.header)
+                responses.conclude(is_whole=not self._node.log.header)
                 self._calls.begin_step()
                 responses.requested = self._out.now
             case "request/header" | "request/context":
@@ -194,6 +197,42 @@ class _Reader:
             case _:
                 return False
         return True
+
+    def _remark(self, kind: str, data: Row, message: Row) -> bool:
+        """Whether the row stands beside the conversation, as a title or a list of things to do does."""
+        turns, remark = self._turns, self._turns.remark
+        match kind:
+            case "system/message" | "developer/message":
+                label = "System prompt" if kind == "system/message" else "Developer message"
+                remark(ext.Annotated, label=label, text=shapes.words(message.get("content")))
+            case "compaction/summary":
+                turns.defer(lambda: self._responses.summarised(data), turns.is_active)
+                shadowed, tokens = as_list(data.get("shadowedSeqs")), as_count(data.get("shadowedTokenCount"))
+                turns.compact(shapes.words(data.get("summary")), shadowed, tokens)
+            case "compaction/end" if data.get("error"):
+                remark(ext.Notice, text=f"Compaction failed: {data['error']}", warning=True)
+            case "compaction/prune":
+                remark(ext.Notice, text="Older tool output was shortened for the model.")
+            case "session/title":
+                if not self._out.parent:
+                    remark(ext.SessionTitled, title=as_text(data.get("title")))
+            case "todo/write":
+                lines = [_todo(as_object(todo)) for todo in as_list(data.get("todos"))]
+                done = f"{sum(line.startswith('☑') for line in lines)} of {len(lines)} done"
+                remark(ext.Annotated, label="To do", detail=done, text="\n".join(lines), replaces=True)
+            case "command/run":
+                name, arguments = as_text(data.get("name")), as_text(data.get("args")).strip()
+                remark(ext.Notice, text=f"/{name} {arguments}".strip())
+            case "command/done":
+                if text := as_text(data.get("text")):
+                    remark(ext.Notice, text=text, warning=data.get("kind") == "error")
+            case _:
+                return kind in _BOOKKEEPING
+        return True
+
+
+def _todo(todo: Row) -> str:
+    return f"{_TICKS.get(as_text(todo.get('status')), '☐')} {as_text(todo.get('content'))}"
 
 
 def _source(message: Row) -> str:

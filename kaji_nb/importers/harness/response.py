@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
+from kaji_nb.events.pricing import Listing, listed_cost, rounded
 from kaji_nb.importers.harness import shapes
-from kaji_nb.importers.harness.cost import list_price
-from kaji_nb.importers.harness.outbox import Outbox
+from kaji_nb.importers.harness.event_buffer import EventBuffer
 from kaji_nb.importers.harness.rows import Row
 from kaji_nb.importers.harness.shapes import as_count, as_list, as_object, as_text
 
@@ -19,7 +20,7 @@ _STOP_REASONS = {"tool-calls": "tool_calls", "max-tokens": "length"}
 
 
 @dataclass
-class _Try:
+class _Attempt:
     """What has streamed, by kind of block and then by index."""
 
     texts: dict[str, dict[int, list[str]]] = field(default_factory=lambda: defaultdict(dict))
@@ -33,13 +34,15 @@ class _Try:
 
 
 class Responses:
-    def __init__(self, out: Outbox, framed: bool) -> None:
+    """Follows each request from its first chunk to its message."""
+
+    def __init__(self, out: EventBuffer, framed: bool) -> None:
         self.model = self.provider = ""
         self.requested = 0.0
         """When the request in hand was sent."""
         self._out = out
         self._framed = framed
-        self._try: _Try | None = None
+        self._attempt: _Attempt | None = None
         self._settled: tuple[str, str] | None = None
         self._frames = float(FREE_FRAMES)
         self._held: list[str] = []
@@ -54,7 +57,7 @@ class Responses:
 
     def chunk(self, chunk: Row, at: float = 0) -> None:
         kind, index = as_text(chunk.get("type")), as_count(chunk.get("index"))
-        if self._try and self._try.finish and kind not in ("usage", "finish"):
+        if self._attempt and self._attempt.finish and kind not in ("usage", "finish"):
             self.retry("The response failed")
         current = self._begin()
         if kind in _DELTAS:
@@ -83,7 +86,7 @@ class Responses:
 
     def stream(self, rows: object) -> None:
         """The chunks that a message or a failed attempt carries, from version 2 on."""
-        if rows and self._try:
+        if rows and self._attempt:
             self.retry("The response failed")
         for row in map(as_object, as_list(rows)):
             # Fixtures keep these times though they drop all others.
@@ -107,14 +110,14 @@ class Responses:
 
     def settle(self) -> None:
         """A call is made, though no message has announced it."""
-        if current := self._try:
+        if current := self._attempt:
             self._settled = current.text("text"), current.text("reasoning")
             self._end("tool-calls", current.usage, *self._settled, counts=False)
 
     def conclude(self, is_whole: bool) -> None:
         """The step is over. Chunks that no message has superseded are its answer, if it went well."""
         self._settled = None
-        if not (current := self._try):
+        if not (current := self._attempt):
             return
         text, thinking = current.text("text"), current.text("reasoning")
         if is_whole and current.finish not in ("error", "aborted"):
@@ -123,20 +126,22 @@ class Responses:
             self._end("interrupted", current.usage, thinking=thinking, partial=text)
 
     def retry(self, reason: str, attempt: int = 1, delay: float = 0) -> None:
-        if self._try:
-            self._end("interrupted", self._try.usage)
+        if self._attempt:
+            self._end("interrupted", self._attempt.usage)
             self._out.add(ext.RequestRetrying, at=self.requested, attempt=attempt, delay=delay, reason=reason)
 
     def summarised(self, data: Row) -> None:
         if usage := shapes.usage_of(data.get("usage")):
-            cost = list_price(as_text(data.get("provider")), as_text(data.get("model")), usage, self._out.now)
+            cost = _list_price(
+                as_text(data.get("provider")), as_text(data.get("model")), usage, self._out.now
+            )
             self._out.add(ext.ResponseEnded, stop_reason="summary", usage=usage, cost_usd=cost)
 
-    def _begin(self) -> _Try:
-        if self._try is None:
+    def _begin(self) -> _Attempt:
+        if self._attempt is None:
             self._out.add(models.ReasoningStarted, at=self.requested)
-            self._try = _Try()
-        return self._try
+            self._attempt = _Attempt()
+        return self._attempt
 
     def _piece(self, kind: str, index: int, name: str, piece: str, at: float) -> None:
         current = self._begin()
@@ -156,13 +161,13 @@ class Responses:
 
     def _frame(self) -> None:
         (kind, index), delta, self._held = self._held_block, "".join(self._held), []
-        if not (delta and self._try):
+        if not (delta and self._attempt):
             return
         if self._frames < -FREE_FRAMES:  # Blocks are many and short. The message has their text.
             return
         self._frames -= 1
         if kind == "tool-call":
-            place, name = self._try.calls[index]
+            place, name = self._attempt.calls[index]
             self._out.add(ext.ArgumentsDelta, at=self._held_at, index=place, name=name, delta=delta)
         else:
             event = models.MessageDelta if kind == "text" else ext.ThinkingDelta
@@ -178,7 +183,7 @@ class Responses:
         partial: str = "",
     ) -> None:
         self._frame()
-        self._try, self.requested = None, self._out.now
+        self._attempt, self.requested = None, self._out.now
         if text:
             self._out.add(models.MessageCompleted, content=text)
         if counts or usage:  # Else a later message has the count, and this one would make the total unknown.
@@ -188,5 +193,21 @@ class Responses:
                 thinking=thinking or None,
                 partial=partial or None,
                 usage=usage,
-                cost_usd=list_price(self.provider, self.model, usage, self._out.now) if usage else None,
+                cost_usd=_list_price(self.provider, self.model, usage, self._out.now) if usage else None,
             )
+
+
+def _list_price(provider: str, model: str, usage: ext.Usage, at: float) -> float | None:
+    """A log has no prices. Listed ones depend on the day and the hour, so a request needs a time."""
+    listing = _listing(provider.removesuffix("-official") or None, model) if at and model else None
+    return (rounded(listed_cost(listing, usage, at)) or None) if listing else None
+
+
+@lru_cache(maxsize=256)
+def _listing(vendor: str | None, model: str) -> Listing | None:
+    import genai_prices
+
+    try:
+        return model, genai_prices.calc_price(genai_prices.Usage(), model, provider_id=vendor).provider.id
+    except LookupError:
+        return None

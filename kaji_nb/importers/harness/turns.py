@@ -9,8 +9,8 @@ from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
 from kaji_nb.importers.harness import shapes
 from kaji_nb.importers.harness.calls import Calls
-from kaji_nb.importers.harness.family import Family
-from kaji_nb.importers.harness.outbox import Outbox
+from kaji_nb.importers.harness.event_buffer import EventBuffer
+from kaji_nb.importers.harness.log_tree import LogNode
 from kaji_nb.importers.harness.response import Responses
 from kaji_nb.importers.harness.shapes import as_object, as_text
 
@@ -29,9 +29,9 @@ _ENDINGS: dict[str, tuple[ext.Status, str]] = {
 class Turns:
     """A turn's first event names the model, which the log tells later. Until then its events are held."""
 
-    def __init__(self, out: Outbox, family: Family, responses: Responses, calls: Calls) -> None:
+    def __init__(self, out: EventBuffer, node: LogNode, responses: Responses, calls: Calls) -> None:
         self.is_open = self.is_active = self.is_announced = self.is_inherited = False
-        self._out, self._family, self._responses, self._calls = out, family, responses, calls
+        self._out, self._node, self._responses, self._calls = out, node, responses, calls
         self._prompt: str | None = None
         self._cause = ""
         self._since = 0.0
@@ -123,7 +123,7 @@ class Turns:
         self._out.now = now
 
     def _open(self) -> None:
-        out, log = self._out, self._family.log
+        out, log = self._out, self._node.log
         self.is_active, self._count = True, self._count + 1
         if not out.parent:
             identity = repr((log.id, log.created, self._count, self._prompt))

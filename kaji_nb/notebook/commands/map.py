@@ -1,32 +1,32 @@
 """A call of `map` in IPython, under the notebook's settings and rules of replay."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, fields
 from functools import partial
 from typing import Any
 
-from kaji_nb.batch import console
-from kaji_nb.batch.entries import Entry, Known
-from kaji_nb.batch.host import lazy_miss
+from kaji_nb.batch.caller import Caller
+from kaji_nb.batch.entries import Entry
 from kaji_nb.batch.job import Job
-from kaji_nb.batch.journal import Journal
-from kaji_nb.batch.lazy import unshared
-from kaji_nb.batch.task import LIMITS, Task
+from kaji_nb.batch.task import LIMITS
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.display.progress import MAX_STORED, ProgressCard
 from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.kernel.question_queue import Grants, QuestionQueue
 from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.providers.settings import ModelSettings
-from kaji_nb.replay.tape import Tape
 
 
-class NotebookMap:
+class NotebookMap(Caller):
+    replays_failures = True
+
     def __init__(self, notebook: KernelState) -> None:
-        self._notebook = notebook
-        self._tapes = self._notebook.tapes
+        self._notebook, self._tapes = notebook, notebook.tapes
+        super().__init__(self._tapes.mode, self._tapes.tape)
 
     def defaults(self) -> dict[str, Any]:
         settings = self._notebook.settings.resolved()
@@ -34,43 +34,25 @@ class NotebookMap:
         limits = self._notebook.limits(**(asdict(LIMITS) | settings["limits"]))
         return {name: settings[name] for name in names if name in settings} | {"limits": limits}
 
-    def check_lazy(self, task: Task) -> None:
-        if self._tapes.mode == "only":
-            raise lazy_miss()
-        if task.budget is not None:
-            raise unshared("budget", "Set Kaji.budget to None")
-        if self._tapes.tape.grows and not task.live:
-            raise unshared("tape", "Pass live=True to do without the one of %kaji_tape")
+    def recall(self, job: Job, tape: str | os.PathLike[str] | None) -> None:
+        # For its checks alone: a cell that runs twice does not ask twice here.
+        self._tapes.wants_replay(job.task.live)
+        super().recall(job, tape)
+        if job.would_ask:
+            self._tapes.warn_if_headless(job.task.live or tape is not None)
 
-    def run(self, job: Job, tape: Tape | None, progress: bool) -> tuple[str, ...]:
-        self._recall(job, tape)
+    def miss(self, job: Job) -> KajiError:
+        return self._tapes.miss("This map")
+
+    def run(self, job: Job, progress: bool) -> tuple[str, ...]:
         is_free = ForegroundRunner.is_free()
         if is_free and hasattr(self._notebook.shell, "kernel"):
             self._run_with_card(job)
             return ()
         try:
-            # Inside a turn, a bar would end up in what the model reads.
-            console.run(job, progress and is_free)
+            return super().run(job, progress and is_free)  # Inside a turn, the model would read the bar.
         finally:
             self._keep(job)
-        return job.notices
-
-    def _recall(self, job: Job, named: Tape | None) -> None:
-        tapes, task, own = self._tapes, job.task, self._tapes.tape
-        tapes.wants_replay(task.live)  # For its checks alone: a cell that runs twice does not ask twice here.
-        entries = [*(own.maps if tapes.mode != "off" else ()), *(named.maps if named is not None else ())]
-        recorded = Known.read(entries, task, job.note)
-        job.recall(recorded)
-        if tapes.mode == "only" or (tapes.mode == "auto" and not (task.live or job.is_retry)):
-            job.recall_failures(recorded)
-        if job.would_ask:
-            if tapes.mode == "only":
-                raise tapes.miss("This map")
-            tapes.warn_if_headless(task.live or named is not None)
-        for tape in (named, own):
-            if tape is not None and tape.path and tape.grows:
-                return job.record_to(Journal(tape.path), Known.read(tape.maps, task, lambda _: None))
-        return None
 
     def _run_with_card(self, job: Job) -> None:
         card = ProgressCard(job)
@@ -89,10 +71,7 @@ class NotebookMap:
             return None
         entry, tape = job.entry(), self._tapes.tape
         if next((other for other in reversed(tape.maps) if other.get("id") == entry["id"]), None) != entry:
-            if job.journal and job.journal.path == tape.path:
-                tape.maps.append(entry)  # The file has it already, line by line.
-            else:
-                self._tapes.keep_map(entry)
+            self._tapes.keep_map(entry)
         return entry
 
 

@@ -39,15 +39,15 @@ class ProgressCard:
     def close(self, *, stopped: bool, is_stored: bool) -> None:
         job = self._job
         self._is_over = True
-        if job.asked < job.to_ask and not job.known.budgets:
+        if job.asked < job.to_ask and not job.settled.budgets:
             self._ending = "Stopped" if stopped else "Failed"
         if is_stored:
             what = "every answer and error" if job.failed else "every answer"
             self._storage = f"This output stores {what} for replay, with digests in place of the items."
         elif job.done or job.failed:
             cure = (
-                f"They are in {job.journal.path.name}."
-                if job.journal
+                f"They are in {next(iter(job.journals)).name}."
+                if job.journals
                 else 'To keep them, pass tape="FILE.jsonl".'
             )
             self._storage = f"The answers are over {MAX_STORED / 1e6:g} MB, so this output omits them. {cure}"
@@ -75,7 +75,7 @@ class ProgressCard:
         return " · ".join([f"{job.done:,} of {job.total:,} done", *rest])
 
     def _sample(self) -> list[tuple[str, str]]:
-        answers = self._job.known.answers
+        answers = self._job.settled.answers
         answered = ((item, answers[key].text) for key, item in self._candidates.items() if key in answers)
         return [(item, self._shown(text)) for item, text in islice(answered, ROWS)]
 
@@ -90,7 +90,7 @@ class ProgressCard:
 
     def _notes(self) -> list[str]:
         job = self._job
-        errors = job.known.errors
+        errors = job.settled.errors
         if self._is_over:  # In the order of the items, so that a replay shows the same.
             reasons = Counter(str(errors[key]) for key in job.keys if key in errors)
             notes = [f"{count:,} failed: {reason}" for reason, count in reasons.most_common(REASONS)]
@@ -99,8 +99,8 @@ class ProgressCard:
                 notes.append("Run it again to ask only for what is missing.")
             return [*self._introduction(), *job.notices, *notes]
         notes = [f"The latest failure: {job.latest_error}"] if job.latest_error else []
-        if job.pace.is_slowed:
-            notes.append(f"The server is limiting requests, so {int(job.pace.limit)} go at a time.")
+        if job.throttle.is_slowed:
+            notes.append(f"The server is limiting requests, so {int(job.throttle.limit)} go at a time.")
         return [*self._introduction(), *job.notices, *notes]
 
     def _introduction(self) -> list[str]:

@@ -7,7 +7,6 @@ from typing import Any
 
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.text import plain
-from kaji_nb.formats import jsonl
 from kaji_nb.formats.records import Key, Place, Record, can_replay
 from kaji_nb.notebook.config.settings import Settings
 from kaji_nb.notebook.document import path as saved
@@ -112,9 +111,7 @@ class Tapes:
         self.tape.maps.append(entry)
         try:
             self.settle_cache()
-            if self.tape.path and self.tape.grows:
-                jsonl.append(self.tape.path, entry)
-            elif self.tape.cache:
+            if self.tape.cache:
                 self.tape.cache.put(entry["id"], entry)
         except OSError as error:
             self._not_written(error)

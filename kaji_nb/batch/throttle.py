@@ -1,4 +1,4 @@
-"""How many items may be under way: fewer while the server pushes back, and as the budget runs out."""
+"""How many items may be under way: fewer as the server pushes back or the budget ends, none if all fail."""
 
 import asyncio
 import math
@@ -6,8 +6,12 @@ import time
 
 import anyio
 
+from kaji_nb.core.errors import KajiError
 
-class Pace:
+SHORTEST_STREAK = 20
+
+
+class Throttle:
     """The limit halves on a refusal, and grows by one for each full round of answers."""
 
     def __init__(self, concurrency: int, budget: float | None) -> None:
@@ -31,20 +35,17 @@ class Pace:
         """Wait for room. False once the budget is spent."""
         self._waiting += 1
         try:
-            return await self._take_room()
+            while self._budget is None or self._spent < self._budget:
+                if (pause := self._resume - time.monotonic()) > 0:
+                    await anyio.sleep(pause)
+                elif self._active < min(int(self.limit), self._affordable()):
+                    self._active += 1
+                    return True
+                else:
+                    await self._changed.wait()
+            return False
         finally:
             self._waiting -= 1
-
-    async def _take_room(self) -> bool:
-        while self._budget is None or self._spent < self._budget:
-            if (pause := self._resume - time.monotonic()) > 0:
-                await anyio.sleep(pause)
-            elif self._active < min(int(self.limit), self._affordable()):
-                self._active += 1
-                return True
-            else:
-                await self._changed.wait()
-        return False
 
     def leave(self, cost: float | None, answered: bool) -> None:
         self._active -= 1
@@ -67,3 +68,24 @@ class Pace:
         if self._budget is None or (self._paid and not self._spent):
             return math.inf
         return (self._budget - self._spent) * self._paid / self._spent * (1 - 1e-9) if self._paid else 1
+
+
+class FailureStreak:
+    """Notices a doomed run by its failures: it never gets an answer, or the server has gone down."""
+
+    def __init__(self, concurrency: int) -> None:
+        # Slow failures gather until they fill every slot, so one round of them means nothing.
+        self._limit = max(SHORTEST_STREAK, 2 * concurrency)
+        self._length = 0
+        self._has_worked = False
+
+    def end(self) -> None:
+        self._length, self._has_worked = 0, True
+
+    def extend(self, error: KajiError) -> None:
+        is_own = error.code in ("CONTEXT_WINDOW_OVERFLOW", "EVENT_PAYLOAD_TOO_LARGE")
+        self._length += error.retryable or not (self._has_worked or is_own)
+        if self._length >= self._limit:
+            message = f"{self._limit} items in a row failed, so the rest were not asked. {error.message}"
+            hint = f"{error.hint} If the cause lies in those items, call again to go on past them."
+            raise KajiError(error.code, message, hint=hint.strip(), retryable=error.retryable)

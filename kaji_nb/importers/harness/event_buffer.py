@@ -1,4 +1,4 @@
-"""Where a reader puts its events."""
+"""Events wait here, stamped with their turn and time, until the reader hands them on."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from kaji_nb.events.models import Event
 
 
 @dataclass(eq=False)
-class Outbox:
+class EventBuffer:
     session_id: str
     turn_id: str | None = None
     parent: str | None = None
@@ -24,17 +24,9 @@ class Outbox:
     ) -> None:
         self._latest = max(self._latest, at or self.now)
         given = {name: value for name, value in (metadata or {}).items() if value}
-        self._ready.append(
-            [
-                kind(
-                    session_id=self.session_id,
-                    turn_id=self.turn_id,
-                    timestamp=self._latest,
-                    metadata={"parent": self.parent, **given} if self.parent else given,
-                    **fields,
-                )
-            ]
-        )
+        notes = {"parent": self.parent, **given} if self.parent else given
+        stamp: dict[str, Any] = {"session_id": self.session_id, "turn_id": self.turn_id}
+        self._ready.append([kind(timestamp=self._latest, metadata=notes, **stamp, **fields)])
 
     def include(self, events: Iterable[Event]) -> None:
         self._ready.append(events)
