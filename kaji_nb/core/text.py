@@ -59,9 +59,6 @@ def cut_middle(text: str, limit: int, missing: int = 0) -> str:
     return f"{text[:half]}\n[… {left_out:,} characters left out …]\n{text[len(text) - half :]}"
 
 
-CUT = re.compile(r"\n\[… [\d,]+ characters left out …\]\n")
-
-
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

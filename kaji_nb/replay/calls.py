@@ -6,18 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from kaji_nb.core.errors import KajiError
+from kaji_nb.events.calls import LoggedCall, logged_calls
 from kaji_nb.events.extensions import FileChanged, ResultReleased
-from kaji_nb.events.models import ApprovalApproved, CallCompleted, CallFailed, CallRequested, ToolEvent
+from kaji_nb.events.models import ApprovalApproved, CallCompleted, CallFailed, CallRequested
 from kaji_nb.events.turn import Turn
 from kaji_nb.runtime.tools import Tool
 
 
 @dataclass
-class RecordedCall:
+class RecordedCall(LoggedCall):
     """One call of a recorded turn, with all of its events."""
 
-    request: CallRequested
-    events: list[ToolEvent] = field(default_factory=list)
     later_changes: dict[Path, str] = field(default_factory=dict)
     """The digests of the files that the turn went on to change, as it left them."""
 
@@ -32,12 +31,6 @@ class RecordedCall:
     @property
     def approval(self) -> dict[str, Any]:
         return next((event.metadata for event in self.events if isinstance(event, ApprovalApproved)), {})
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """With the user's edit."""
-        edited = self.approval.get("arguments")
-        return edited if isinstance(edited, dict) else self.request.tool_args
 
     @property
     def released(self) -> bool:
@@ -68,21 +61,16 @@ class RecordedCall:
 
 
 def recorded_calls(turn: Turn) -> dict[str, RecordedCall]:
-    calls: dict[str, RecordedCall] = {}
-    endings: list[str] = []
+    calls = {c.request.tool_call_id: RecordedCall(c.request, c.events) for c in logged_calls(turn.events)}
+    requested: list[RecordedCall] = []
     for event in turn.events:
         if isinstance(event, CallRequested):
-            calls.setdefault(event.tool_call_id, RecordedCall(event))
-        if isinstance(event, CallCompleted | CallFailed):
-            endings.append(event.tool_call_id)
+            requested.append(calls[event.tool_call_id])
         if isinstance(event, FileChanged):
-            for call in calls.values():
+            for call in requested:
                 call.later_changes[Path(event.path)] = event.after
-        if isinstance(event, ToolEvent) and event.tool_call_id in calls:
-            calls[event.tool_call_id].events.append(event)
-    requests = [event.tool_call_id for event in turn.events if isinstance(event, CallRequested)]
-    ended = [c for c in calls.values() if any(isinstance(e, CallCompleted | CallFailed) for e in c.events)]
-    if not len(requests) == len(endings) == len(ended):
+    endings = sum(isinstance(event, CallCompleted | CallFailed) for event in turn.events)
+    if not len(requested) == endings == sum(call.status != "waiting" for call in calls.values()):
         hint = "Ask the model again with --live, or restore the file."
         raise KajiError(
             "INVALID_LOG", "A turn's record is damaged: calls and results do not pair up", hint=hint

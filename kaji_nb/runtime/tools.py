@@ -156,11 +156,6 @@ class Tool:
             spec["timeout_ms"] = round(self.timeout * 1000)
         return spec
 
-    @property
-    def _diff(self) -> Callable[[dict[str, Any]], str] | None:
-        preview = self._traits.preview
-        return (lambda arguments: preview(arguments).diff) if preview else None
-
     def is_among(self, names: Collection[str]) -> bool:
         return self.name in names or self.catalog_name in names
 

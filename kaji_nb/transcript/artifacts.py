@@ -143,7 +143,7 @@ class RemoteBlocks:
                     self._artifacts[id] = ArtifactBlock(remote.Artifact(id))
                     self._add(self._artifacts[id])
                 self._artifacts[id].artifact.apply(event)
-                self._artifacts[id].is_dropped = remote.DROPPED in event.metadata
+                self._artifacts[id].is_dropped = event.notes.dropped
                 return [self._artifacts[id]]
         return []
 

@@ -126,7 +126,7 @@ class Raw(Block):
     """An event that has no look of its own."""
 
     label: str
-    data: dict[str, Any]
+    json: str
 
 
 @dataclass(eq=False)

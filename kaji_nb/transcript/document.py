@@ -69,7 +69,7 @@ def _block(block: blocks.Block, now: float) -> str:
         case blocks.Context():
             return _folded(block.label, fenced(printed("\n\n".join(block.texts or block.summaries))))
         case blocks.Raw():
-            return _folded(block.label, fenced(revealed(pretty(block.data)), "json"))
+            return _folded(block.label, fenced(revealed(block.json), "json"))
         case blocks.Note():
             return f"*{literal(block.text)}*" if literal(block.text) else ""
         case RemoteBlock() if "\n" in (text := block.plain()):

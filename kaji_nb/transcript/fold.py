@@ -9,25 +9,9 @@ from kaji_nb.core.errors import explain
 from kaji_nb.core.text import as_printed, shared_start
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
+from kaji_nb.transcript import blocks
 from kaji_nb.transcript.artifacts import RemoteBlocks
-from kaji_nb.transcript.blocks import (
-    Block,
-    Call,
-    CallState,
-    Collapsed,
-    Compaction,
-    Context,
-    Display,
-    NestedBlock,
-    Note,
-    Prompt,
-    Prose,
-    Raw,
-    Retry,
-    Stream,
-    Thinking,
-    pretty,
-)
+from kaji_nb.transcript.blocks import Block, Call, Context, Note, Prose, Retry, Stream, Thinking, pretty
 from kaji_nb.transcript.outputs import bundle_text
 
 B = TypeVar("B", bound=Block)
@@ -38,7 +22,7 @@ MAX_DEPTH = 16
 MAX_SKIPPED_CALLS = 16
 _RECOGNISED = 40
 """So many characters tell that a text begins or ends as a display does."""
-_FAILURES: dict[str | None, CallState] = {
+_FAILURES: dict[str | None, blocks.CallState] = {
     "APPROVAL_REJECTED": "refused",
     "APPROVAL_TIMEOUT": "refused",
     "APPROVAL_UNAVAILABLE": "refused",
@@ -67,7 +51,7 @@ class Transcript:
         self._step: dict[object, Block] = {}
         self._drafts: deque[Call] = deque()
         self._calls: dict[str, Call] = {}
-        self._latest: dict[str, Collapsed] = {}
+        self._latest: dict[str, blocks.Collapsed] = {}
         self._is_asked = False
         self._parent, self._depth = "", 0
         self._numbers: dict[str, int] = {}
@@ -100,7 +84,9 @@ class Transcript:
             case ext.Compacted():
                 count = event.metadata.get("tokens")
                 size = f"{count:,} tokens" if isinstance(count, int) else ""
-                self._add(Compaction("Earlier turns were summarised for the model", event.summary, size))
+                self._add(
+                    blocks.Compaction("Earlier turns were summarised for the model", event.summary, size)
+                )
             case ext.Annotated():
                 self._annotate(event)
             case ext.AnswerRefused():
@@ -110,7 +96,7 @@ class Transcript:
                 self._step = {}
             case remote.RemoteEvent():
                 self.changed.update(self._remote.apply(event))
-            case models.MessageCompleted() if remote.INTERIM in event.metadata:
+            case models.MessageCompleted() if event.notes.interim:
                 pass  # The task's status shows it.
             case models.MessageCompleted():
                 self._settle(Prose, event.content)
@@ -141,12 +127,12 @@ class Transcript:
             case ext.TurnsWithdrawn() | ext.SessionTitled():
                 pass
             case _:
-                self._add(Raw(event.type, _payload(event)))
+                self._add(blocks.Raw(event.type, pretty(_payload(event))))
         return None
 
     def _ask(self, event: models.UserMessage) -> None:
         if self._is_asked or self._parent:
-            self._add(Prompt(event.content))
+            self._add(blocks.Prompt(event.content))
         if not self._is_asked:
             self._is_asked, self.prompt = True, event.content
             notes = event.notes
@@ -164,7 +150,7 @@ class Transcript:
 
     def _hand_down(self, event: models.Event, parent: str) -> None:
         if parent not in self._nests:
-            nest = NestedBlock(inner := Transcript())
+            nest = blocks.NestedBlock(inner := Transcript())
             inner._parent, inner._depth, inner._numbers = parent, self._depth + 1, self._numbers
             inner.replayed = self.replayed
             if call := self._calls.get(parent):
@@ -190,7 +176,7 @@ class Transcript:
                 call.started = None
 
     def _annotate(self, event: ext.Annotated) -> None:
-        aside = self._add(Collapsed(event.label, event.text, event.detail))
+        aside = self._add(blocks.Collapsed(event.label, event.text, event.detail))
         if event.replaces:
             if earlier := self._latest.get(event.label):
                 del self.blocks[self._position(earlier)]
@@ -323,17 +309,17 @@ def _display(call: Call, event: ext.OutputDisplayed) -> None:
     if shown := call.displays.get(event.display_id or ""):
         shown.bundle = event.data
     else:
-        display = Display(event.data, f"{call.number}.{len(call.displays)}")
+        display = blocks.Display(event.data, f"{call.number}.{len(call.displays)}")
         call.displays[event.display_id or display] = display
         call.outputs.append(display)
 
 
 def _complete(call: Call, event: models.CallCompleted) -> None:
     call.state = "failed" if event.notes.is_error else "done"
-    call.ended, call.verdict = call.ended or event.timestamp, str(event.metadata.get("verdict") or "")
+    call.ended, call.verdict = call.ended or event.timestamp, event.notes.verdict
     call.result = event.result if isinstance(event.result, str) else pretty(event.result)
     if event.notes.verbatim:  # It repeats the outputs, though a record has none that streamed.
-        displays = [output for output in call.outputs if isinstance(output, Display)]
+        displays = [output for output in call.outputs if isinstance(output, blocks.Display)]
         shown = [as_printed(bundle_text(display.bundle)) for display in displays]
         call.result = _without(shown, call.result) if len(displays) == len(call.outputs) else ""
 

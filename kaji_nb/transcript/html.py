@@ -19,6 +19,7 @@ from kaji_nb.transcript.text import MARKS, call_parts, call_remarks, call_summar
 
 # The last two keep MathJax from typesetting prices.
 ROOT_CLASSES = "kaji tex2jax_ignore mathjax_ignore"
+_CONTEXT_IS_GONE = "It is not saved with the notebook. %kaji_history --context shows it."
 
 
 def block_html(block: Block, now: float = 0, opened: bool | None = None) -> str:
@@ -30,8 +31,8 @@ def block_html(block: Block, now: float = 0, opened: bool | None = None) -> str:
             return prose_html(draw(text, "json") if is_json else markdown_html(text))
         case blocks.Thinking():
             last = block.text.rstrip().rpartition("\n")[2][-100:]
-            line = "Thought" if block.done else f"Thinking{_meta(last)}"
-            return foldable("k-aside", line, f"<p>{text_html(block.text.strip())}</p>", bool(opened))
+            label, detail = ("Thought", "") if block.done else ("Thinking", last)
+            return _collapsed(label, detail, block.text.strip(), opened)
         case Call():
             return _call(block, opened is not False or block.state == "asking")
         case blocks.Note():
@@ -40,8 +41,7 @@ def block_html(block: Block, now: float = 0, opened: bool | None = None) -> str:
             return block_html(blocks.Note(retry_text(block, now), "warning"))
         case blocks.Collapsed():
             classes = "k-aside k-break" if isinstance(block, blocks.Compaction) else "k-aside"
-            head = text_html(block.label) + _meta(block.detail)
-            return foldable(classes, head, f"<p>{text_html(printed(block.text))}</p>", bool(opened))
+            return _collapsed(block.label, block.detail, printed(block.text), opened, classes)
         case blocks.Prompt():
             return _prompt(block.text)
         case blocks.NestedBlock():
@@ -51,16 +51,10 @@ def block_html(block: Block, now: float = 0, opened: bool | None = None) -> str:
         case RemoteBlock():
             return block.html(opened)
         case blocks.Context():
-            label = block.label + _meta("; ".join(block.summaries))
-            text = (
-                "\n\n".join(block.texts)
-                or "It is not saved with the notebook. %kaji_history --context shows it."
-            )
-            return foldable("k-aside", label, f"<p>{text_html(text)}</p>", bool(opened))
+            text = "\n\n".join(block.texts) or _CONTEXT_IS_GONE
+            return _collapsed(block.label, "; ".join(block.summaries), text, opened)
         case blocks.Raw():
-            return foldable(
-                "k-aside", text_html(block.label), code_html(pretty(block.data), "json"), bool(opened)
-            )
+            return foldable("k-aside", text_html(block.label), code_html(block.json, "json"), bool(opened))
     raise TypeError(block)
 
 
@@ -94,9 +88,8 @@ def turn_html(transcript: Transcript, opened: Mapping[str, bool] | None = None, 
 
 def _call(call: Call, opened: bool) -> str:
     is_repeated = _repeats_arguments(call)
-    title, arguments = call_parts(
-        call, look_of(call.name).title if is_repeated or call.state != "asking" else ""
-    )
+    subject = look_of(call.name).title if is_repeated or call.state != "asking" else ""
+    title, arguments = call_parts(call, subject)
     about = f' <span class="k-title">{escape(title)}</span>' if title else ""
     head = (
         f'<span class="k-mark" aria-hidden="true">{MARKS.get(call.state, "●")}</span> '
@@ -131,6 +124,10 @@ def _repeats_arguments(call: Call) -> bool:
     delegates = call.nest and call.nest.inner.prompt == call.arguments.get("prompt")
     previewed = call.is_previewed and call.state in ("asking", "queued") and call.proposed is None
     return bool(delegates) or previewed or any(DIFF in display.bundle for display in call.displays.values())
+
+
+def _collapsed(label: str, detail: str, text: str, opened: bool | None, classes: str = "k-aside") -> str:
+    return foldable(classes, text_html(label) + _meta(detail), f"<p>{text_html(text)}</p>", bool(opened))
 
 
 def _prompt(text: str) -> str:

@@ -60,7 +60,7 @@ def block_text(block: Block, now: float) -> str:
         case blocks.Context():
             return ""
         case blocks.Raw():
-            return plain(f"[{block.label}] {pretty(block.data)}")
+            return plain(f"[{block.label}] {block.json}")
     raise TypeError(block)
 
 

@@ -55,12 +55,8 @@ def _prompt(question: Question) -> str:
     if isinstance(question, Inquiry):
         return f"{plain(question.text)}\nYour answer, or nothing to leave it for later: "
     assert isinstance(question, Approval)
-    lines = [
-        revealed(question.preview.diff),
-        question.caution,
-        plain(question.problem),
-        question.always_means,
-    ]
+    diff = revealed(question.preview.diff)
+    lines = [diff, question.caution, plain(question.problem), question.always_means]
     lines.append(f"Approve {question.tool.name}? [y]es, [n]o REASON, [e]dit, [a]lways, [s]top: ")
     return "\n".join(filter(None, lines))
 
