@@ -10,15 +10,20 @@ UNDECODED = "\udfff"
 """What a stream has in place of bytes that are no character. Decoding gives it for nothing else."""
 codecs.register_error("kaji-nb", lambda error: (UNDECODED, error.end))
 
+# Coloured logs and database exports hold these, which chardet takes for signs of binary data.
+_TEXT_CONTROLS = bytes.maketrans(b"\x01\x08\x1a\x1b\x1c\x1d\x1e\x1f", b" " * 8)
+
 
 class Decoded(NamedTuple):
+    """Text, and the encoding that it was read in."""
+
     text: str
     encoding: str
 
     @property
     def is_guess(self) -> bool:
         """A guess can be wrong, so whoever shows the text names the encoding."""
-        return not self.encoding.startswith(("utf", "ascii"))
+        return self.encoding not in ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 
 
 def decode_json(data: bytes) -> str:
@@ -41,10 +46,18 @@ def decode_text(data: bytes) -> Decoded | None:
     """None if `data` is no text."""
     import chardet
 
-    encoding = chardet.detect(data, prefer_superset=True, compat_names=False, max_bytes=len(data) or 1)[
-        "encoding"
-    ]
-    return Decoded(data.decode(encoding, errors="replace"), encoding) if encoding else None
+    found = chardet.detect(
+        data.translate(_TEXT_CONTROLS),
+        encoding_era=chardet.EncodingEra.MODERN_WEB,  # Else a short Western file may pass for DOS or old Mac.
+        max_bytes=len(data) or 1,
+        prefer_superset=True,
+        compat_names=False,
+    )
+    if not (encoding := found["encoding"]):
+        return None
+    if data.isascii() and not encoding.startswith(("utf-16", "utf-32")):
+        encoding = "utf-8"  # Of the many encodings that hold ASCII, the one in which to write more.
+    return Decoded(data.decode(encoding, errors="replace"), encoding)
 
 
 class _Joined(io.RawIOBase):

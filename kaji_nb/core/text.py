@@ -83,3 +83,13 @@ def shared_start(one: Sequence[object], other: Sequence[object]) -> int:
     """The length of the start that two texts, or two lists, have in common."""
     sizes = range(1, min(len(one), len(other)) + 1)
     return bisect_left(sizes, True, key=lambda size: one[:size] != other[:size])
+
+
+def lines_of_html(markup: str) -> list[str]:
+    """Its text, without blank lines. The caller puts line breaks where it wants them."""
+    import html
+
+    import nh3
+
+    text = html.unescape(nh3.clean(markup, tags=set(), clean_content_tags={"script", "style", "title"}))
+    return [" ".join(line.split()) for line in text.splitlines() if line.strip()]

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from kaji_nb.core.text import lines_of_html
 from kaji_nb.integrations.google_account import GoogleAccount
 from kaji_nb.integrations.pack import Integration
 from kaji_nb.integrations.service import Service, clip_bytes, mutates, reads
@@ -139,9 +140,6 @@ def _text(part: Json) -> str:
         with suppress(LookupError):
             text = data.decode(label.get_content_charset("utf-8"), errors="replace")
     if part["mimeType"].lower() == "text/html":
-        import nh3
-
         broken = re.sub(r"(?i)(?=<(?:br|p|div|tr|li|h\d)\b)", "\n", text).replace("</td>", " </td>")
-        text = html.unescape(nh3.clean(broken, tags=set(), clean_content_tags={"script", "style", "title"}))
-        return "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())
+        return "\n".join(lines_of_html(broken))
     return text.replace("\r\n", "\n")

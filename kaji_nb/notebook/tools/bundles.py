@@ -1,12 +1,11 @@
 """Reading a Jupyter MIME bundle."""
 
 import base64
-import html
 import re
 from itertools import islice
 from typing import Any
 
-from kaji_nb.core.text import well_formed
+from kaji_nb.core.text import lines_of_html, well_formed
 from kaji_nb.notebook.context.attachments.pictures import fitted
 from kaji_nb.notebook.values.kinds import attempt, entries, kind_of, library_of
 
@@ -65,11 +64,9 @@ def readable(data: dict[str, Any]) -> str:
     if source := data.get("text/markdown") or data.get("text/latex"):
         return str(source)
     if markup := data.get("text/html"):
-        import nh3
-
         spaced = re.sub("</t[dh]>", " | ", " ".join(well_formed(str(markup)).split()))
-        lines = html.unescape(nh3.clean(re.sub(r"</(tr|p|div|li|h\d)>|<br>", "\n", spaced), tags=set()))
-        return "\n".join(filter(None, (" ".join(line.split()).rstrip(" |") for line in lines.split("\n"))))
+        lines = lines_of_html(re.sub(r"</(tr|p|div|li|h\d)>|<br>", "\n", spaced))
+        return "\n".join(filter(None, (line.rstrip(" |") for line in lines)))
     return text
 
 

@@ -17,7 +17,7 @@ from kaji_nb.notebook.config.prompts import Profile
 from kaji_nb.notebook.context.attachments import MAX_BYTES
 from kaji_nb.notebook.context.attachments.pictures import fitted, is_picture
 from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, is_private, locate, relative
-from kaji_nb.notebook.tools.text import decode, sniff
+from kaji_nb.notebook.tools.text import decoded
 from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.runtime.output import settle
 from kaji_nb.runtime.results import Verbatim
@@ -25,6 +25,8 @@ from kaji_nb.runtime.tools import Tool, ToolContext, ToolError, ToolTraits, tool
 
 PAGE = 20_000
 """Characters."""
+SAMPLE = 2**21
+"""Bytes from which the encoding is told."""
 MAX_LISTED = 200
 MAX_SEARCHED = 100_000
 
@@ -52,17 +54,15 @@ def read_file(context: ToolContext, path: str, offset: Count = 1, limit: Count =
             head = file.read(8192)
             if is_picture(head):
                 return _look(context, path, head + file.read(MAX_BYTES))
-            encoding = sniff(path, head)
-            check_no_key(path, head.decode(encoding.name, "replace"))
-            file.seek(len(encoding.bom))
-            errors = "replace" if encoding.bom else "surrogateescape"
-            text, note = _page(path, io.TextIOWrapper(file, encoding.name, errors), offset, limit)
+            start = decoded(path, head + file.read(SAMPLE))
+            check_no_key(path, start.text[:8192])
+            file.seek(0)
+            text, note = _page(path, io.TextIOWrapper(file, start.encoding, "replace"), offset, limit)
     check_no_key(path, text)
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        text, guess = decode(path, text.encode(errors="surrogateescape"))
-        note = f"[The file is not UTF-8. It was read as {guess.name}, which is a guess.]\n{note}"
+    if start.is_guess:
+        note = f"[The file is not UTF-8. It was read as {start.encoding}, which is a guess.]\n{note}"
+    elif "\ufffd" in text and "\ufffd" not in start.text[:-1]:
+        note = f"[Bytes that are not {start.encoding} are shown as \ufffd.]\n{note}"
     return Verbatim("\n".join(filter(None, [text.removesuffix("\n") if note else text, note.strip()])))
 
 

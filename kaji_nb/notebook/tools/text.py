@@ -1,63 +1,42 @@
-"""Text files as people save them: any BOM, any line ending, UTF-8 or an older encoding."""
+"""Text files as people save them: any encoding, and any line ending."""
 
-import codecs
 import re
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from kaji_nb.notebook.context.attachments.documents import legacy_encoding
+from kaji_nb.core.decoding import Decoded, decode_text
 from kaji_nb.runtime.tools import ToolError
 
-SAMPLE = 400_000
-"""Bytes from which an older encoding is guessed."""
 NEWLINE = re.compile(r"(?:\r\n|\r(?!\n)|(?<!\r)\n)")
-
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",  # It begins like that of UTF-16.
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 
 
 @dataclass(frozen=True)
 class Encoding:
+    """How to write a file's text back."""
+
     name: str = "utf-8"
-    bom: bytes = b""
+    prefix: str = ""
 
     def encode(self, text: str) -> bytes:
-        return self.bom + text.encode(self.name)
+        return (self.prefix + text).encode(self.name)
 
 
-def sniff(path: str, head: bytes) -> Encoding:
-    """What the first bytes tell. A file with no BOM is taken for UTF-8 until it proves otherwise."""
-    for bom, name in _BOMS.items():
-        if head.startswith(bom):
-            return Encoding(name, bom)
-    # Text may hold a stray NUL. Compressed data holds few too, but is far from UTF-8.
-    odd = head.count(0) and head.count(0) + head.decode(errors="replace").count("\ufffd")
-    if odd > len(head) / 20 or head.startswith(b"%PDF-"):
+def decoded(path: str, data: bytes) -> Decoded:
+    if not (found := decode_text(data)):
         raise ToolError(f"{path} is not a text file. Use run_python and a library that knows its format.")
-    return Encoding()
+    return found
 
 
-def decode(path: str, data: bytes) -> tuple[str, Encoding]:
+def editable(path: str, data: bytes) -> tuple[str, Encoding]:
     """Encoding the text again gives the very same bytes."""
-    encoding = sniff(path, data[:8192])
-    for candidate in _candidates(encoding, data):
-        with suppress(UnicodeError):
-            if candidate.encode(text := data[len(candidate.bom) :].decode(candidate.name)) == data:
-                return text, candidate
-    raise ToolError(f"{path} is not valid {encoding.name}, though it says so. Use run_python.")
-
-
-def _candidates(first: Encoding, data: bytes) -> Iterator[Encoding]:
-    yield first
-    if not first.bom:
-        yield from map(Encoding, (legacy_encoding(data[:SAMPLE]), "cp1252", "latin-1"))
+    text, name = decoded(path, data)
+    # Python itself writes UTF-16 and UTF-32 only with the low byte first.
+    for encoding in (Encoding(name), Encoding(f"{name}-be", "\ufeff")):
+        with suppress(UnicodeError, LookupError):
+            if encoding.encode(text) == data:
+                return text, encoding
+    raise ToolError(f"{path} is not valid {name}, so an edit would damage it. Use run_python.")
 
 
 def usual_newline(text: str) -> str | None:

@@ -15,7 +15,7 @@ from kaji_nb.events.extensions import FileChanged
 from kaji_nb.notebook.config.prompts import Profile
 from kaji_nb.notebook.tools.diff import unified_diff
 from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, locate, relative
-from kaji_nb.notebook.tools.text import NEWLINE, Encoding, decode, usual_newline
+from kaji_nb.notebook.tools.text import NEWLINE, Encoding, editable, usual_newline
 from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.notebook.undo.files import FileChange, digest
 from kaji_nb.runtime.results import Verbatim
@@ -45,7 +45,7 @@ class Original:
             return self.encoding.encode(text)
         except UnicodeEncodeError as error:
             raise ToolError(
-                f"{self.name} is in {self.encoding.name}, which has no {text[error.start]!r}. "
+                f"{self.name} is in {self.encoding.name}, which has no {error.object[error.start]!r}. "
                 "Do without it, or convert the file with run_python."
             ) from None
 
@@ -136,13 +136,13 @@ def _open(path: str) -> Original:
             raise ToolError(f"{path} is over {MAX_BYTES // 10**6} MB. Change it with run_python.")
         if not (os.access(real, os.W_OK) and real.stat().st_mode & 0o222):
             raise ToolError(f"{path} is read-only.")
-        text, encoding = decode(path, data := real.read_bytes())
+        text, encoding = editable(path, data := real.read_bytes())
         check_no_key(path, text)
         return Original(relative(real), real, data, text, encoding)
 
 
 def _written(original: Original, content: str) -> str:
-    content = content.removeprefix("\ufeff") if original.encoding.bom else content
+    content = content.removeprefix("\ufeff") if original.encoding.encode("") else content
     newline = usual_newline(original.text or "")
     return NEWLINE.sub(newline, content) if newline else content
 

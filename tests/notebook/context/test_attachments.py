@@ -56,13 +56,22 @@ def pdf(*pages, password=None):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_unicode_reads_the_same_however_it_was_saved(attach, encoding, newline):
     event = attach((WESTERN + "\n").replace("\n", newline).encode(encoding), "a.csv")
-    assert (event.text, event.summary) == (f'<attachment file="a.csv">\n{WESTERN}\n</attachment>', "a.csv")
+    assert event.text == f'<attachment file="a.csv">\n{WESTERN}\n</attachment>'
+    is_unmarked = encoding.endswith(("-le", "-be"))
+    assert event.summary == "a.csv" + f" (not UTF-8, so read as {encoding})" * is_unmarked
 
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
         (WESTERN, "cp1252"),
+        ("město;počet\nPlzeň;3\nTřebíč;5", "cp1250"),
+        ("şehir;sayı\nMuğla;3\nAydın;5", "cp1254"),
+        ("miestas;kiekis\nPanevėžys;3\nŠiauliai;5", "cp1257"),
+        ("เมือง;จำนวน\nเชียงใหม่;3", "cp874"),
+        ("região;situação\nSão Paulo;aprovação", "cp1252"),
+        ("nom;plat\nsœur;bœuf à la crème", "cp1252"),
+        ("город;число\nМосква;3", "utf-16-le"),
         ("Größe,Maß\nGrüße,3", "cp1252"),
         ("miasto,opis\nWrocław,mały ogród\nBiałystok,duży sklep", "cp1250"),
         ("город,выручка\nМосква,продажи выросли за этот год\nКазань,новый магазин открыт", "cp1251"),
@@ -89,7 +98,7 @@ def test_text_stays_text_and_secrets_stay_out(attach):
     assert event.text.count("</attachment>") == 1 and "\x1b" not in event.text
     assert "tiger" not in event.text and "lion" not in event.text
     assert event.summary == ".env (2 secrets masked)"
-    assert "a,b" in attach(b"a,\0b").text
+    assert "a,b" in attach(b"name,city,price\nAda,Oslo,4\na,\0b\nGrace,Bern,5\n").text
     assert "(empty)" in attach(b"").text
 
 

@@ -40,6 +40,25 @@ def test_a_file_reads_clean_and_keeps_the_form_it_was_saved_in(files, folder, bo
     assert path.read_bytes() == saved(TEXT)
 
 
+@pytest.mark.parametrize(
+    "text", ["plain\n", "\x1b[31mplain\x1b[0m\n", "1\x01plain\n", "<meta charset=gbk>plain"]
+)
+def test_ascii_is_no_guess_and_is_edited_as_utf_8(files, folder, text):
+    (path := folder / "a.txt").write_text(text)
+    assert files.read("a.txt") == text
+    files.edit("a.txt", "plain", "é →")
+    assert path.read_bytes() == text.replace("plain", "é →").encode()
+
+
+def test_bytes_that_cannot_be_read_are_pointed_out_and_never_written_over(files, folder, monkeypatch):
+    monkeypatch.setattr(reading, "SAMPLE", 0)
+    (folder / "late.txt").write_bytes(b"a\n" * 5_000 + b"caf\xe9")
+    assert "not utf-8" in files.read("late.txt", offset=5_001)
+    (folder / "torn.txt").write_bytes("Zürich, 東京".encode()[:-1])
+    with pytest.raises(ToolError, match="would damage it"):
+        files.edit("torn.txt", "Z", "z")
+
+
 def test_mixed_line_endings_stay_as_they_were(files, folder):
     (path := folder / "a.txt").write_bytes(b"a\r\nb\nc\r\nd")
     files.edit("a.txt", "a\nb\nc", "a\nB\nc\nx")
@@ -196,17 +215,17 @@ def test_a_write_that_fails_leaves_the_file_whole(files, folder, monkeypatch):
 
 
 def test_edits_that_cannot_be_made_say_why(files, folder, monkeypatch):
-    (path := folder / "a.txt").write_bytes(b"caf\xe9 x x")
+    (path := folder / "a.txt").write_bytes(b"caf\xe9 cr\xe8me br\xfbl\xe9e x x")
     for old, new, why in [
         ("x", "y", "2 times"),
         ("z", "y", "not in"),
         ("", "y", "empty"),
-        ("é", "→", "cp1252"),
+        ("café", "→", "cp1252"),
     ]:
         with pytest.raises(ToolError, match=why):
             files.edit("a.txt", old, new)
     files.edit("a.txt", "x", r"\1", True)
-    assert path.read_bytes() == b"caf\xe9 \\1 \\1"
+    assert path.read_bytes() == b"caf\xe9 cr\xe8me br\xfbl\xe9e \\1 \\1"
     monkeypatch.setattr(writing, "MAX_BYTES", 5)
     with pytest.raises(ToolError, match="is over"):
         files.write("a.txt", "")

@@ -10,7 +10,7 @@ from IPython.core.getipython import get_ipython
 
 from kaji_nb.core.errors import usage
 from kaji_nb.core.keys import MASK
-from kaji_nb.core.text import clip, counted, suggest
+from kaji_nb.core.text import clip, closest, counted
 from kaji_nb.events.extensions import ContextAttached, Image
 from kaji_nb.notebook.context.attachments import pictures
 from kaji_nb.notebook.context.attachments.documents import Reading, read_pdf, read_text
@@ -68,8 +68,8 @@ def _size(file: Path, path: str) -> int:
         status = file.stat()  # From Python 3.14, exists() would hide a refusal as a missing file.
     except (FileNotFoundError, NotADirectoryError, ValueError):
         siblings = [str(Path(path).with_name(name)) for name in _names_beside(file)]
-        close = suggest(path, siblings)
-        hint = close if close.startswith("Did") else f"Paths start at {Path.cwd()}. Quote one with spaces."
+        close = closest(path, siblings)
+        hint = f"Did you mean {close}?" if close else f"Paths start at {Path.cwd()}. Quote one with spaces."
         raise usage(f"There is no file {path}", hint) from None
     if not stat.S_ISREG(status.st_mode):  # Reading a pipe could wait for ever.
         what = "a folder" if file.is_dir() else "not an ordinary file"
@@ -94,7 +94,7 @@ def _document(file: Path, reading: Reading, size: int, room: int) -> ContextAtta
     if (masked := text.count(MASK) - reading.text.count(MASK)) > 0:
         notes.append(f"{counted(masked, 'secret')} masked")
     said = f"\n[{'; '.join(notes)}]" if notes else ""
-    return _event("file", file.name, (text or "(empty)") + said, notes)
+    return _event("file", file.name, (text or "(empty)") + said, [*reading.notes_for_user, *notes])
 
 
 def _event(kind: str, name: str, text: str, notes: list[str], image: Image | None = None) -> ContextAttached:
