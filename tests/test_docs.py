@@ -12,31 +12,49 @@ import kaji_nb
 from kaji_nb.notebook.config.options import COMMANDS, TURN
 from kaji_nb.notebook.config.settings import Settings
 from tests.support.book import python
+from tests.support.manual import blocks, calls_in_tests, examples_of, page, run_in_notebook
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
 INVOICES = '[{"customer": "Acme", "total": 120.5}, {"customer": "Globex", "total": 80}]'
+DROPPED = [python("sales = sales.dropna()"), "Dropped."]
+SUMMED = [python("sum(prices)"), "14.75"]
 
 
 @pytest.mark.parametrize(
-    ("page", "answers", "shown"),
+    ("examples", "answers", "shown"),
     [
-        ("README.md", [python("penguins = penguins.dropna()"), "Gentoo.", '["Dream"]'], "344 → 333 rows"),
-        ("docs/reference/notebook.md", [python("sum(prices) / 3"), "4.92", "Yes."], "completed Yes."),
-        ("docs/how-to/data.md", [python("sales = sales.dropna()"), "Dropped.", INVOICES], "200.5"),
-        ("docs/explanation/safety.md", [], "ward"),
-        ("docs/explanation/replay.md", [python("sum(prices)"), "14.75"], "Loaded 1 turn"),
+        (
+            examples_of("../README.md"),
+            [python("penguins = penguins.dropna()"), "Gentoo.", '["Dream"]'],
+            "344 → 333 rows",
+        ),
+        (examples_of("reference/notebook.md"), [python("sum(prices) / 3"), "4.92", "Yes."], "completed Yes."),
+        (examples_of("how-to/data.md", "how-to/typed-answers.md"), [*DROPPED, INVOICES], "200.5"),
+        (examples_of("how-to/undo.md"), DROPPED, "3 rows again"),
+        (examples_of("how-to/privacy.md"), [], "ward"),
+        (examples_of("how-to/run-again.md"), SUMMED, "14.75"),
+        (examples_of("how-to/sessions.md"), SUMMED, "Loaded 1 turn"),
     ],
 )
-def test_the_examples_run(book, page, answers, shown):
-    for answer in answers:
-        book.model.answer(answer)
-    book.kernel.run("%env KAJI_ALLOW=write")
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    cells = [book.kernel.run(example) for example in examples]
-    assert [cell.error for cell in cells] == [""] * len(examples)
-    assert shown in "".join(cell.text for cell in cells)
-    assert len(book.model.requests) == len(answers)
+def test_the_examples_run(book, examples, answers, shown):
+    assert shown in run_in_notebook(book, examples, answers)
+
+
+def test_some_test_runs_the_examples_of_each_page():
+    """A test gets them from `examples_of` or `each_edition`. Contributors' pages have tests of their own."""
+    pages = {
+        path.relative_to(ROOT / "docs").as_posix() for path in MANUAL if path.parent.name != "contributing"
+    }
+    with_examples = {name for name in pages if blocks(page(name))}
+    assert with_examples - calls_in_tests("examples_of", "each_edition") == set()
+
+
+def test_the_index_has_every_page():
+    index = page("README.md")
+    names = [path.relative_to(ROOT / "docs").as_posix() for path in MANUAL]
+    assert [name for name in names if f"]({name})" not in index] == ["README.md"]
 
 
 def anchors(page):
@@ -44,7 +62,7 @@ def anchors(page):
     return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(
         r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")
@@ -72,8 +90,7 @@ def test_the_public_names_are_those_that_the_manual_lists():
 
 
 def test_the_record_in_the_manual_loads(tmp_path):
-    page = (ROOT / "docs/reference/formats.md").read_text(encoding="utf-8")
-    [record] = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
+    [record] = [text for text in blocks(page("reference/formats.md"), "json") if "kaji-nb/turn" in text]
     (tmp_path / "tape.jsonl").write_text(record.replace("\n", ""), encoding="utf-8")
     [turn] = kaji_nb.load(tmp_path / "tape.jsonl").turns
     assert (turn.prompt, turn.text, turn.status) == ("Say hello.", "Hello.", "completed")

@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import signal
 import threading
 from collections import Counter
@@ -19,6 +18,7 @@ import kaji_nb
 from kaji_nb.batch.cluster import pack
 from kaji_nb.batch.task import Task
 from tests.batch.oracle import MODEL, PRICE, Held, Oracle, Status
+from tests.support.manual import blocks, each_edition, page
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("dask")
@@ -153,7 +153,8 @@ def test_a_lazy_map_refuses_what_it_cannot_do(spread, monkeypatch):
         spread(words)
 
 
-def test_the_examples_of_the_docs(oracle, client, monkeypatch, tmp_path):
+@each_edition("map", "how-to/map.md", "how-to/dask.md")
+def test_the_examples_of_the_docs(examples, oracle, client, monkeypatch, tmp_path):
     def reply(item):
         is_late = "late" in item
         return (
@@ -162,19 +163,20 @@ def test_the_examples_of_the_docs(oracle, client, monkeypatch, tmp_path):
             else ["praise", "complaint"][is_late]
         )
 
-    page = (Path(__file__).parents[2] / "docs/how-to/map.md").read_text(encoding="utf-8")
     oracle.reply, names = reply, {"client": client}
     monkeypatch.chdir(tmp_path)
     for name, value in oracle.env.items():
         monkeypatch.setenv(name, value)
-    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+    for code in examples:
         exec(code, names)
     assert names["reviews"]["tone"].tolist() == ["praise", "complaint", None, "praise"]
     assert [ticket.urgent for ticket in names["tickets"].values] == [False, True, False, False]
     assert (
         names["spread"].values.tolist() == names["values"].tolist() == ["praise", "complaint", None, "praise"]
     )
-    example = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
+    [example] = [
+        json.loads(text) for text in blocks(page("reference/formats.md"), "json") if "kaji-nb/map" in text
+    ]
     assert example in map(json.loads, Path("tickets.jsonl").read_text().splitlines())
 
 

@@ -1,8 +1,8 @@
 import json
 import re
-from pathlib import Path
 
 from kaji_nb.cli import main
+from tests.support.manual import each_edition
 
 
 def test_packs_are_listed_with_tools_risks_and_needs_and_nothing_connects(web, capsys):
@@ -31,10 +31,10 @@ def test_a_pack_without_an_account_says_what_it_needs_instead(capsys):
     assert "It needs GITHUB_TOKEN" in capsys.readouterr().err
 
 
-def test_the_examples_of_the_manual_run(web, vendor):
-    page = (Path(__file__).parents[2] / "docs/how-to/tool-packs.md").read_text("utf-8")
+@each_edition("tool-packs", "how-to/tool-packs.md", "how-to/write-a-tool-pack.md")
+def test_the_examples_of_the_manual_run(web, vendor, examples):
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+    for example in examples:
         exec(example, names)
     assert "github_get_file" in repr(names["agent"]) and "gmail_send_message" in repr(names["agent"])
     assert len(names["script"].requests) == 2 and not web.seen

@@ -1,7 +1,6 @@
 """Specs, settings, and where each key goes. Nothing here connects to a vendor."""
 
 import re
-from pathlib import Path
 
 import httpx2
 import openai
@@ -11,6 +10,7 @@ from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.providers.vendors import VENDORS
 from kaji_nb.runtime.provider import ProviderError
+from tests.support.manual import examples_of, page, released
 from tests.support.vendor import Call, Thinking
 from tests.support.vendor_agents import CHAT, MESSAGES, RESPONSES, Adder, each_format
 
@@ -222,8 +222,9 @@ def test_openai_itself_gets_the_newer_name_of_the_cap(bare, monkeypatch):
     assert b'"max_completion_tokens":64' in bare[0].content
 
 
-MANUAL = (Path(__file__).parents[2] / "docs/reference/models.md").read_text(encoding="utf-8")
-EXAMPLES = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+MANUAL = page("reference/models.md")
+EXAMPLES = examples_of("how-to/models.md", "reference/models.md")
+EVERY_EDITION = list(dict.fromkeys(EXAMPLES + released("models")))
 
 
 def test_the_manual_has_an_example_for_each_vendor():
@@ -231,7 +232,7 @@ def test_the_manual_has_an_example_for_each_vendor():
     assert all(f"`{row.url_variable}`" in MANUAL and row.default_model in MANUAL for row in VENDORS.values())
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
+@pytest.mark.parametrize("example", EVERY_EDITION, ids=range(len(EVERY_EDITION)))
 def test_the_manuals_examples(vendor, monkeypatch, example):
     """The magics themselves are tested elsewhere. Here each is read as the call that it stands for."""
     for row in VENDORS.values():

@@ -2,12 +2,10 @@
 
 import json
 import re
-from pathlib import Path
 
 from tests.support.kernel import start_kernel
+from tests.support.manual import blocks, each_edition, page
 from tests.support.vendor import Call
-
-MANUAL = (Path(__file__).parents[3] / "docs/explanation/context.md").read_text(encoding="utf-8")
 
 
 def asked(kernel, model, cell):
@@ -68,14 +66,15 @@ def test_secrets_never_leave_and_values_only_if_shared(kernel, model):
         assert ("who (str)" in sent, "zq7canary" in sent, "tiger77" in sent) == (column, value, False)
 
 
-def test_the_manuals_examples(kernel, model):
+@each_edition("context", "how-to/context.md")
+def test_the_manuals_examples(kernel, model, examples):
     (kernel.folder / "notes.txt").write_text("Prices are net.")
     sent = ""
-    for example in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL):
+    for example in examples:
         if example.startswith("%%kaji"):
             sent += asked(kernel, model, example)
         else:
             assert kernel.run(example).status == "ok"
-    for shown in re.findall(r"```text\n(.*?)\n```", MANUAL, re.DOTALL):
-        assert shown in sent
+    if examples == blocks(manual := page("how-to/context.md")):  # Summaries may be reworded between releases.
+        assert [shown for shown in blocks(manual, "text") if shown.rstrip() not in sent] == []
     assert "Prices are net." in sent

@@ -2,15 +2,14 @@
 
 import json
 import os
-import re
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.integrations.mcp_kit import COMMAND, TOKEN, HttpServer, is_gone
 from tests.support.kernel import start_kernel
+from tests.support.manual import each_edition
 from tests.support.vendor import Call
 from tests.support.waiting import until
 
@@ -81,11 +80,11 @@ def test_a_busy_server_and_its_child_do_not_outlive_a_killed_kernel(model, tmp_p
         until(lambda: all(map(is_gone, started)))
 
 
-def test_the_examples_of_the_manual_run(kernel, model):
-    page = (Path(__file__).parents[3] / "docs/how-to/mcp.md").read_text("utf-8")
+@each_edition("mcp", "how-to/mcp.md")
+def test_the_examples_of_the_manual_run(kernel, model, examples):
     model.answer(Call("stock__in_stock", {"sku": "A-1"}))
     model.answer("Done.")
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+    for example in examples:
         cell = kernel.run(example)
         assert cell.status == "ok", cell.error
     assert told(model) == "42"

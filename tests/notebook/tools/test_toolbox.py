@@ -1,11 +1,10 @@
-import re
-from pathlib import Path
 from types import SimpleNamespace
 
 from kaji_nb.notebook.config.prompts import FULL, SMALL
 from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.runtime.tools import tool
 from tests.notebook.tools.kit import effects, result, run, start, tell, turn
+from tests.support.manual import each_edition, page
 from tests.support.vendor import Call
 
 
@@ -88,12 +87,12 @@ def test_an_approval_shows_the_diff_and_holds_only_for_that_file(kernel, model):
     assert "+new" in kernel.finish(cell).text and path.read_text() == "the user's line\nnew\n"
 
 
-def test_the_examples_in_the_docs(kernel, model):
-    page = (Path(__file__).parents[3] / "docs/reference/tools.md").read_text()
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+@each_edition("tools", "how-to/tools.md")
+def test_the_examples_in_the_docs(kernel, model, examples):
+    for example in examples:
         run(kernel, example)
     assert "3" in tell(kernel, model, Call("restock", {"sku": "B-2", "count": 3}))
-    assert effects(kernel) == "`stock` 1 → 2 items" and effects(kernel) in page
+    assert effects(kernel) == "`stock` 1 → 2 items" and effects(kernel) in page("how-to/tools.md")
     run(kernel, "%kaji_undo")
     assert kernel.value("stock") == {"A-1": 4}
 

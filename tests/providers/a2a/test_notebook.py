@@ -1,8 +1,6 @@
 import asyncio
-import re
-from pathlib import Path
 
-PAGE = Path(__file__).parents[3] / "docs/how-to/remote-agents.md"
+from tests.support.manual import each_edition
 
 
 async def run_tests(job):
@@ -13,9 +11,10 @@ async def run_tests(job):
     await job.status("completed", "1 failed")
 
 
-def test_the_examples_of_the_page_run(kernel, remote):
+@each_edition("remote-agents", "how-to/remote-agents.md")
+def test_the_examples_of_the_page_run(kernel, remote, examples):
     remote.script = run_tests
-    for example in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL):
+    for example in examples:
         cell = kernel.run(example.replace("http://localhost:9999", remote.url))
         assert cell.status == "ok", cell.error
     assert kernel.value("summary, tester.risk") == ({"failed": 1}, "external_effect")

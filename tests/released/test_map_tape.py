@@ -1,4 +1,4 @@
-"""`version_1.jsonl` is as the first release wrote it. It never changes: every release must read it."""
+"""`version_1/map.jsonl` is as the first release wrote it. It never changes: every release must read it."""
 
 import datetime as dt
 import shutil
@@ -42,7 +42,7 @@ CALLS = [
 
 @pytest.fixture
 def tape(tmp_path):
-    return shutil.copy(Path(__file__).with_name("version_1.jsonl"), tmp_path)
+    return shutil.copy(Path(__file__).parent / "version_1/map.jsonl", tmp_path)
 
 
 @pytest.mark.parametrize(("items", "kind", "values"), CALLS)

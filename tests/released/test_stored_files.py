@@ -9,6 +9,7 @@ import nbformat
 import pytest
 
 import kaji_nb
+from kaji_nb.cli import main
 from tests.support.book import Page
 
 FILES = Path(__file__).with_name("version_1")
@@ -35,6 +36,22 @@ def test_a_session_keeps_every_field():
     events = kaji_nb.load(FILES / "session.jsonl").events
     for line, event in zip(lines, events, strict=True):
         assert json.loads(line).items() <= event.to_json().items()
+
+
+def holds(new, old):
+    """Whether JSON `new` has all of `old`. It may have more fields."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_the_export_of_a_session_keeps_every_field(capsys):
+    assert main(["replay", str(FILES / "session.jsonl"), "--format", "json"]) == 0
+    exported = json.loads((FILES / "transcript.json").read_text(encoding="utf-8"))
+    assert (exported["format"], len(exported["turns"])) == ("kaji-nb/transcript", 3)
+    assert holds(json.loads(capsys.readouterr().out), exported)
 
 
 @pytest.fixture

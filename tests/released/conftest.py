@@ -1,0 +1,1 @@
+from tests.batch.conftest import forget, oracle, shout  # noqa: F401
