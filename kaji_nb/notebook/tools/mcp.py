@@ -37,6 +37,8 @@ class _Added:
 
 
 class McpServers:
+    """The servers that the user added, with their connections and tools."""
+
     def __init__(self) -> None:
         self._added: dict[str, _Added] = {}
 

@@ -1,7 +1,8 @@
+import sys
 from types import SimpleNamespace
 
 from kaji_nb.notebook.config.prompts import FULL, SMALL
-from kaji_nb.notebook.tools.toolbox import Toolbox
+from kaji_nb.notebook.tools.toolbox import BUILT_IN, Toolbox
 from kaji_nb.runtime.tools import tool
 from tests.notebook.tools.kit import effects, result, run, start, tell, turn
 from tests.support.manual import each_edition, page
@@ -30,6 +31,13 @@ def test_undo_goes_by_what_a_tool_declares_and_not_by_its_name():
     box = toolbox(mine=named("read_file"))
     complete = [name for name in [*box.tools(FULL), "unknown"] if box.undo_is_complete(name)]
     assert complete == ["inspect_variable", "list_files", "write_file", "edit_file"]
+
+
+def test_a_new_built_in_tool_takes_one_module_and_one_line(monkeypatch):
+    module = SimpleNamespace(tools=lambda toolbox, profile: [named("toy")])
+    monkeypatch.setitem(sys.modules, "kaji_nb.notebook.tools.toy", module)
+    monkeypatch.setattr("kaji_nb.notebook.tools.toolbox.BUILT_IN", (*BUILT_IN, "toy"))
+    assert "toy" in toolbox().tools(FULL) and "toy" not in toolbox().tools(SMALL)
 
 
 def test_the_latest_tool_of_a_name_wins_whichever_variable_holds_it():
