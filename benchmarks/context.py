@@ -7,6 +7,7 @@ import platform
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from kaji_nb.notebook.context.activity import Activity
-from kaji_nb.notebook.context.gather import Context
+from kaji_nb.notebook.context.gather import Told, gather
 from kaji_nb.notebook.turn.prompt_context import MAX_CONTEXT
 
 ROWS = 10_000_000
@@ -54,11 +55,11 @@ def milliseconds(work: Callable[[], object], repeats: int = 1) -> float:
     return (time.process_time() - start) * 1_000 / repeats
 
 
-def gathering(context: Context, title: str, prompt: str) -> None:
+def gathering(context: partial, title: str, prompt: str) -> None:
     texts = []
 
     def gather() -> None:
-        event = context.gather("default", prompt, share="all", limit=MAX_CONTEXT).event
+        event = context(prompt)[0]
         texts.append(event.text if event else "")
 
     def run() -> tuple[float, float]:
@@ -98,10 +99,10 @@ def main() -> None:
             shell.run_cell(source, store_history=True)
 
     print(f"CPU time of {RUNS} runs; Python {platform.python_version()}, pandas {pd.__version__}")
-    context = Context(shell, activity)
+    context = partial(gather, shell, activity, Told(), share="all", limit=MAX_CONTEXT)
     gathering(context, "First turn", "What do I have here?")
     gathering(context, "First turn, both frames in backticks", "Compare `tall` and `wide`.")
-    context.gather("default", "", share="all", limit=MAX_CONTEXT).commit()
+    context = partial(gather, shell, activity, context("")[1], share="all", limit=MAX_CONTEXT)
     gathering(context, "Later turn, nothing new", "And now?")
 
     watched = watching(shell)

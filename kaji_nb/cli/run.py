@@ -39,7 +39,7 @@ def run_notebook(file: Path, replay: str, trust: bool, output: Path | None) -> N
 
 def _execute(notebook: Any, path: Path, replay: str, trust: bool) -> None:
     command = f"Command({str(path)!r}, {replay!r}, {trust})"
-    setup = f"from kaji_nb.notebook.document import path as _path; _path.command = _path.{command}; del _path"
+    setup = f"from kaji_nb.notebook.document import file as _file; _file.command = _file.{command}; del _file"
     current = 0
 
     async def tell_kernel(**_: object) -> None:

@@ -105,18 +105,22 @@ class Record:
         return self.data["turn"]  # type: ignore[no-any-return]
 
     @property
-    def notes(self) -> dict[str, Any]:
+    def notes(self) -> models.PromptNotes:
+        return models.PromptNotes.read(self._metadata)
+
+    @property
+    def _metadata(self) -> dict[str, Any]:
         return self.data["events"][0].get("metadata", {})  # type: ignore[no-any-return]
 
     @cached_property
     def key(self) -> Key:
-        prompt, notes = self.data["events"][0]["content"], self.notes
+        prompt, notes = self.data["events"][0]["content"], self._metadata
         attachments = tuple(notes.get("attachments", ()))
         return Key(self.data["session"], prompt, attachments, notes.get("type", ""), "cell" in notes)
 
     @property
     def place(self) -> Place:
-        cell_id, count = self.filed_at or self.notes.get("place", ("", 0))
+        cell_id, count = self.filed_at or self._metadata.get("place", ("", 0))
         return cell_id, count
 
     @cached_property

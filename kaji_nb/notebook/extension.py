@@ -11,8 +11,8 @@ from IPython.core.getipython import get_ipython
 from kaji_nb.core.errors import usage
 from kaji_nb.notebook.commands import completion
 from kaji_nb.notebook.commands.magics import Kaji
-from kaji_nb.notebook.config import syntax
-from kaji_nb.notebook.document.path import has_records, notebook_path
+from kaji_nb.notebook.config import lines
+from kaji_nb.notebook.document.file import has_records, notebook_path
 
 if TYPE_CHECKING:
     from kaji_nb.events.session import Session
@@ -25,9 +25,9 @@ def load(shell: Any) -> None:
     if "Kaji" in shell.magics_manager.registry:
         return
     shell.register_magics(magics := Kaji(shell))
-    magics.runs.install()
+    magics.cells.install()
     magics.activity.install()
-    syntax.install(shell)
+    lines.install(shell)
     completion.install(shell)
     if has_records(notebook_path(shell)):
         magics.tapes.settle_cache()  # Read now: Run All has cleared the outputs, and a save would lose them.
@@ -41,9 +41,9 @@ def unload(shell: Any) -> None:
         for name in table:
             shell.magics_manager.magics[kind].pop(name, None)
     shell.configurables.remove(magics)
-    magics.runs.uninstall()
+    magics.cells.uninstall()
     magics.activity.uninstall()
-    syntax.uninstall(shell)
+    lines.uninstall(shell)
     completion.uninstall(shell)
     if "notebook" in vars(magics):
         magics.notebook.close()
@@ -86,10 +86,10 @@ def ask(
     dry_run: bool = False,
 ) -> Turn:
     """`%%kaji` from Python, with the same card and the same options. `type` may be a type, or its name."""
-    from kaji_nb.notebook.turn import asking
+    from kaji_nb.notebook.turn.run import run_turn
+    from kaji_nb.notebook.turn.setup import TurnOptions
 
-    return asking.ask(
-        current(),
+    options = TurnOptions(
         prompt,
         model=model,
         session=session,
@@ -105,8 +105,9 @@ def ask(
         live=live,
         dry_run=dry_run,
     )
+    return run_turn(current(), options)
 
 
 def session(name: str | None = None) -> Session:
     """The session that `%%kaji` writes to, or the one of this name."""
-    return current().session(name)
+    return current().session(name).log

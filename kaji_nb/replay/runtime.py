@@ -56,7 +56,8 @@ class ReplayRuntime(Runtime):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._calls = recorded_calls(self.recorded)
-        self._held_then = "holds_results" in self.recorded.events[0].metadata
+        self._notes = models.PromptNotes.read(self.recorded.events[0].metadata)
+        self._held_then = self._notes.holds_results
         self._approved = 0
 
     def opening(
@@ -67,7 +68,7 @@ class ReplayRuntime(Runtime):
         notes: Mapping[str, Any] | None = None,
     ) -> list[models.Event]:
         """The model's context is rebuilt, while the card goes on saying what was sent at the time."""
-        original = self.recorded.events[0].metadata.get("replayed", self.recorded.id)
+        original = self._notes.replayed or self.recorded.id
         notes = {**(notes or {}), "replayed": original}
         notes |= {"holds_results": True} if self._held_then or self.holds_results else {}
         rebuilt = [

@@ -10,8 +10,8 @@ from typing import Any
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.notebook.config import options
+from kaji_nb.notebook.config.lines import prompt_cell
 from kaji_nb.notebook.config.options import Option
-from kaji_nb.notebook.config.syntax import prompt_cell
 
 MAX_FILES = 5_000
 

@@ -6,15 +6,16 @@ from kaji_nb.notebook.config.prompts import FULL
 from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.kernel.question_queue import Grants
 from kaji_nb.notebook.state.kernel_state import KernelState
+from kaji_nb.notebook.undo.watch import TurnChanges
 from kaji_nb.runtime.action import Action, Execution
 
 
-def execute_with_card(notebook: KernelState, action: Action) -> Execution:
-    grants = Grants(notebook.settings.resolved()["allow"], notebook.thread(notebook.session()).always)
+def execute_with_card(kernel: KernelState, action: Action) -> Execution:
+    grants = Grants(kernel.settings.resolved()["allow"], kernel.session().always)
     session = Session("executions")
-    runner = ForegroundRunner(notebook.shell, session, grants, action.cancellation)
+    runner = ForegroundRunner(kernel.shell, session, grants, action.cancellation)
     action.approver = action.approver or runner.questions
-    action.tool = notebook.toolbox.in_kernel(action.tool, runner.main, FULL.result_characters)
+    action.tool = kernel.toolbox.in_kernel(action.tool, runner.main, FULL.result_characters)
 
     async def work() -> Execution:
         execution = await action.run(session)
@@ -23,7 +24,5 @@ def execute_with_card(notebook: KernelState, action: Action) -> Execution:
             session.append(Notice(text=text, turn_id=execution.events[-1].turn_id))
         return execution
 
-    try:
+    with kernel.undo_history.recording(TurnChanges()):  # There is no turn to undo.
         return runner.run(work)
-    finally:
-        notebook.undo_history.forget(session.id)  # There is no turn to undo.

@@ -37,20 +37,20 @@ class Kaji(Magics, Settings):
 
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
-        self.runs = CellTracker(shell)
+        self.cells = CellTracker(shell)
         self.activity = Activity(shell)
 
     @cached_property
     def tapes(self) -> Tapes:
         from kaji_nb.notebook.state.tapes import Tapes
 
-        return Tapes(self.shell, self, self.runs)
+        return Tapes(self.shell, self, self.cells)
 
     @cached_property
     def notebook(self) -> KernelState:
         from kaji_nb.notebook.state.kernel_state import KernelState
 
-        return KernelState(self.shell, self, self.runs, self.activity, self.tapes)
+        return KernelState(self.shell, self, self.cells, self.activity, self.tapes)
 
     @observe("replay_cache")
     def _on_replay_cache(self, change: object) -> None:
@@ -60,10 +60,11 @@ class Kaji(Magics, Settings):
     @no_var_expand
     @line_cell_magic
     def kaji(self, line: str, cell: str | None = None) -> None:
-        from kaji_nb.notebook.turn.asking import ask
+        from kaji_nb.notebook.turn.run import run_turn
+        from kaji_nb.notebook.turn.setup import TurnOptions
 
         options, prompt = parse_turn(line, cell)
-        ask(self.notebook, prompt, **options)
+        run_turn(self.notebook, TurnOptions(prompt, **options))
 
     kaji.__doc__ = f"""Ask the agent. It sees your variables, and asks before it runs anything.
 
@@ -107,8 +108,8 @@ Settings: %config Kaji
     @_command
     def kaji_reset(self, line: str) -> None:
         """Forget the conversation and what was always allowed. Variables stay."""
-        name = self.notebook.reset(**parse_command("kaji_reset", line)[0])
-        print(f"Session {name!r} starts afresh. Your variables are unchanged.")
+        session = self.notebook.session(parse_command("kaji_reset", line)[0].get("session"))
+        print(f"Session {self.notebook.reset(session).log.id!r} starts afresh. Your variables are unchanged.")
 
     @_command
     def kaji_fix(self, line: str) -> None:
@@ -116,10 +117,12 @@ Settings: %config Kaji
 
         %kaji_fix [options] [a hint in your own words]
         """
-        from kaji_nb.notebook.turn.asking import ask
+        from kaji_nb.notebook.turn.run import run_turn
+        from kaji_nb.notebook.turn.setup import TurnOptions
 
         options, hint = parse(line, COMMANDS["kaji_fix"], "kaji_fix")
-        ask(self.notebook, f"Fix the cell that failed. {hint}".strip(), cell=True, fix=True, **options)
+        prompt = f"Fix the cell that failed. {hint}".strip()
+        run_turn(self.notebook, TurnOptions(prompt, cell=True, fix=True, **options))
 
     @_command
     def kaji_undo(self, line: str) -> None:

@@ -9,6 +9,7 @@ from kaji_nb.notebook.config.options import number_and_name
 from kaji_nb.notebook.display.player.frame_renderer import FrameRenderer
 from kaji_nb.notebook.display.player.timeline import LANES
 from kaji_nb.notebook.state.kernel_state import KernelState
+from kaji_nb.notebook.state.session_state import SessionState
 from kaji_nb.transcript.html import standalone
 from kaji_nb.transcript.outputs import text_html
 from kaji_nb.transcript.text import duration
@@ -17,24 +18,25 @@ MAX_PLAYERS = 8
 MAX_LISTED = 10
 
 
-def play(notebook: KernelState, *words: str, session: str | None = None) -> None:
+def play(kernel: KernelState, *words: str, session: str | None = None) -> None:
     given, file = number_and_name(words, "%kaji_replay 'my log.jsonl' 2")
-    source = read_log(file, session) if file else notebook.session(session)
+    state = SessionState(read_log(file, session)) if file else kernel.session(session)
+    source, sent = state.log, {id: s.request for s in state.steps for id in s.turn_ids if s.request}
     if not source.turns:
         raise usage("There are no turns to play", "Start one with %%kaji, or name a log: %kaji_replay FILE.")
     number = None if given is None else turn_number(source, given)
-    renderer, shell = FrameRenderer(source, number), notebook.shell
+    renderer, shell = FrameRenderer(source, number, sent), kernel.shell
     if not hasattr(shell, "kernel"):
-        show_turns(notebook, source, slice(number - 1, number) if number else slice(None))
+        show_turns(kernel, source, slice(number - 1, number) if number else slice(None))
         print(", ".join(f"{lane} {duration(renderer.timeline.total(lane))}" for lane in LANES))
-    elif notebook.runs.is_headless:
+    elif kernel.cells.is_headless:
         shell.display_pub.publish(_poster(source, number))
     else:
         from kaji_nb.notebook.display.player.widget import Player
 
-        notebook.players.append(Player(renderer, _poster(source, number), shell.display_pub.publish))
-        if len(notebook.players) > MAX_PLAYERS:
-            notebook.players.pop(0).retire()
+        kernel.players.append(Player(renderer, _poster(source, number), shell.display_pub.publish))
+        if len(kernel.players) > MAX_PLAYERS:
+            kernel.players.pop(0).retire()
 
 
 def _poster(session: Session, number: int | None) -> dict[str, str]:

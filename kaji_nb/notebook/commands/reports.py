@@ -11,9 +11,8 @@ from kaji_nb.notebook.display.runner import front_end
 from kaji_nb.notebook.display.steady import make_steady
 from kaji_nb.notebook.kernel.question_queue import Grants
 from kaji_nb.notebook.state.kernel_state import KernelState
-from kaji_nb.notebook.turn.options import TurnOptions
-from kaji_nb.notebook.turn.setup import resolve_setup
-from kaji_nb.replay.lineage import Lineage
+from kaji_nb.notebook.state.session_state import Lineage
+from kaji_nb.notebook.turn.setup import TurnOptions, TurnSetup
 from kaji_nb.runtime.approval import Policy
 from kaji_nb.runtime.provider import ProviderError
 from kaji_nb.transcript.blocks import Context
@@ -32,15 +31,16 @@ def turn_number(session: Session, given: int) -> int:
     return number
 
 
-def show_status(notebook: KernelState, **options: Any) -> None:
-    settings, session = notebook.settings.resolved(), notebook.session(options.get("session"))
+def show_status(kernel: KernelState, **options: Any) -> None:
+    settings, state = kernel.settings.resolved(), kernel.session(options.get("session"))
+    session = state.log
     try:
-        info = resolve_setup(notebook, TurnOptions("status", **options)).provider.info
+        info = TurnSetup.resolve(kernel, TurnOptions("status", **options)).provider.info
         model = f"{info.spec} on {info.host}"
     except KajiError as error:
         model = str(error)
     budgets = {"turn": settings["budget"], "session": settings["session_budget"]}
-    tape = notebook.tapes.tape
+    tape = kernel.tapes.tape
     source = f"{tape.path.name if tape.path else 'kernel memory'}{', trusted' * tape.trusted}"
     rows = [
         ("model", model),
@@ -49,35 +49,36 @@ def show_status(notebook: KernelState, **options: Any) -> None:
         ("budget", ", ".join(f"${n:g} a {per}" for per, n in budgets.items() if n is not None) or "none"),
         (
             "runs unasked",
-            ", ".join(["read tools", *settings["allow"], *sorted(notebook.thread(session).always)]),
+            ", ".join(["read tools", *settings["allow"], *sorted(state.always)]),
         ),
         ("shares", settings["share"]),
-        ("replay", f"{notebook.tapes.mode}, {counted(len(tape), 'record')} in {source}"),
-        ("front end", front_end(notebook.shell).description),
-        ("other sessions", ", ".join(s.id for s in notebook.sessions if s is not session and s.turns)),
+        ("replay", f"{kernel.tapes.mode}, {counted(len(tape), 'record')} in {source}"),
+        ("front end", front_end(kernel.shell).description),
+        ("other sessions", ", ".join(s.id for s in kernel.logs if s is not session and s.turns)),
     ]
     _print_table([row for row in rows if row[1]])
 
 
 def show_history(
-    notebook: KernelState, session: str | None = None, code: bool = False, context: bool = False
+    kernel: KernelState, session: str | None = None, code: bool = False, context: bool = False
 ) -> None:
-    source = notebook.session(session)
+    state = kernel.session(session)
+    source = state.log
     if code:
-        last = notebook.standing_turns(source)[-1:]
+        last = state.lineage.turns[-1:]
         if not (last and (worked := code_that_worked(last[0].events))):
             raise usage(
                 "The last turn ran no code that worked", "%kaji_save FILE.py keeps that of all turns."
             )
-        notebook.shell.set_next_input(worked)
+        kernel.shell.set_next_input(worked)
     elif source.turns:
-        show_turns(notebook, source, context=context)
+        show_turns(kernel, source, context=context)
     else:
         print("No turns yet. Start one with %%kaji.")
 
 
 def show_turns(
-    notebook: KernelState, session: Session, which: slice = slice(None), context: bool = False
+    kernel: KernelState, session: Session, which: slice = slice(None), context: bool = False
 ) -> None:
     standing, transcripts = {turn.id for turn in Lineage(session).turns}, []
     for number, turn in list(enumerate(session.turns, 1))[which]:
@@ -92,16 +93,16 @@ def show_turns(
     if transcripts:
         html = "".join(card_html(transcript, prompt=True) for transcript in transcripts)
         text = "\n\n".join(card_text(transcript, prompt=True) for transcript in transcripts)
-        notebook.shell.display_pub.publish({"text/html": html, "text/plain": text})
+        kernel.shell.display_pub.publish({"text/html": html, "text/plain": text})
 
 
-def show_tools(notebook: KernelState, **options: Any) -> None:
+def show_tools(kernel: KernelState, **options: Any) -> None:
     try:
-        plan = resolve_setup(notebook, TurnOptions("tools", **options))
-        tools, grants = plan.tools, plan.grants
+        setup = TurnSetup.resolve(kernel, TurnOptions("tools", **options))
+        tools, grants = setup.tools, setup.grants
     except ProviderError:  # Tools can be listed before there is a model.
-        tools = notebook.outside_tools() | notebook.toolbox.tools(FULL)
-        grants = Grants(notebook.settings.resolved()["allow"])
+        tools = kernel.outside_tools() | kernel.toolbox.tools(FULL)
+        grants = Grants(kernel.settings.resolved()["allow"])
     rows = [("tool", "risk", "approval", "")]
     for tool in tools.values():
         approval = "allowed" if grants.source(tool) else "asks"

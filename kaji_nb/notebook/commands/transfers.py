@@ -16,6 +16,7 @@ from kaji_nb.importers.load import LogWarning, load
 from kaji_nb.notebook.commands.reports import show_turns, turn_number
 from kaji_nb.notebook.config.options import number_and_name
 from kaji_nb.notebook.state.kernel_state import KernelState
+from kaji_nb.notebook.state.session_state import SessionState, Step
 from kaji_nb.notebook.state.tapes import warn
 from kaji_nb.transcript.export import export
 
@@ -24,14 +25,14 @@ SHOWN = 20
 """How many of the loaded turns get their card. %kaji_history shows all."""
 
 
-def save(notebook: KernelState, name: str = "", session: str | None = None) -> None:
-    path, source = Path(name).expanduser(), notebook.session(session)
+def save(kernel: KernelState, name: str = "", session: str | None = None) -> None:
+    path, source = Path(name).expanduser(), kernel.session(session).log
     suffix = path.suffix.lower()
     if suffix not in (".jsonl", *_EXPORTS):
         raise usage(
             "%kaji_save needs a file's name", f"End it in .jsonl, to load it again, or {', '.join(_EXPORTS)}."
         )
-    if path.resolve() == notebook.tapes.tape.path:
+    if path.resolve() == kernel.tapes.tape.path:
         raise usage(f"{name} is the tape, and its records would be lost", "Name another file.")
     if not source.turns:
         raise usage(f"Session {source.id!r} has no turns to save", "Start one with %%kaji.")
@@ -54,48 +55,47 @@ def read_log(name: str, session: str | None) -> Session:
     return source
 
 
-def resume(notebook: KernelState, name: str = "", session: str | None = None) -> None:
+def resume(kernel: KernelState, name: str = "", session: str | None = None) -> None:
     if not name:
         raise usage("%kaji_load needs a file's name", "Give a saved session, a notebook, or an agent's log.")
-    source, target = read_log(name, session), notebook.session(session)
+    source, target = read_log(name, session), (state := kernel.session(session)).log
     before = len(target.turns)
-    _copy(notebook, source.events, target, hold_values=notebook.settings.value("share") != "all")
+    _copy(state, source.events, hold_values=kernel.settings.value("share") != "all")
     new = len(target.turns) - before
     known = f", which had {len(source.turns) - new:,} already" if new < len(source.turns) else ""
     print(f"Loaded {counted(new, 'turn')} into session {target.id!r}{known}. Nothing was run.")
-    show_turns(notebook, target, slice(before + max(new - SHOWN, 0), None))
+    show_turns(kernel, target, slice(before + max(new - SHOWN, 0), None))
 
 
-def fork(notebook: KernelState, *words: str, session: str | None = None) -> None:
-    source = notebook.session(session)
+def fork(kernel: KernelState, *words: str, session: str | None = None) -> None:
+    source = kernel.session(session).log
     given, name = number_and_name(words, "%kaji_fork 2 other")
     turns = source.turns
     if not turns:
         raise usage(f"Session {source.id!r} has no turns to fork from", "Start one with %%kaji.")
     number = len(turns) if given is None else turn_number(source, given)
-    name = name or next(n for n in map("fork{}".format, count(1)) if _is_free(notebook, n))
-    if name == source.id or not _is_free(notebook, name):
+    name = name or next(n for n in map("fork{}".format, count(1)) if _is_free(kernel, n))
+    if name == source.id or not _is_free(kernel, name):
         raise usage(
             f"There is a session {name!r} already", f"Choose another name, or run %kaji_reset -s {name}."
         )
     end = None if given is None else turns[number - 1].events[-1].sequence
-    target = notebook.session(notebook.reset(name))
-    notebook.thread(target).forked_in = notebook.runs.cell_id or None
-    _copy(notebook, source.events[:end], target)
+    _copy(kernel.reset(kernel.session(name)), source.events[:end], kernel.cells.cell_id)
     print(f"Session {name!r} has the conversation up to turn {number}. Go on there with %%kaji -s {name}.")
     print("Variables are shared: a fork does not take them back.")
 
 
-def _is_free(notebook: KernelState, name: str) -> bool:
+def _is_free(kernel: KernelState, name: str) -> bool:
     """A cell that is run again makes its fork anew."""
-    session = notebook.session(name)
-    return not session.turns or notebook.thread(session).forked_in == notebook.runs.cell_id
+    session = kernel.session(name)
+    return not session.log.turns or bool(kernel.earlier_steps(session))
 
 
 def _copy(
-    notebook: KernelState, events: Sequence[models.Event], target: Session, hold_values: bool = False
+    state: SessionState, events: Sequence[models.Event], cell_id: str = "", hold_values: bool = False
 ) -> None:
     """Turns that `target` has already are left out, and ids that it uses for others are replaced."""
+    target = state.log
     openings = {turn.id: (turn.prompt, turn.events[-1].timestamp) for turn in target.turns}
     used = {event.tool_call_id for event in target.events if isinstance(event, models.ToolEvent)}
     prompts = {e.turn_id: e.content for e in reversed(events) if isinstance(e, models.UserMessage)}
@@ -123,7 +123,7 @@ def _copy(
                 changes["metadata"] = {**event.metadata, "holds_results": True}
             case models.ToolEvent() if event.tool_call_id in used:
                 changes["tool_call_id"] = event.tool_call_id + suffix
-        if event.metadata.get("parent") in used:
-            changes["metadata"] = {**event.metadata, "parent": event.metadata["parent"] + suffix}
+        if event.parent in used:
+            changes["metadata"] = {**event.metadata, "parent": event.parent + suffix}
         target.restore(event.model_copy(update=changes))
-    notebook.context.forget(target.id)
+    state.steps.append(Step(cell_id, 0, turn_ids=[t.id for t in target.turns if t.id not in openings]))

@@ -2,7 +2,6 @@
 
 import shlex
 from textwrap import shorten
-from typing import Any
 
 from kaji_nb.core.keys import redact
 from kaji_nb.core.text import plain
@@ -10,46 +9,46 @@ from kaji_nb.events.extensions import EffectsObserved, FileChanged
 from kaji_nb.events.models import CallStarted
 from kaji_nb.events.turn import Turn
 from kaji_nb.notebook.kernel.main_thread import on_main_thread
+from kaji_nb.notebook.state.kernel_state import KernelState
+from kaji_nb.notebook.state.session_state import Step
 from kaji_nb.notebook.undo.change import Change, NotRestored
 from kaji_nb.notebook.undo.effects import listed, quoted
-from kaji_nb.notebook.undo.history import Spared, UndoHistory
 from kaji_nb.notebook.undo.watch import TurnChanges
 
 MAX_LISTED = 30
 
-_FULLY_KNOWN = ("inspect_variable", "read_file", "list_files", "write_file", "edit_file")
 _OUTSIDE = "Called functions may have changed more. What code did to files, databases and services stays."
 _AGAIN = "The undone cell runs again with the notebook, unless you delete it."
 
 
-def undo(notebook: Any, session: str | None = None, force: bool = False) -> None:
-    log, undo_history = notebook.session(session), notebook.undo_history
-    assert isinstance(undo_history, UndoHistory)
-    spared = undo_history.spared.get(log.id)
-    waiting = spared.changes if spared and spared.turn_count == len(log.turns) else []
+def undo(kernel: KernelState, session: str | None = None, force: bool = False) -> None:
+    state = kernel.session(session)
+    last = state.steps[-1] if state.steps else Step("", 0)
+    waiting = last.spared
     if force and waiting:
-        del undo_history.spared[log.id]
+        last.spared = []
         return _say("Finished the last undo. No other turn was undone.", *_revert(waiting))
-    if not (turns := notebook.standing_turns(log)):
+    if not (turns := state.lineage.turns):
         return _say("There is no turn to undo.")
     turn = turns[-1]
-    made = undo_history.peek(log.id, turn.id)
+    step = state.step_of(turn.id)
+    made = step.changes if step and step.request else None
     changes = list(made.changes.values()) if made else []
     disturbed = [] if force else [change for change in changes if not change.lost and change.disturbed()]
     overwrite = _ask(disturbed) if disturbed else True
 
-    notebook.withdraw(log, [turn.id], "undo")
-    undo_history.drop(log.id, turn.id)
+    if step:
+        state.withdraw(step, [turn.id], "undo")
     prompt = shorten(turn.prompt[:500], 70, placeholder="…")
     lines = [f"Undid “{prompt.rstrip('.')}”, and the model no longer sees that turn."]
     lines += _revert([change for change in changes if overwrite or change not in disturbed])
     if not overwrite:
         lines.append(f"Left alone, because of later changes: {_labels(disturbed)}.")
     if overwrite is None:
-        undo_history.spared[log.id] = Spared(len(log.turns), waiting + disturbed)
+        state.steps.append(Step("", 0, spared=waiting + disturbed))
         option = f" -s {shlex.quote(session)}" if session else ""
         lines.append(f"To overwrite those changes, run %kaji_undo{option} --force next.")
-    return _say(*lines, *_caveats(turn, made), _AGAIN)
+    return _say(*lines, *_caveats(kernel, turn, made), _AGAIN)
 
 
 def _ask(disturbed: list[Change]) -> bool | None:
@@ -81,7 +80,7 @@ def _revert(changes: list[Change]) -> list[str]:
     )
 
 
-def _caveats(turn: Turn, made: TurnChanges | None) -> list[str]:
+def _caveats(kernel: KernelState, turn: Turn, made: TurnChanges | None) -> list[str]:
     lines = []
     if made:
         headings: dict[str, list[tuple[str, str]]] = {}
@@ -91,7 +90,9 @@ def _caveats(turn: Turn, made: TurnChanges | None) -> list[str]:
         lines += [line for heading in sorted(headings) for line in _by_reason(heading, headings[heading])]
     elif any(isinstance(event, EffectsObserved | FileChanged) for event in turn.events):
         lines.append("No variable or file was restored: that turn did not run in this session of the kernel.")
-    if any(isinstance(event, CallStarted) and event.tool_name not in _FULLY_KNOWN for event in turn.events):
+    if not all(
+        kernel.toolbox.undo_is_complete(e.tool_name) for e in turn.events if isinstance(e, CallStarted)
+    ):
         lines.append(_OUTSIDE)
     return lines
 

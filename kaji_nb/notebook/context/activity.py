@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from kaji_nb.core.errors import KajiError
-from kaji_nb.notebook.config.syntax import prompt_cell
+from kaji_nb.notebook.config.lines import prompt_cell
 
 MAX_CELLS = 100
 KEPT = 4_000

@@ -1,9 +1,8 @@
 """What is new in the notebook since a session's last turn, as one block of bounded length."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Literal
 
 from kaji_nb.core.text import clip, counted
@@ -18,7 +17,6 @@ from kaji_nb.notebook.values.text import inert, listed
 MAX_NAMED = 8
 MAX_DETAIL = 4_000
 RECENT_CELLS = 5
-REMEMBERED_TURNS = 10
 
 _BLOCK = "<notebook>\n{}\n</notebook>"
 _NAME = re.compile(r"[^\W\d]\w*")
@@ -26,14 +24,9 @@ _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 
 
 @dataclass(frozen=True)
-class Gathered:
-    event: ContextAttached | None
-    commit: Callable[..., None]
-    """Call it with the turn's id once the model has been told. Until then, the same is news."""
+class Told:
+    """What a model knows of the kernel, so that the next turn need only tell what is new."""
 
-
-@dataclass(frozen=True)
-class _Told:
     cells: int = 0
     markdown: frozenset[int] = frozenset()
     marks: dict[str, variables.Mark] = field(default_factory=dict)
@@ -41,56 +34,23 @@ class _Told:
     values: bool = True
 
 
-class Context:
-    def __init__(self, shell: Any, activity: Activity) -> None:
-        self._shell = shell
-        self._activity = activity
-        self._told: dict[str, dict[str, _Told]] = {}
-        """For each session, what the model knew after each of the last turns."""
-
-    def gather(
-        self,
-        session: str,
-        prompt: str,
-        *,
-        share: Literal["all", "schema", "none"],
-        limit: int,
-        markdown: Sequence[str] = (),
-        brief: bool = False,
-        without: Collection[str] = (),
-    ) -> Gathered:
-        """`without` are the turns that are about to be withdrawn."""
-        told, event = next(reversed(self._before(session, without).values()), _Told()), None
-        if share != "none":
-            report = _Report(
-                self._shell, prompt, limit, values=share == "all" and not brief, private=share != "all"
-            )
-            if brief:
-                report.list_briefly()
-                told = replace(told, marks={})
-            else:
-                told = report.tell_news(told, self._activity, markdown)
-            event = report.event()
-        told = replace(told, cells=self._activity.total)
-        return Gathered(event, partial(self._commit, session, told))
-
-    def withdraw(self, session: str, turn_ids: Collection[str]) -> None:
-        """What these turns told the model goes with them."""
-        self._told[session] = self._before(session, turn_ids)
-
-    def forget(self, session: str) -> None:
-        self._told.pop(session, None)
-
-    def _commit(self, session: str, told: _Told, turn_id: str = "") -> None:
-        self._told[session] = dict(
-            [*self._told.get(session, {}).items(), (turn_id, told)][-REMEMBERED_TURNS:]
-        )
-
-    def _before(self, session: str, turn_ids: Collection[str]) -> dict[str, _Told]:
-        """Nothing, unless they are the last turns: those after them told only what was new."""
-        turns = list(self._told.get(session, {}).items())
-        kept = max(len(turns) - len(turn_ids), 0)
-        return dict(turns[:kept]) if {id for id, _ in turns[kept:]} == set(turn_ids) else {}
+def gather(
+    shell: Any,
+    activity: Activity,
+    told: Told,
+    prompt: str,
+    *,
+    share: Literal["all", "schema"],
+    limit: int,
+    markdown: Sequence[str] = (),
+    brief: bool = False,
+) -> tuple[ContextAttached | None, Told]:
+    """The news since `told`, and what the model knows once it has read them."""
+    report = _Report(shell, prompt, limit, values=share == "all" and not brief, private=share != "all")
+    if brief:
+        report.list_briefly()
+    told = replace(told, marks={}) if brief else report.tell_news(told, activity, markdown)
+    return report.event(), replace(told, cells=activity.total)
 
 
 class _Report:
@@ -117,7 +77,7 @@ class _Report:
         if rest := self._list("Variables:", variables.ranked(data, self.wanted), reserve=40):
             self._add("rest", f"({len(rest):,} older variables left out)")
 
-    def tell_news(self, told: _Told, activity: Activity, markdown: Sequence[str]) -> _Told:
+    def tell_news(self, told: Told, activity: Activity, markdown: Sequence[str]) -> Told:
         new_cells = activity.since(told.cells) if self.values else []
         cells.learn_from(new_cells, self.secrets)
         named = self._named()
@@ -146,7 +106,7 @@ class _Report:
             self._add("rest", variables.left_out(rest, self.room - 1))
         self.names = self.names or list(imported)
         left_out = (told.left_out - news.keys()).union(rest).intersection(marks)
-        return _Told(0, told.markdown.union(map(hash, sent)), marks, left_out, self.values)
+        return Told(0, told.markdown.union(map(hash, sent)), marks, left_out, self.values)
 
     def event(self) -> ContextAttached | None:
         body = "\n".join(filter(None, self.sections.values()))
@@ -180,7 +140,7 @@ class _Report:
         self.names += names if self.sections["named"] else []
         return self.names[:]
 
-    def _cells(self, new: list[Cell], total: int, markdown: Sequence[str], told: _Told) -> Sequence[str]:
+    def _cells(self, new: list[Cell], total: int, markdown: Sequence[str], told: Told) -> Sequence[str]:
         """Returns the Markdown that it sent."""
         text, shown = cells.code_cells(new, total, self.room // 2, self.secrets)
         self._add("cells", text)

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from kaji_nb.events.turn import Turn
 from kaji_nb.runtime.limits import Limits
 from kaji_nb.runtime.provider import Message
 
@@ -17,6 +15,3 @@ class RequestSnapshot:
     """Name, description and schema. A tool itself would keep the user's objects alive."""
     examples: Sequence[Message]
     limits: Limits
-
-
-request_snapshots = WeakKeyDictionary[Turn, RequestSnapshot]()

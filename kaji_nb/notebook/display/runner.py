@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from anyio import CapacityLimiter, to_thread
 from IPython.core.displaypub import CapturingDisplayPublisher
 
-from kaji_nb.core.errors import usage
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.display.views.base import Panel, Seal, View, ViewContext
 from kaji_nb.notebook.display.views.terminal import TerminalView
@@ -82,12 +82,16 @@ class ForegroundRunner:
     def is_free(cls) -> bool:
         return on_main_thread() and not cls._taken.locked()
 
+    @classmethod
+    def refuse_if_busy(cls) -> None:
+        if cls._taken.locked():
+            raise _busy()
+
     def run(self, work: Callable[[], Awaitable[T]], seal: Seal = lambda transcript: {}) -> T:
         """Block until `work` is done, and leave its static card in the cell."""
         with self.main.cancelling_on_interrupt(), ExitStack() as exits:  # Else one could leave the lock held.
             if not self._taken.acquire(blocking=False):
-                hint = "A kernel runs one turn at a time. Inside a tool or a thread, use kaji_nb.Agent."
-                raise usage("Another turn is running", hint)
+                raise _busy()
             exits.callback(self._taken.release)
             exits.callback(self.view.release)
             self.view.open()
@@ -132,3 +136,8 @@ class ForegroundRunner:
             drawing.result()
         if failures:
             raise failures[0]
+
+
+def _busy() -> KajiError:
+    hint = "A kernel runs one turn at a time. Inside a tool or a thread, use kaji_nb.Agent."
+    return usage("Another turn is running", hint)

@@ -1,14 +1,59 @@
-"""The Markdown cells above the running one, from the notebook's file."""
+"""The notebook's own file, where the front end tells its path."""
 
+import os
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from kaji_nb.core.errors import KajiError
-from kaji_nb.core.files import read_text
-from kaji_nb.formats import ipynb
-from kaji_nb.notebook.document.path import notebook_path
+from kaji_nb.notebook.kernel.pump import cell_request
+
+MAX_SEARCHED = 10
+
+
+@dataclass(frozen=True)
+class Command:
+    """The command line of `kaji-nb run`. It is no setting, so that no hidden file can grant trust."""
+
+    notebook: str
+    replay: str
+    trust: bool
+
+
+command: Command | None = None
+
+
+def notebook_path(shell: Any) -> Path | None:
+    if command:
+        return Path(command.notebook)
+    name = shell.user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
+    if not (isinstance(name, str) and name.lower().endswith(".ipynb")):
+        return None
+    # Some servers give it from their own root. A kernel starts in its notebook's folder.
+    path = Path(name) if Path(name).is_absolute() else Path(shell.starting_dir or ".", Path(name).name)
+    cell_id = cell_request(getattr(shell, "kernel", None)).cell_id
+    return _renamed(path, cell_id) if cell_id else path
+
+
+def has_records(path: Path | None) -> bool:
+    return path is not None and _holds(path, '"kaji-nb/')
+
+
+def _renamed(path: Path, cell_id: str) -> Path:
+    """A kernel hears of a new name only at a restart. Until then, the running cell's id tells the file."""
+    with suppress(OSError):
+        others = [] if path.exists() else [other for other in path.parent.glob("*.ipynb") if other.is_file()]
+        others.sort(key=lambda other: other.stat().st_ctime_ns, reverse=True)  # Renaming sets that time.
+        return next((other for other in others[:MAX_SEARCHED] if _holds(other, f'"id": "{cell_id}"')), path)
+    return path
+
+
+def _holds(path: Path, text: str) -> bool:
+    with suppress(OSError):
+        return text.encode() in path.read_bytes()
+    return False
 
 
 def saved_markdown(shell: Any, cell_id: str, prompt: str) -> list[str]:
@@ -26,4 +71,7 @@ def saved_markdown(shell: Any, cell_id: str, prompt: str) -> list[str]:
 
 @lru_cache(maxsize=1)
 def _sources(path: Path, written: int) -> list[tuple[str, str, str]]:
+    from kaji_nb.core.files import read_text  # Loading the extension needs neither.
+    from kaji_nb.formats import ipynb
+
     return [(cell.id, cell.kind, cell.source) for cell in ipynb.cells(ipynb.parse(read_text(path)))]

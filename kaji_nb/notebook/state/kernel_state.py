@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from kaji_nb.core.errors import usage
 from kaji_nb.core.text import suggest
-from kaji_nb.events.extensions import TurnsWithdrawn
-from kaji_nb.events.session import Session
-from kaji_nb.events.turn import Turn
+from kaji_nb.events.extensions import CallReplayed, EffectsObserved, FileChanged
+from kaji_nb.events.models import ApprovalApproved, CallStarted
 from kaji_nb.notebook.config.prompts import FULL, Profile
 from kaji_nb.notebook.config.settings import Settings, names
 from kaji_nb.notebook.context.activity import Activity
-from kaji_nb.notebook.context.gather import Context
+from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.kernel.cell_tracker import CellTracker
-from kaji_nb.notebook.state.reruns import Reruns
+from kaji_nb.notebook.state.session_state import SessionState, Step
 from kaji_nb.notebook.state.tapes import Tapes
 from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.notebook.undo.history import UndoHistory
-from kaji_nb.replay.lineage import Lineage
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.limits import Limits
 from kaji_nb.runtime.sessions import Sessions
@@ -43,37 +42,24 @@ LIMITS = Limits(
 )
 
 
-@dataclass
-class SessionState:
-    """What a notebook knows of a session beyond its log."""
-
-    lineage: Lineage
-    always: set[str] = field(default_factory=set)
-    """The tools that Always allow has covered."""
-    always_recorded: set[str] = field(default_factory=set)
-    """The same for records that are not trusted: the user's word for a model does not hold for a stranger."""
-    forked_in: str | None = None
-    """The id of the cell that made it."""
-
-
 class KernelState:
+    """The sessions, tools and tape of one kernel."""
+
     def __init__(
-        self, shell: Any, settings: Settings, runs: CellTracker, activity: Activity, tapes: Tapes
+        self, shell: Any, settings: Settings, cells: CellTracker, activity: Activity, tapes: Tapes
     ) -> None:
         self.shell = shell
         self.settings = settings
-        self.runs = runs
+        self.cells = cells
         self.activity = activity
         self.tapes = tapes
-        self.sessions = Sessions()
-        self.context = Context(shell, activity)
+        self.logs = Sessions()
+        self.sessions: dict[str, SessionState] = {}
         self.undo_history = UndoHistory(shell, lambda: settings.value("undo_memory"))
         self.toolbox = Toolbox(shell, self.undo_history)
-        self.reruns = Reruns(self)
         self.introduced: set[str] = set()
         """The models that a card has said something about."""
         self.players: list[Player] = []
-        self._threads: dict[str, SessionState] = {}
 
     @cached_property
     def mcp(self) -> McpServers:
@@ -81,30 +67,35 @@ class KernelState:
 
         return McpServers()
 
-    def session(self, name: str | None = None) -> Session:
-        return self.sessions.open(name or self.settings.value("session"), self.limits()).session
+    def session(self, name: str | None = None) -> SessionState:
+        log = self.logs.open(name or self.settings.value("session"), self.limits()).session
+        if log.id not in self.sessions:
+            self.sessions[log.id] = SessionState(log)
+        return self.sessions[log.id]
 
-    def thread(self, session: Session) -> SessionState:
-        if session.id not in self._threads:
-            self._threads[session.id] = SessionState(Lineage(session))
-        return self._threads[session.id]
+    def reset(self, session: SessionState) -> SessionState:
+        self.logs.forget(session.log.id)
+        del self.sessions[session.log.id]
+        return self.session(session.log.id)
 
-    def standing_turns(self, session: Session) -> list[Turn]:
-        """Those that are still in the conversation."""
-        return self.thread(session).lineage.turns
+    def earlier_steps(self, session: SessionState) -> list[Step]:
+        """Those of the running cell's last execution, which this one replaces."""
+        cell_id, run = self.cells.cell_id, self.cells.count
+        return [step for step in session.steps if cell_id and step.cell_id == cell_id and step.run != run]
 
-    def withdraw(self, session: Session, turn_ids: Sequence[str], reason: Literal["undo", "rerun"]) -> None:
-        session.append(TurnsWithdrawn(turn_ids=tuple(turn_ids), reason=reason))
-        self.context.withdraw(session.id, turn_ids)
-
-    def reset(self, session: str | None = None) -> str:
-        name: str = session or self.settings.value("session")
-        self.sessions.forget(name)
-        self.context.forget(name)
-        self.undo_history.forget(name)
-        self.reruns.forget(name)
-        self._threads.pop(name, None)
-        return name
+    @contextmanager
+    def step(self, session: SessionState) -> Iterator[Step]:
+        """What the running cell does to `session`, in place of what it did before."""
+        ForegroundRunner.refuse_if_busy()
+        earlier = self.earlier_steps(session)
+        step = Step(self.cells.cell_id, self.cells.count, is_rerun=bool(earlier))
+        step.left_standing = what_stands(session, earlier)
+        for each in self.sessions.values():
+            for old in self.earlier_steps(each):
+                each.withdraw(old, old.turn_ids, "rerun")
+        session.steps.append(step)
+        with self.undo_history.recording(step.changes):
+            yield step
 
     def limits(self, profile: Profile = FULL, **overrides: Any) -> Limits:
         known, given = [field.name for field in fields(Limits)], self.settings.value("limits")
@@ -131,3 +122,20 @@ class KernelState:
         portal.stop()
         if local := sys.modules.get("kaji_nb.providers.local"):
             local.stop_servers()
+
+
+def what_stands(session: SessionState, steps: Sequence[Step]) -> list[str]:
+    """What these steps, and the runs that they replaced, have done."""
+    done = [words for step in steps for words in step.left_standing]
+    for turn in (session.log.turn(id) for step in steps for id in step.turn_ids):
+        skipped = {e.tool_call_id for e in turn.events if isinstance(e, CallReplayed) and e.skipped}
+        approved = {e.tool_call_id for e in turn.events if isinstance(e, ApprovalApproved)} - skipped
+        for event in turn.events:
+            match event:
+                case CallStarted() if event.tool_call_id in approved:
+                    done.append(f"ran {event.tool_name}")
+                case EffectsObserved():
+                    done += event.changes
+                case FileChanged():
+                    done.append(f"wrote {event.path}")
+    return done[-30:]

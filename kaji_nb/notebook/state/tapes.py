@@ -9,11 +9,10 @@ from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.text import plain
 from kaji_nb.formats.records import Key, Place, Record, can_replay
 from kaji_nb.notebook.config.settings import Settings
-from kaji_nb.notebook.document import path as saved
+from kaji_nb.notebook.document import file as saved
 from kaji_nb.notebook.kernel.cell_tracker import CellTracker
 from kaji_nb.replay.cache import Cache
-from kaji_nb.replay.matching import Matcher
-from kaji_nb.replay.tape import Tape
+from kaji_nb.replay.tape import Matcher, Tape
 from kaji_nb.replay.trust import RecordSigner
 
 
@@ -22,9 +21,9 @@ def warn(text: str) -> None:
 
 
 class Tapes:
-    def __init__(self, shell: Any, settings: Settings, runs: CellTracker) -> None:
+    def __init__(self, shell: Any, settings: Settings, cells: CellTracker) -> None:
         self._settings = settings
-        self._runs = runs
+        self._cells = cells
         self._matcher = Matcher()
         self._beginnings = 0
         self._refusal: KajiError | None = None
@@ -47,15 +46,15 @@ class Tapes:
         return self.tape
 
     def place(self, key: Key) -> Place:
-        if self._beginnings != self._runs.beginnings:
-            self._beginnings = self._runs.beginnings
+        if self._beginnings != self._cells.beginnings:
+            self._beginnings = self._cells.beginnings
             self._matcher.rewind()
-        return self._matcher.place(key, self._runs.cell_id, self._runs.count)
+        return self._matcher.place(key, self._cells.cell_id, self._cells.count)
 
     def wants_replay(self, live: bool) -> bool:
         if self.mode == "only" and live:
             raise usage("--live asks a model, and Kaji.replay is 'only'", "Remove one of the two.")
-        wanted = self.mode == "only" or not (self.mode == "off" or live or self._runs.twice_in_a_row)
+        wanted = self.mode == "only" or not (self.mode == "off" or live or self._cells.twice_in_a_row)
         if wanted and self._refusal and self.tape is self._own:
             raise self._refusal
         return wanted
@@ -82,7 +81,7 @@ class Tapes:
 
     def warn_if_headless(self, live: bool) -> None:
         """Call this before a model is asked."""
-        if not (live or self.tape.path) and self.mode == "auto" and self._runs.is_headless:
+        if not (live or self.tape.path) and self.mode == "auto" and self._cells.is_headless:
             self._warn_once(
                 "This run has no tape, so it calls the model. To replay saved answers, use `kaji-nb run`, "
                 "or put `%kaji_tape NOTEBOOK.ipynb` in a cell. KAJI_REPLAY=off silences this."
@@ -155,7 +154,7 @@ class Tapes:
         tape = Tape.read(path, warn)
         if tape.grows:
             tape.cell_ids = own.cell_ids
-        elif self._runs.cell_id in tape.cell_ids & own.cell_ids:
+        elif self._cells.cell_id in tape.cell_ids & own.cell_ids:
             self._warn_once(
                 f"This is a copy of {path.name}, and only the turns saved there will replay. {cure}"
             )

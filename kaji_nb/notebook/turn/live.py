@@ -3,86 +3,85 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.events.extensions import Notice
 from kaji_nb.events.turn import Turn
-from kaji_nb.formats.records import Record, can_replay
-from kaji_nb.notebook.document.file import saved_markdown
-from kaji_nb.notebook.turn.prompt_context import Attachment
-from kaji_nb.notebook.turn.staged import StagedTurn
+from kaji_nb.formats.records import Place, Record, can_replay
+from kaji_nb.notebook.display.runner import ForegroundRunner
+from kaji_nb.notebook.state.session_state import Step
+from kaji_nb.notebook.turn.prompt_context import Attachment, PromptContext
 from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import Message
 from kaji_nb.transcript.fold import Transcript
 
-PAGE_PATIENCE = 1.0
+PAGE_TIMEOUT = 1.0
 """Seconds to wait for the page to tell its Markdown cells, before the saved ones are used."""
 
 
-class LiveTurn(StagedTurn):
-    def run(self) -> Turn:
-        self.notebook.tapes.warn_if_headless(self.wish.live)
-        turn = super().run()
+@dataclass
+class Live:
+    """The source of a turn that has no record: the model."""
+
+    context: PromptContext
+    runner: ForegroundRunner
+    place: Place
+
+    def __post_init__(self) -> None:
+        self.setup = self.context.setup
+        self.setup.kernel.tapes.warn_if_headless(self.setup.options.live)
+
+    async def converse(self, step: Step) -> Turn:
+        setup, context, questions = self.setup, self.context, self.runner.questions
+        markdown: Sequence[str] | None = None
+        withheld = [each for each in context.attachments if each.guarded]
+        with self.runner.cancellation.scope():
+            await setup.provider.prepare(questions)
+            questions.underway = None
+            withheld = [each for each in withheld if not await self._may_send(each)]
+            markdown = await self._markdown_on_page() if context.wants_markdown else None
+        release = None if setup.shares_values else questions.release
+        runtime = Runtime(**setup.runtime_fields(self.runner.main), approver=questions, release=release)
+        notices = [Notice(text=f"The values of {each.name} were not sent to the model.") for each in withheld]
+        sent = await context.gather(self.runner, step, withheld, markdown)
+        preamble = [*self._introduction(), *notices, *sent]
+        return await setup.start(runtime, self.runner, preamble, self.place, setup.session.lineage.digest)
+
+    def record_of(self, turn: Turn, transcript: Transcript) -> Record | None:
+        if not can_replay(turn):
+            return None
+        self.setup.kernel.tapes.keep(record := Record.of(turn), self.place)
+        return record
+
+    def check(self) -> None:
         if names := list(dict.fromkeys(self.runner.questions.unanswered)):
             raise KajiError(
                 "APPROVAL_UNAVAILABLE",
                 f"{', '.join(names)} did not run, because nobody can approve it here",
                 hint=f"To let it run unasked, add --allow {names[0]}, or set KAJI_ALLOW={','.join(names)}.",
             )
-        return turn
-
-    async def work(self) -> Turn:
-        questions = self.runner.questions
-        markdown: Sequence[str] = ()
-        released: list[Attachment] = []
-        with self.runner.cancellation.scope():
-            await self.plan.provider.prepare(questions)
-            questions.underway = None
-            released = [
-                each for each in self.preamble.attachments if each.guarded and await self._may_send(each)
-            ]
-            markdown = await self._markdown() if self.preamble.wants_markdown else ()
-        release = None if self.plan.shares_values else questions.release
-        runtime = Runtime(**self.plan.runtime_fields(self.runner.main), approver=questions, release=release)
-        return await self.converse(
-            runtime, [*self._introduction(), *self._withheld(released)], markdown, released
-        )
-
-    def seal(self, turn: Turn, transcript: Transcript) -> Record | None:
-        if not can_replay(turn):
-            return None
-        self.notebook.tapes.keep(record := Record.of(turn), self.place)
-        return record
 
     async def _may_send(self, attachment: Attachment) -> bool:
-        if await self.runner.questions.release(
-            Message("user", attachment.event.text, attachment.event.images)
-        ):
+        event = attachment.event
+        if await self.runner.questions.release(Message("user", event.text, event.images)):
             return True
         if attachment.stand_in is None:
             message = f"Nothing was sent, as {attachment.name} was not released"
             raise KajiError("APPROVAL_REJECTED", message, hint="Release it, or set Kaji.share to 'all'.")
         return False
 
-    def _withheld(self, released: Sequence[Attachment]) -> list[Notice]:
-        held = (each for each in self.preamble.attachments if each.guarded and each not in released)
-        return [Notice(text=f"The values of {each.name} were not sent to the model.") for each in held]
-
-    async def _markdown(self) -> Sequence[str]:
+    async def _markdown_on_page(self) -> Sequence[str] | None:
         if (told := self.runner.view.markdown) is not None:
             with suppress(TimeoutError):
-                cells = await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(told)), PAGE_PATIENCE)
-                if cells is not None:
-                    return cells
-        return saved_markdown(self.notebook.shell, self.notebook.runs.cell_id, self.key.prompt)
+                return await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(told)), PAGE_TIMEOUT)
+        return None
 
     def _introduction(self) -> list[Notice]:
-        info = self.plan.provider.info
-        chosen = (
-            ""
-            if self.plan.settings["model"]
-            else f"No model is set, so this uses {info.spec} on {info.host}."
+        info, introduced = self.setup.provider.info, self.setup.kernel.introduced
+        chosen = f"No model is set, so this uses {info.spec} on {info.host}." * (
+            not self.setup.settings["model"]
         )
-        text = "" if info.spec in self.notebook.introduced else f"{chosen} {info.note}".strip()
-        self.notebook.introduced.add(info.spec)
+        text = "" if info.spec in introduced else f"{chosen} {info.note}".strip()
+        introduced.add(info.spec)
         return [Notice(text=text)] if text else []

@@ -1,18 +1,25 @@
 """All that goes to the model beside the prompt."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.text import cut_middle
 from kaji_nb.events.extensions import ContextAttached
-from kaji_nb.formats.records import digest
+from kaji_nb.events.models import Event
+from kaji_nb.formats.records import Record, digest
+from kaji_nb.notebook.config.prompts import FULL, SMALL, Profile
 from kaji_nb.notebook.context.attachments import attach_file, attach_variable
-from kaji_nb.notebook.context.gather import Gathered
-from kaji_nb.notebook.turn.options import LAST_ERROR, TurnOptions
-from kaji_nb.notebook.turn.setup import TurnSetup
+from kaji_nb.notebook.context.gather import Told, gather
+from kaji_nb.notebook.display.runner import ForegroundRunner
+from kaji_nb.notebook.document.file import saved_markdown
+from kaji_nb.notebook.state.kernel_state import KernelState
+from kaji_nb.notebook.state.session_state import Step
+from kaji_nb.notebook.turn.setup import LAST_ERROR, TurnSetup
 from kaji_nb.notebook.values.text import inert
 from kaji_nb.replay.noise import steady
+from kaji_nb.replay.runtime import RecordedModel
 
 MAX_CONTEXT = 11_500
 _WRITE_A_CELL = ContextAttached(
@@ -34,62 +41,92 @@ class Attachment:
 
 
 class PromptContext:
-    def __init__(self, plan: TurnSetup, wish: TurnOptions, *, replaying: bool) -> None:
-        """A replay goes on without an attachment that is gone."""
-        self._plan, self._wish = plan, wish
-        self._limit = min(plan.profile.history_characters // 4, 100_000)
-        self._session = plan.notebook.session(wish.session)
-        self._changes = plan.notebook.reruns.changes()
-        self._gathered: Gathered | None = None
+    """The attachments of a prompt, and what is new in the kernel."""
+
+    def __init__(self, setup: TurnSetup) -> None:
+        self.setup, options = setup, setup.options
+        self._limit = _limit(setup.profile)
+        self.told: Told | None = None
+        """What the model knows once it has been sent this."""
         self.attachments: list[Attachment] = []
-        makers = [(self._variable, name) for name in wish.variables] + [(self._file, f) for f in wish.files]
-        for make, name in [*makers, *([(self._failure, LAST_ERROR)] if wish.fix else [])]:
+        makers = [(self._variable, name) for name in options.variables] + [
+            (self._file, f) for f in options.files
+        ]
+        for make, name in [*makers, *([(self._failure, LAST_ERROR)] if options.fix else [])]:
             try:
                 self.attachments.append(make(name))
             except KajiError:
-                if not replaying:
+                if not isinstance(
+                    setup.provider, RecordedModel
+                ):  # A replay goes on without one that is gone.
                     raise
 
     @property
     def wants_markdown(self) -> bool:
-        info = self._plan.provider.info
-        return self._plan.shares_values and not (info.small or info.is_agent)
+        info = self.setup.provider.info
+        return self.setup.shares_values and not (info.small or info.is_agent)
 
-    def events(self, markdown: Sequence[str], released: Sequence[Attachment]) -> list[ContextAttached]:
+    async def gather(
+        self,
+        runner: ForegroundRunner,
+        step: Step,
+        withheld: Sequence[Attachment],
+        markdown: Sequence[str] | None = None,
+    ) -> list[ContextAttached]:
+        if runner.cancellation.requested:
+            return []
+        told = self.setup.session.told()
+        return await runner.main.run(partial(self.events, told, step.left_standing, withheld, markdown))
+
+    def events(
+        self,
+        told: Told,
+        left_standing: Sequence[str],
+        withheld: Sequence[Attachment],
+        markdown: Sequence[str] | None = None,
+    ) -> list[ContextAttached]:
         """It looks at the user's objects, so it belongs on the main thread."""
-        plan, info = self._plan, self._plan.provider.info
-        events = [a.stand_in if a.guarded and a not in released else a.event for a in self.attachments]
-        if self._wish.cell:
+        setup, kernel, info = self.setup, self.setup.kernel, self.setup.provider.info
+        events = [each.stand_in if each in withheld else each.event for each in self.attachments]
+        if setup.options.cell:
             events.append(_WRITE_A_CELL)
-        if not info.is_agent and plan.settings["share"] != "none":
-            self._gathered = plan.notebook.context.gather(
-                plan.settings["session"],
-                self._wish.prompt,
-                share=plan.settings["share"],
+        self.told = told
+        if not info.is_agent and setup.settings["share"] != "none":
+            if markdown is None and self.wants_markdown:
+                markdown = saved_markdown(kernel.shell, kernel.cells.cell_id, setup.options.prompt)
+            news, self.told = gather(
+                kernel.shell,
+                kernel.activity,
+                told,
+                setup.options.prompt,
+                share=setup.settings["share"],
                 limit=min(MAX_CONTEXT, self._limit),
-                markdown=markdown,
+                markdown=markdown or (),
                 brief=info.small,
-                without=plan.notebook.reruns.replaced(self._session),
             )
-            events += [self._earlier_run(), self._gathered.event]
+            events += [self._earlier_run(left_standing), news]
         return [event for event in events if event]
 
-    def commit(self) -> None:
-        """The model has it, so the next turn need only tell what is new."""
-        if self._gathered:
-            self._gathered.commit(self._session.turns[-1].id)
+    def changed_attachments(self, record: Record) -> list[str]:
+        """A sentence for each that is not as it was recorded."""
+        then, now = _digests(record.turn.events), _digests(each.event for each in self.attachments)
+        return [
+            f"The attachment {name} {'has changed' if name in now else 'is gone'}"
+            for name in record.key.attachments
+            if name in then and name != LAST_ERROR and then[name] != now.get(name)
+        ]
 
-    def _earlier_run(self) -> ContextAttached | None:
+    def _earlier_run(self, left_standing: Sequence[str]) -> ContextAttached | None:
         # A new column may be named after a value.
-        changes = f": {inert('; '.join(self._changes))}" if self._plan.shares_values else "."
+        changes = f": {inert('; '.join(left_standing))}" if self.setup.shares_values else "."
         text = (
             "<notebook>\nThis cell has run before. That turn is no longer in this conversation, "
             f"but what it did still stands{changes}\n</notebook>"
         )
-        return ContextAttached(text=text, summary="what this cell did before") if self._changes else None
+        return ContextAttached(text=text, summary="what this cell did before") if left_standing else None
 
     def _variable(self, name: str) -> Attachment:
-        shell, guarded = self._plan.notebook.shell, not self._plan.shares_values
+        shell, guarded = self.setup.kernel.shell, not self.setup.shares_values
         event = attach_variable(shell, name, limit=self._limit)
         stand_in = attach_variable(shell, name, limit=self._limit, values=False) if guarded else None
         # A figure's bytes differ from one machine to the next.
@@ -99,17 +136,34 @@ class PromptContext:
         return Attachment(path, _named(path, attach_file(path, limit=self._limit), pictures=True))
 
     def _failure(self, name: str) -> Attachment:
-        failure = self._plan.notebook.activity.last_failure()
-        if failure is None:
+        if not (event := _last_error(self.setup.kernel, self._limit)):
             raise usage("No cell has failed since kaji-nb was loaded", "Run the cell again, then %kaji_fix.")
-        source, error = (
-            inert(cut_middle(text, self._limit // 2)) for text in (failure.source, failure.traceback)
-        )
-        text = f"<notebook>\nThis cell failed:\n```python\n{source}\n```\n{error}\n</notebook>"
-        event = _named(
-            name, ContextAttached(text=text, summary="the last error, with its cell"), pictures=False
-        )
-        return Attachment(name, event, guarded=not self._plan.shares_values)
+        return Attachment(name, event, guarded=not self.setup.shares_values)
+
+
+def failure_has_changed(kernel: KernelState, record: Record) -> bool:
+    """A cell has just failed, and not as the one that this `%kaji_fix` was about."""
+    error = _last_error(kernel, _limit(SMALL if record.notes.small else FULL))
+    if error is None or kernel.shell.last_execution_succeeded:
+        return False
+    return _digests(record.turn.events).get(LAST_ERROR) not in (None, digest(error))
+
+
+def _limit(profile: Profile) -> int:
+    return min(profile.history_characters // 4, 100_000)
+
+
+def _last_error(kernel: KernelState, limit: int) -> ContextAttached | None:
+    if (failure := kernel.activity.last_failure()) is None:
+        return None
+    source, error = (inert(cut_middle(text, limit // 2)) for text in (failure.source, failure.traceback))
+    text = f"<notebook>\nThis cell failed:\n```python\n{source}\n```\n{error}\n</notebook>"
+    event = ContextAttached(text=text, summary="the last error, with its cell")
+    return _named(LAST_ERROR, event, pictures=False)
+
+
+def _digests(events: Iterable[Event]) -> dict[str, str]:
+    return {str(e.metadata.get("name")): digest(e) for e in events if isinstance(e, ContextAttached)}
 
 
 def _named(name: str, event: ContextAttached, pictures: bool) -> ContextAttached:

@@ -1,38 +1,125 @@
-"""The settings and options of one turn, resolved."""
+"""What one turn is to be: its options as they were given, and as they resolve against the settings."""
 
+import keyword
+import typing
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Self
 
 from kaji_nb.core.errors import usage
-from kaji_nb.core.text import suggest
-from kaji_nb.formats.records import Record
+from kaji_nb.core.keys import redact
+from kaji_nb.core.text import suggest, well_formed
+from kaji_nb.events.models import Event
+from kaji_nb.events.turn import Turn
+from kaji_nb.formats.records import Key, Place, Record
 from kaji_nb.notebook.config.prompts import FULL, SMALL, Profile
 from kaji_nb.notebook.config.settings import names
 from kaji_nb.notebook.context.request import RequestSnapshot
+from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.kernel.main_thread import MainThread
 from kaji_nb.notebook.kernel.question_queue import Grants
 from kaji_nb.notebook.state.kernel_state import KernelState
-from kaji_nb.notebook.turn.options import TurnOptions
+from kaji_nb.notebook.state.session_state import SessionState
 from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
+from kaji_nb.replay.noise import steady
 from kaji_nb.replay.runtime import RecordedModel
 from kaji_nb.runtime.limits import Budget, Limits
+from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import Bounded, ModelInfo, Provider
 from kaji_nb.runtime.tools import RISKS, Tool
+from kaji_nb.runtime.typed import AnswerType
 
+LAST_ERROR = "the last error"
 CHARACTERS_PER_TOKEN = 2
 """Low, since tables of numbers are dense, and the system prompt and the answer need room too."""
 
 
+@dataclass(frozen=True)
+class TurnOptions:
+    """What the user has asked for, checked before anything is sent."""
+
+    prompt: str
+    model: str | Provider | None = None
+    session: str | None = None
+    allow: str | Sequence[str] = ()
+    no_tools: bool = False
+    max_steps: int | None = None
+    budget: float | None = None
+    variables: Sequence[str] = ()
+    files: Sequence[str] = ()
+    into: str | None = None
+    type: Any = None
+    cell: bool = False
+    live: bool = False
+    dry_run: bool = False
+    fix: bool = False
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.prompt, str) and self.prompt.strip()):
+            raise usage("There is no prompt", "Write it below %%kaji, or after %kaji on the same line.")
+        if self.into is not None and (not str(self.into).isidentifier() or keyword.iskeyword(self.into)):
+            raise usage(f"{self.into!r} cannot be a variable's name", "Write --into NAME.")
+        if self.cell and self.type is not None:
+            raise usage("--cell asks for code, and --type for data", "Use one of the two.")
+
+    def key(self, session: str) -> Key:
+        attachments = (*self.variables, *self.files, *([LAST_ERROR] if self.fix else []))
+        return Key(session, redact(well_formed(self.prompt)), attachments, self._type_name, self.cell)
+
+    def answer_type(self, namespace: dict[str, Any]) -> AnswerType | None:
+        if not isinstance(self.type, str):
+            return None if self.type is None else AnswerType(self.type)
+        familiar = {name: getattr(typing, name) for name in typing.__all__}
+        try:
+            kind = eval(self.type, {**familiar, **namespace})
+        except Exception as error:
+            message = f"The type {self.type} cannot be evaluated: {error}"
+            raise usage(
+                message, 'Define or import it first, and put it in quotes: --type "list[Invoice]".'
+            ) from None
+        return AnswerType(kind)
+
+    @property
+    def _type_name(self) -> str:
+        if self.type is None or isinstance(self.type, str):
+            return self.type or ""
+        name = self.type.__name__ if isinstance(self.type, type) else repr(self.type)
+        return steady(name.replace("__main__.", "").replace("typing.", ""))
+
+
 @dataclass
 class TurnSetup:
-    notebook: KernelState
+    """The model, tools, permissions and limits of one turn."""
+
+    kernel: KernelState
+    session: SessionState
+    options: TurnOptions
     settings: dict[str, Any]
     provider: Provider
     profile: Profile
+    answer: AnswerType | None
+    grants: Grants
     kernel_tools: dict[str, Tool]
     outside_tools: dict[str, Tool]
-    grants: Grants
+
+    @classmethod
+    def resolve(cls, kernel: KernelState, options: TurnOptions, record: Record | None = None) -> Self:
+        """A replay needs no provider and no key."""
+        given = {name: getattr(options, name) for name in ("model", "session", "max_steps", "budget")}
+        settings = kernel.settings.resolved() | {n: value for n, value in given.items() if value is not None}
+        provider = _recorded_model(record) if record else _provider(settings, needs_key=not options.dry_run)
+        profile = SMALL if provider.info.small else FULL
+        session, allowed = kernel.session(options.session), names(options.allow)
+        tools, outside = kernel.toolbox.tools(profile), kernel.outside_tools()
+        grants = Grants([], session.always_recorded)
+        if not record:
+            _check_allowed(allowed, outside | kernel.toolbox.tools(FULL))
+            grants = Grants(allowed or settings["allow"], session.always)
+            if options.no_tools or options.cell or provider.info.is_agent:
+                tools, outside = {}, {}
+        answer = options.answer_type(kernel.shell.user_ns)
+        return cls(kernel, session, options, settings, provider, profile, answer, grants, tools, outside)
 
     @property
     def tools(self) -> dict[str, Tool]:
@@ -44,16 +131,9 @@ class TurnSetup:
 
     @property
     def system(self) -> str:
-        return (
-            ""
-            if self.provider.info.is_agent
-            else f"{self.profile.system}\n\n{self.settings['system']}".strip()
-        )
-
-    def snapshot(self, wish: TurnOptions) -> RequestSnapshot:
-        tools = self.tools.values() if _offers_tools(wish, self.provider) else ()
-        described = [(tool.name, tool.description, tool.parameters) for tool in tools]
-        return RequestSnapshot(self.system, described, self.profile.examples if tools else (), self.limits())
+        if self.provider.info.is_agent:
+            return ""
+        return f"{self.profile.system}\n\n{self.settings['system']}".strip()
 
     def limits(self) -> Limits:
         """Ask once the provider is prepared, which is when it knows its model's size."""
@@ -63,11 +143,11 @@ class TurnSetup:
             overrides["history_characters"] = min(
                 self.profile.history_characters, tokens * CHARACTERS_PER_TOKEN
             )
-        return self.notebook.limits(self.profile, **overrides)
+        return self.kernel.limits(self.profile, **overrides)
 
     def runtime_fields(self, main: MainThread) -> dict[str, Any]:
         profile, info = self.profile, self.provider.info
-        in_kernel = self.notebook.toolbox.in_kernel
+        in_kernel = self.kernel.toolbox.in_kernel
         tools = {name: in_kernel(t, main, profile.result_characters) for name, t in self.kernel_tools.items()}
         return {
             "provider": self.provider,
@@ -76,47 +156,43 @@ class TurnSetup:
             "examples": profile.examples if tools else (),
             "limits": self.limits(),
             "budget": Budget(self.settings["budget"], self.settings["session_budget"]),
-            "sessions": self.notebook.sessions,
+            "sessions": self.kernel.logs,
             # A small model's summary misleads it more than a gap does.
             "summarises": not (info.small or info.is_agent),
         }
 
+    async def start(
+        self, runtime: Runtime, runner: ForegroundRunner, preamble: Sequence[Event], place: Place, past: str
+    ) -> Turn:
+        """Run the loop. `past` is the digest of the conversation so far."""
+        info, session_id = self.provider.info, self.session.log.id
+        notes = {"place": list(place), "after": past, "small": info.small, "agent": info.is_agent}
+        return await runtime.turn(
+            self.options.prompt,
+            session=session_id,
+            principal="user",
+            preamble=preamble,
+            answer=self.answer,
+            notes=self.options.key(session_id).notes | {name: note for name, note in notes.items() if note},
+            cancellation=runner.cancellation,
+        )
 
-def resolve_setup(notebook: KernelState, wish: TurnOptions, record: Record | None = None) -> TurnSetup:
-    """A replay needs no provider and no key."""
-    options = {name: getattr(wish, name) for name in ("model", "session", "max_steps", "budget")}
-    settings = notebook.settings.resolved() | {n: value for n, value in options.items() if value is not None}
-    provider = _absent(record) if record else provider_of(settings, needs_key=not wish.dry_run)
-    profile = SMALL if provider.info.small else FULL
-    kernel_tools, outside_tools = notebook.toolbox.tools(profile), notebook.outside_tools()
-    allowed = names(wish.allow)
-    if not record:
-        _check_allowed(allowed, {**outside_tools, **notebook.toolbox.tools(FULL)})
-    if not (record or _offers_tools(wish, provider)):
-        kernel_tools, outside_tools = {}, {}
-    thread = notebook.thread(notebook.session(settings["session"]))
-    grants = (
-        Grants([], thread.always_recorded) if record else Grants(allowed or settings["allow"], thread.always)
-    )
-    return TurnSetup(notebook, settings, provider, profile, kernel_tools, outside_tools, grants)
+    def snapshot(self) -> RequestSnapshot:
+        offered = not (self.options.no_tools or self.options.cell or self.provider.info.is_agent)
+        tools = [(tool.name, tool.description, tool.parameters) for tool in self.tools.values() if offered]
+        return RequestSnapshot(self.system, tools, self.profile.examples if tools else (), self.limits())
 
 
-def provider_of(settings: dict[str, Any], needs_key: bool = True) -> Provider:
-    model: str | Provider | None = settings["model"]
-    if model is not None and not isinstance(model, str):
-        return model
+def _provider(settings: dict[str, Any], needs_key: bool) -> Provider:
     given = {field.name: settings[field.name] for field in fields(ModelSettings) if field.name in settings}
-    return resolve(model or None, ModelSettings(**given), needs_key=needs_key)
+    return resolve(settings["model"] or None, ModelSettings(**given), needs_key=needs_key)
 
 
-def _offers_tools(wish: TurnOptions, provider: Provider) -> bool:
-    return not (wish.no_tools or wish.cell or provider.info.is_agent)
-
-
-def _absent(record: Record) -> RecordedModel:
+def _recorded_model(record: Record) -> RecordedModel:
     notes = record.notes
-    name, host = str(notes.get("model", "")), str(notes.get("host", ""))
-    return RecordedModel(ModelInfo(name, "replay", host, small="small" in notes, is_agent="agent" in notes))
+    return RecordedModel(
+        ModelInfo(notes.model, "replay", notes.host, small=notes.small, is_agent=notes.agent)
+    )
 
 
 def _check_allowed(allowed: list[str], tools: dict[str, Tool]) -> None:

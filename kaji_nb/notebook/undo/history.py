@@ -2,32 +2,38 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 from kaji_nb.events.extensions import EffectsObserved
-from kaji_nb.notebook.undo.change import OVER_BUDGET, Change
+from kaji_nb.notebook.undo.change import OVER_BUDGET
 from kaji_nb.notebook.undo.files import FileChange, digest
 from kaji_nb.notebook.undo.watch import Mentions, TurnChanges, Watch
 from kaji_nb.runtime.tools import ToolContext
 
 
-@dataclass
-class Spared:
-    """What undo left alone because nobody could be asked. `--force` finishes it, until the next turn."""
-
-    turn_count: int
-    changes: list[Change]
-
-
 class UndoHistory:
+    """Collects the changes of the running step, and weighs those of all steps that still hold theirs."""
+
     def __init__(self, shell: Any, budget: Callable[[], int]) -> None:
         self._shell = shell
         self._budget = budget
-        self._turns: dict[tuple[str, str], TurnChanges] = {}
+        self._turn = TurnChanges()
+        self._turns = WeakValueDictionary[int, TurnChanges]()
         self._ceiling = 0
         """No more bytes than these are kept."""
-        self.spared: dict[str, Spared] = {}
+
+    @contextmanager
+    def recording(self, turn: TurnChanges) -> Iterator[None]:
+        """What changes inside goes to `turn`. Whatever changes afterwards is the user's doing."""
+        self._turn = self._turns[id(turn)] = turn
+        try:
+            yield
+        finally:
+            self._turn = TurnChanges()
+            for change in turn.variables:
+                if not change.lost:
+                    change.settle()
 
     @contextmanager
     def watching(self, context: ToolContext, named: Mentions) -> Iterator[None]:
@@ -36,51 +42,28 @@ class UndoHistory:
         try:
             yield
         finally:
-            effects = watch.finish(turn := self._turn(context.session_id, context.turn_id))
-            self._grew(turn)
+            effects = watch.finish(self._turn)
+            self._grew()
             if words := effects.words():
                 context._output.log(EffectsObserved, changes=words)
 
-    def bind(self, session_id: str, turn_id: str, name: str, value: object) -> None:
+    def bind(self, name: str, value: object) -> None:
         """Set a variable as part of a turn."""
         watch = Watch(self._shell, Mentions(), self._budget())
         self._shell.user_ns[name] = value
-        watch.finish(turn := self._turn(session_id, turn_id))
-        self._grew(turn)
-        self.settle(session_id, turn_id, name)
-
-    def settle(self, session_id: str, turn_id: str, name: str | None = None) -> None:
-        """The turn is over, so whatever changes from now on is the user's doing."""
-        turn = self.peek(session_id, turn_id)
-        for change in turn.variables if turn else ():
-            if not change.lost and name in (None, change.name):
-                change.settle()
+        watch.finish(self._turn)
+        self._grew()
 
     def wrote(self, context: ToolContext, change: FileChange) -> None:
-        turn = self._turn(context.session_id, context.turn_id)
-        earlier = turn.changes.setdefault(change.path, change)
+        earlier = self._turn.changes.setdefault(change.path, change)
         if earlier is not change and isinstance(earlier, FileChange):
             # If somebody else wrote to it in between, no digest matches, and undo asks.
             earlier.after = change.after if earlier.after == digest(change.before) else None
-        self._grew(turn)
+        self._grew()
 
-    def peek(self, session_id: str, turn_id: str) -> TurnChanges | None:
-        return self._turns.get((session_id, turn_id))
-
-    def drop(self, session_id: str, turn_id: str) -> None:
-        self._turns.pop((session_id, turn_id), None)
-
-    def forget(self, session_id: str) -> None:
-        self._turns = {key: turn for key, turn in self._turns.items() if key[0] != session_id}
-        self.spared.pop(session_id, None)
-
-    def _turn(self, session_id: str, turn_id: str) -> TurnChanges:
-        self.spared.pop(session_id, None)
-        return self._turns.setdefault((session_id, turn_id), TurnChanges())
-
-    def _grew(self, turn: TurnChanges) -> None:
+    def _grew(self) -> None:
         """Only near the budget are all turns weighed."""
-        self._ceiling += _most([turn])
+        self._ceiling += _most([self._turn])
         if self._ceiling > self._budget():
             self._trim()
             self._ceiling = _most(self._turns.values())
@@ -88,7 +71,7 @@ class UndoHistory:
     def _trim(self) -> None:
         """The newest turns have the first claim on the budget."""
         room, counted = self._budget(), set[int]()
-        for turn in reversed(self._turns.values()):
+        for turn in reversed(list(self._turns.values())):
             for change in sorted(turn.changes.values(), key=lambda change: change.created):
                 weights = change.weights()
                 size = sum(weight for key, weight in weights.items() if key not in counted)

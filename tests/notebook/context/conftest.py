@@ -1,5 +1,6 @@
 import builtins
 import sys
+from types import SimpleNamespace
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
@@ -7,7 +8,7 @@ from traitlets.config import Config
 
 from kaji_nb.notebook.config.prompts import FULL
 from kaji_nb.notebook.context.activity import Activity
-from kaji_nb.notebook.context.gather import Context
+from kaji_nb.notebook.context.gather import Told, gather
 from kaji_nb.notebook.tools.toolbox import Toolbox
 
 
@@ -19,7 +20,7 @@ class Bench:
         self.activity = Activity(shell)
         self.activity.install()
         self.inspect_variable = Toolbox(shell, None).tools(FULL)["inspect_variable"]
-        self.context = Context(shell, self.activity)
+        self.told = Told()
 
     def run(self, *cells):
         for source in cells:
@@ -29,12 +30,14 @@ class Bench:
     def put(self, **variables):
         self.shell.user_ns.update(variables)
 
-    def gather(self, prompt="", session="default", **options):
-        return self.context.gather(session, prompt, **{"share": "all", "limit": 12_000, **options})
+    def gather(self, prompt="", **options):
+        options = {"share": "all", "limit": 12_000, **options}
+        event, told = gather(self.shell, self.activity, self.told, prompt, **options)
+        return SimpleNamespace(event=event, told=told)
 
-    def tell(self, prompt="", turn="t", **options):
+    def tell(self, prompt="", **options):
         gathered = self.gather(prompt, **options)
-        gathered.commit(turn)
+        self.told = gathered.told
         return gathered.event.text if gathered.event else ""
 
     def inspect(self, value):

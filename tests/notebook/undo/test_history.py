@@ -10,7 +10,7 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
 from kaji_nb.notebook.undo.history import UndoHistory
-from kaji_nb.notebook.undo.watch import named_in_code
+from kaji_nb.notebook.undo.watch import TurnChanges, named_in_code
 from kaji_nb.notebook.values import snapshot
 from kaji_nb.notebook.values.adapters import pandas as pandas_adapter
 
@@ -46,6 +46,7 @@ class Bench:
         self.names = {"__name__": "__main__"}
         transform = TransformerManager().transform_cell
         self.shell = SimpleNamespace(user_ns=self.names, user_ns_hidden={}, transform_cell=transform)
+        self.turns = {}
         self.undo_history = UndoHistory(self.shell, lambda: budget)
         self.user(SETUP + setup)
 
@@ -55,14 +56,14 @@ class Bench:
     def call(self, code, turn="t"):
         words = []
         output = SimpleNamespace(log=lambda kind, changes: words.extend(changes))
-        context = SimpleNamespace(session_id="s", turn_id=turn, _output=output)
-        with self.undo_history.watching(context, named_in_code(self.shell, code)):
+        context = SimpleNamespace(_output=output)
+        history, changes = self.undo_history, self.turns.setdefault(turn, TurnChanges())
+        with history.recording(changes), history.watching(context, named_in_code(self.shell, code)):
             self.user(code)
-        self.undo_history.settle("s", turn)
         return "; ".join(words)
 
     def changes(self, turn="t"):
-        return self.undo_history.peek("s", turn).changes
+        return self.turns[turn].changes
 
     def undo(self, turn="t"):
         changes = self.changes(turn).values()
@@ -172,7 +173,7 @@ def test_inner_objects_keep_their_identity_and_handles_are_never_copied():
     bench.undo()
     assert bench.names["box"]["inner"] is bench.names["inner"] == [1]
     assert bench.names["box"]["db"] is bench.names["db"]
-    assert bench.undo_history.peek("s", "t").uncopied == {"box": "Connection objects cannot be copied safely"}
+    assert bench.turns["t"].uncopied == {"box": "Connection objects cannot be copied safely"}
 
 
 def test_a_replaced_handle_is_not_kept_open():
@@ -185,7 +186,7 @@ def test_a_replaced_handle_is_not_kept_open():
 def test_any_other_object_is_reported_though_it_cannot_be_restored():
     bench = Bench("model = Model()")
     assert bench.call("model.fit()") == "`model` changed"
-    assert bench.undo_history.peek("s", "t").altered == {"model"}
+    assert bench.turns["t"].altered == {"model"}
     bench.call("fresh = Model()")
     bench.user("fresh.fit()")
     assert bench.changes()["fresh"].disturbed()
@@ -220,7 +221,7 @@ def test_the_oldest_snapshots_give_way_to_the_budget():
     bench.call("a += 1", "first")
     assert bench.call("huge.shape = 2, -1; b += 1", "second") == "`b` changed; `huge` shape 9,000 → 2 × 4,500"
     assert "undo_memory" in bench.changes("first")["a"].lost and not bench.changes("first")["a"].copies
-    assert "undo_memory" in bench.undo_history.peek("s", "second").uncopied["huge"]
+    assert "undo_memory" in bench.turns["second"].uncopied["huge"]
     bench.undo("second")
     assert not bench.names["b"].any()
 
@@ -254,7 +255,7 @@ def test_what_is_too_large_to_read_through_counts_as_changed(monkeypatch):
     bench = Bench("old = [0] * 11")
     assert bench.call("old.append(1); new = [0] * 11") == "`old` 11 → 12 items; new `new`"
     assert bench.changes()["new"].disturbed()
-    assert "more than 10 items" in bench.undo_history.peek("s", "t").uncopied["old"]
+    assert "more than 10 items" in bench.turns["t"].uncopied["old"]
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -309,7 +310,7 @@ def test_an_old_value_counts_once_the_user_lets_go_of_it():
 def test_a_pipeline_that_was_fitted_again_predicts_as_before():
     bench = Bench(PIPELINE)
     assert bench.call("model.fit(X * 2, -y)") == "`model` changed"
-    assert not bench.undo_history.peek("s", "t").uncopied
+    assert not bench.turns["t"].uncopied
     bench.user("assert (model.predict(X) != y).any()")
     bench.undo()
     bench.user("assert (model.predict(X) == y).all()")
@@ -319,4 +320,4 @@ def test_a_pipeline_that_was_fitted_again_predicts_as_before():
 def test_the_compiled_parts_of_an_estimator_count_towards_the_budget(budget, fits):
     bench = Bench(PIPELINE, budget)
     bench.call("model.get_params()")
-    assert ("model" not in bench.undo_history.peek("s", "t").uncopied) == fits
+    assert ("model" not in bench.turns["t"].uncopied) == fits

@@ -2,7 +2,7 @@
 
 import json
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from kaji_nb.events import models
 from kaji_nb.events.canonical import canonical
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.config.prompts import SMALL
-from kaji_nb.notebook.context.request import RequestSnapshot, request_snapshots
+from kaji_nb.notebook.context.request import RequestSnapshot
 from kaji_nb.notebook.display.player.timeline import Timeline
 from kaji_nb.runtime.history import History
 from kaji_nb.runtime.provider import Message
@@ -30,11 +30,16 @@ REBUILT = "This turn was replayed, so its system prompt, tools and context are t
 
 
 class FrameRenderer:
-    def __init__(self, session: Session, turn_number: int | None = None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        turn_number: int | None = None,
+        snapshots: Mapping[str, RequestSnapshot] | None = None,
+    ) -> None:
         self._log = session.events
         self._numbers = {turn.id: number for number, turn in enumerate(session.turns, 1)}
         turns = session.turns if turn_number is None else [session.turns[turn_number - 1]]
-        self._snapshots = {turn.id: request_snapshots.get(turn) for turn in turns}
+        self._snapshots = snapshots or {}
         self.events: Sequence[models.Event] = [event for turn in turns for event in turn.events]
         self.timeline = Timeline(self.events)
         own = ((n, event) for n, event in enumerate(self.events) if not event.parent)
@@ -84,7 +89,7 @@ class FrameRenderer:
         messages = self._history.messages
         prompts = (e for e in self.events[start : start + 2] if isinstance(e, models.UserMessage))
         notes = next((prompt.notes for prompt in prompts), models.PromptNotes())
-        if snapshot := self._snapshots[self.events[index].turn_id or ""]:
+        if snapshot := self._snapshots.get(self.events[index].turn_id or ""):
             room = snapshot.limits.history_turns, snapshot.limits.history_characters
             head = (_note(REBUILT) if notes.replayed else "") + _snapshot_html(snapshot)
         else:

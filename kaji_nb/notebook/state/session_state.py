@@ -1,0 +1,118 @@
+"""All that a notebook keeps of one session: its log, and a step for each run of a cell that added to it."""
+
+import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kaji_nb.events.extensions import TurnEnded, TurnsWithdrawn
+from kaji_nb.events.models import UserMessage
+from kaji_nb.events.session import Session
+from kaji_nb.events.turn import Turn
+from kaji_nb.formats.records import can_replay
+from kaji_nb.notebook.context.gather import Told
+from kaji_nb.notebook.context.request import RequestSnapshot
+from kaji_nb.notebook.undo.change import Change
+from kaji_nb.notebook.undo.watch import TurnChanges
+
+REMEMBERED_TURNS = 10
+"""Further back than this, an undo makes the next turn describe the whole kernel again."""
+
+
+@dataclass(eq=False)
+class Step:
+    """One run of a cell that changed a session."""
+
+    cell_id: str
+    run: int
+    """Tells one execution of a cell from the next."""
+    changes: TurnChanges = field(default_factory=TurnChanges)
+    turn_ids: list[str] = field(default_factory=list)
+    told: Told | None = None
+    """What the model knew of the kernel after it, if it can be trusted to remember."""
+    request: RequestSnapshot | None = None
+    is_rerun: bool = False
+    left_standing: list[str] = field(default_factory=list)
+    """What the cell's earlier runs did, and was not taken back."""
+    spared: list[Change] = field(default_factory=list)
+    """What an undo left alone because nobody could be asked. `--force` finishes it, until the next turn."""
+
+
+class SessionState:
+    """A reset drops this whole."""
+
+    def __init__(self, log: Session) -> None:
+        self.log = log
+        self.lineage = Lineage(log)
+        self.steps: list[Step] = []
+        """Those that stand, oldest first."""
+        self.always: set[str] = set()
+        """The tools that Always allow has covered."""
+        self.always_recorded: set[str] = set()
+        """The same for untrusted records: the user's word for a model does not hold for a stranger."""
+
+    def step_of(self, turn_id: str) -> Step | None:
+        return next((step for step in reversed(self.steps) if turn_id in step.turn_ids), None)
+
+    def told(self, without: Collection[Step] = ()) -> Told:
+        """Each turn tells only what is new, so all is lost with any but the last ones."""
+        talks = [step for step in self.steps if step.turn_ids]
+        leaving = [step for step in without if step in talks]
+        kept = talks[: len(talks) - len(leaving)]
+        return (kept and not set(kept) & set(leaving) and kept[-1].told) or Told()
+
+    def note_told(self, step: Step, told: Told | None) -> None:
+        step.told = told
+        for old in self.steps[-REMEMBERED_TURNS - 1 : -REMEMBERED_TURNS]:
+            old.told = None
+
+    def withdraw(self, step: Step, turn_ids: Collection[str], reason: Literal["undo", "rerun"]) -> None:
+        """Take turns out of the conversation. The step goes with the last of its own."""
+        if turn_ids:
+            self.log.append(TurnsWithdrawn(turn_ids=tuple(turn_ids), reason=reason))
+            for later in self.steps[self.steps.index(step) :]:
+                later.told = None
+        step.turn_ids = [id for id in step.turn_ids if id not in turn_ids]
+        if not step.turn_ids:
+            self.steps.remove(step)
+
+
+class Lineage:
+    """Which turns of a log still stand, and one digest for the conversation that they make up."""
+
+    def __init__(self, log: Session) -> None:
+        self._log = log
+        self._position = 0
+        self._standing: dict[str, UserMessage] = {}
+        self._digests: dict[str, str] = {}
+
+    @property
+    def turns(self) -> list[Turn]:
+        self._catch_up()
+        return [self._log.turn(id) for id in self._standing]
+
+    @property
+    def digest(self) -> str:
+        """The same after a replay as when it was recorded. Turns that never replay do not count."""
+        self._catch_up()
+        return next(reversed(self._digests.values()), "")
+
+    def _catch_up(self) -> None:
+        while events := self._log.page(self._position):
+            self._position += len(events)
+            for event in events:
+                match event:
+                    case _ if event.parent:
+                        pass
+                    case UserMessage(turn_id=str(id)):
+                        self._standing.setdefault(id, event)
+                    case TurnEnded(turn_id=str(id)) if id in self._standing and can_replay(
+                        self._log.turn(id)
+                    ):
+                        notes = self._standing[id].notes
+                        chain = f"{notes.after} {notes.replayed or id}"
+                        self._digests[id] = hashlib.sha256(chain.encode()).hexdigest()[:12]
+                    case TurnsWithdrawn():
+                        for id in event.turn_ids:
+                            self._standing.pop(id, None)
+                            self._digests.pop(id, None)
