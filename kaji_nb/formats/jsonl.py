@@ -48,7 +48,8 @@ class Journal:
         self._encoding = json_encoding(file.read(8))
         newline = "\n".encode(self._encoding)
         file.seek(max(size - len(newline), 0))
-        self._gap = b"" if file.read() in (b"", newline) else newline  # A crash tore the last line.
+        is_torn = size and file.read(len(newline)) != newline  # A device such as /dev/full has no end.
+        self._gap = newline if is_torn else b""
 
     def write(self, entry: dict[str, Any]) -> None:
         """A written line outlives the process. Only a power cut needs a sync, so those are rationed."""
