@@ -86,26 +86,13 @@ def ask(
     dry_run: bool = False,
 ) -> Turn:
     """`%%kaji` from Python, with the same card and the same options. `type` may be a type, or its name."""
+    variables = [variables] if isinstance(variables, str) else variables
+    files = [fspath(file) for file in ([files] if isinstance(files, str | PathLike) else files)]
+    options = dict(locals())
     from kaji_nb.notebook.turn.run import run_turn
     from kaji_nb.notebook.turn.setup import TurnOptions
 
-    options = TurnOptions(
-        prompt,
-        model=model,
-        session=session,
-        allow=allow,
-        no_tools=no_tools,
-        max_steps=max_steps,
-        budget=budget,
-        variables=[variables] if isinstance(variables, str) else variables,
-        files=[fspath(file) for file in ([files] if isinstance(files, str | PathLike) else files)],
-        into=into,
-        type=type,
-        cell=cell,
-        live=live,
-        dry_run=dry_run,
-    )
-    return run_turn(current(), options)
+    return run_turn(current(), TurnOptions(**options))
 
 
 def session(name: str | None = None) -> Session:

@@ -3,7 +3,6 @@
 import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.events.calls import LoggedCall, logged_calls
@@ -29,8 +28,8 @@ class RecordedCall(LoggedCall):
         return getattr(self.ending, "outcome", None) != "not_started"
 
     @property
-    def approval(self) -> dict[str, Any]:
-        return next((event.metadata for event in self.events if isinstance(event, ApprovalApproved)), {})
+    def approved_by(self) -> str | None:
+        return next((event.notes.by for event in self.events if isinstance(event, ApprovalApproved)), None)
 
     @property
     def released(self) -> bool:

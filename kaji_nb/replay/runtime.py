@@ -147,7 +147,7 @@ class ReplayRuntime(Runtime):
         if self.trusted:
 
             async def approver(_: ToolCall) -> Decision:
-                return Decision.approve(call.arguments, by=call.approval.get("by"))
+                return Decision.approve(call.arguments, by=call.approved_by)
 
             policy, arguments = Policy(), call.request.tool_args
         pipeline = Pipeline(scope, self.tools, policy, approver, self.pool, CallLedger())

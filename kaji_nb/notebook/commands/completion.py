@@ -18,7 +18,6 @@ MAX_FILES = 5_000
 _MAGIC = re.compile(r"\s*%%?(kaji\w*)[ \t]+(.*)")
 _WORD = re.compile(r"""(?:"[^"]*"?|'[^']*'?|[^\s"'])+""")
 _SPEC = re.compile(r"(?:%kaji.* (?:-m|--model)[ =]|Kaji\.model *= *)[\"']?([\w-]+:[^\s\"']+)")
-_TAKE_A_FILE = ("kaji_save", "kaji_load", "kaji_tape")
 
 
 def install(shell: Any) -> None:
@@ -54,7 +53,8 @@ class _Matcher:
             return name[1], "instance", self.variables(name[1])
         if not magic:
             return "", "", ()
-        known = options.TURN if magic[1] == "kaji" else options.COMMANDS.get(magic[1], ())
+        command = options.COMMANDS.get(magic[1])
+        known = options.TURN if magic[1] == "kaji" else command.options if command else ()
         words = _WORD.findall(magic[2])
         typed = words.pop() if words and magic[2].endswith(words[-1]) else ""
         if equals := re.fullmatch(r"(--?[\w-]+)=(.*)", typed):
@@ -64,7 +64,7 @@ class _Matcher:
             return "", "", ()  # The prompt has begun.
         if pending:
             return self._values(pending, typed)
-        if magic[1] in _TAKE_A_FILE and not free and not typed.startswith("-"):
+        if command and "FILE" in command.arguments and not free and not typed.startswith("-"):
             return typed, "path", _paths(typed)
         if magic[1] == "kaji_mcp" and not words:
             return typed, "keyword", ("add", "list", "remove")
@@ -98,7 +98,7 @@ class _Matcher:
         return [name for name in names if typed.startswith("_") or not name.startswith("_")]
 
     def sessions(self, typed: str) -> list[str]:
-        return [self.magics.resolved()["session"], *(session.id for session in self.magics.notebook.sessions)]
+        return [self.magics.resolved()["session"], *self.magics.notebook.sessions]
 
     def permissions(self, typed: str) -> list[str]:
         from kaji_nb.notebook.config.prompts import FULL

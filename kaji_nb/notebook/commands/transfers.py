@@ -1,4 +1,4 @@
-"""Sessions to files and back, and into new sessions: `%kaji_save`, `%kaji_load` and `%kaji_fork`."""
+"""Where a session's turns come from and go: save, load, fork, reset and tape."""
 
 import warnings
 from collections.abc import Sequence
@@ -39,6 +39,15 @@ def save(kernel: KernelState, name: str = "", session: str | None = None) -> Non
     files.save(path, jsonl.dump(source) if suffix == ".jsonl" else export(source, _EXPORTS[suffix]))
     saved = "the code that worked" if suffix == ".py" else counted(len(source.turns), "turn")
     print(f"Saved {saved} to {name}.")
+
+
+def reset(kernel: KernelState, session: str | None = None) -> None:
+    name = kernel.reset(kernel.session(session)).log.id
+    print(f"Session {name!r} starts afresh. Your variables are unchanged.")
+
+
+def use_tape(kernel: KernelState, name: str | None = None, trust: bool = False) -> None:
+    kernel.tapes.use(name, trust)
 
 
 def read_log(name: str, session: str | None) -> Session:

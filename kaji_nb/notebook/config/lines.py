@@ -111,13 +111,17 @@ def _check_end(prompt: str) -> None:
             return
 
 
-def parse_command(name: str, line: str, most: int = 0) -> tuple[dict[str, Any], list[str]]:
-    """The options of a command, wherever they stand, and its at most `most` other words."""
-    given, line = parse(line, COMMANDS[name], name)
+def parse_command(name: str, line: str) -> tuple[dict[str, Any], list[str]]:
+    """The options of a command, wherever they stand, and its other words."""
+    command = COMMANDS[name]
+    most = len(command.arguments.split())
+    given, line = parse(line, command.options, name)
+    if command.takes_text:
+        return given, [line]
     words: list[str] = []
     while not _COMMENT.match(line) and (word := _VALUE.match(f" {line}")):
         words.append(word[word.lastindex or 0])
-        later, line = parse(line[word.end() - 1 :], COMMANDS[name], name)
+        later, line = parse(line[word.end() - 1 :], command.options, name)
         given |= later
     if extra := words[most:] or ([] if _COMMENT.match(line) else line.split()):
         hint = "Put a path with spaces in quotes." if most else ""

@@ -19,12 +19,28 @@ class Option:
     """Commas may stand between its values."""
 
 
+@dataclass(frozen=True)
+class Command:
+    """A line magic other than `%kaji`."""
+
+    function: str
+    """In `commands/`, and imported on first use. It gets the kernel's state, the words and the options."""
+    options: Sequence[Option]
+    help: str
+    arguments: str = ""
+    takes_text: bool = False
+    """The rest of its line is prose, and no words."""
+
+
 def _dollars(text: str) -> float:
     return float(text.removeprefix("$"))
 
 
 SESSION = Option("session", ("-s", "--session"), "a named session", "NAME")
 MODEL = Option("model", ("-m", "--model"), "the model, such as anthropic:NAME or local", "SPEC")
+_CODE = Option("code", ("--code",), "put the last turn's working code in a new cell")
+_CONTEXT = Option("context", ("--context",), "also show the context that was sent")
+_FORCE = Option("force", ("--force",), "also overwrite what you have changed since")
 TURN = (
     MODEL,
     SESSION,
@@ -54,22 +70,60 @@ TURN = (
     Option("live", ("--live",), "ask the model even if there is a record"),
     Option("dry_run", ("--dry-run",), "show the exact request, and send nothing"),
 )
-COMMANDS: dict[str, Sequence[Option]] = {
-    "kaji_status": (SESSION, MODEL),
-    "kaji_tools": (SESSION, MODEL),
-    "kaji_history": (
-        SESSION,
-        Option("code", ("--code",), "put the last turn's working code in a new cell"),
-        Option("context", ("--context",), "also show the context that was sent"),
+COMMANDS = {
+    "kaji_status": Command(
+        "reports.show_status",
+        (SESSION, MODEL),
+        "Show the model, what the session has cost, what runs unasked, and the tape.",
     ),
-    "kaji_reset": (SESSION,),
-    "kaji_fix": [o for o in TURN if o.name in ("model", "session", "budget", "variables", "live", "dry_run")],
-    "kaji_undo": (SESSION, Option("force", ("--force",), "also overwrite what you have changed since")),
-    "kaji_replay": (SESSION,),
-    "kaji_fork": (SESSION,),
-    "kaji_save": (SESSION,),
-    "kaji_load": (SESSION,),
-    "kaji_tape": (Option("trust", ("--trust",), "let the tape's recorded code run unasked"),),
+    "kaji_tools": Command(
+        "reports.show_tools", (SESSION, MODEL), "List the model's tools, with their risks."
+    ),
+    "kaji_history": Command("reports.show_history", (SESSION, _CODE, _CONTEXT), "Show the session's turns."),
+    "kaji_reset": Command(
+        "transfers.reset", (SESSION,), "Forget the conversation and what was always allowed. Variables stay."
+    ),
+    "kaji_fix": Command(
+        "fix.fix",
+        [o for o in TURN if o.name in ("model", "session", "budget", "variables", "live", "dry_run")],
+        "Send the last error with its cell, and put the corrected cell below. Nothing runs.",
+        takes_text=True,
+    ),
+    "kaji_undo": Command(
+        "undo.undo",
+        (SESSION, _FORCE),
+        "Take back the last turn: its variables, its file edits and its place in the conversation.",
+    ),
+    "kaji_replay": Command(
+        "replay.play",
+        (SESSION,),
+        "Play the session, one of its turns, or a log file, with a timeline. Nothing runs.",
+        "[TURN] [FILE]",
+    ),
+    "kaji_fork": Command(
+        "transfers.fork",
+        (SESSION,),
+        "Start a new session with the conversation up to a turn, by default the last.",
+        "[TURN] [NEW_NAME]",
+    ),
+    "kaji_save": Command(
+        "transfers.save",
+        (SESSION,),
+        "Write the session to a file: .jsonl to load again, or .html, .md, .py, .json or .txt.",
+        "FILE",
+    ),
+    "kaji_load": Command(
+        "transfers.resume",
+        (SESSION,),
+        "Add the turns of a saved session, a notebook or another agent's log to the session. Nothing runs.",
+        "FILE",
+    ),
+    "kaji_tape": Command(
+        "transfers.use_tape",
+        (Option("trust", ("--trust",), "let the tape's recorded code run unasked, once you have read it"),),
+        "Say where records come from: by default this notebook. An .ipynb is read; a .jsonl also grows.",
+        "[FILE]",
+    ),
 }
 
 

@@ -28,7 +28,8 @@ def test_options(tab):
     assert tab("%%kaji -s a --dr|\nA prompt") == {"%%kaji -s a --dry-run"}
     assert tab("x = 1\n%kaji --no") == {"x = 1\n%kaji --no-tools"}
     assert tab("%kaji --max-steps 3 --m") == {"%kaji --max-steps 3 --model"}
-    for name, options in COMMANDS.items():
+    for name, command in COMMANDS.items():
+        options = command.options
         assert tab(f"%{name} -") >= {f"%{name} {flag}" for option in options for flag in option.flags}
     assert tab("%kaji_mcp re") == {"%kaji_mcp remove"}
 

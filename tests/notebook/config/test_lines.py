@@ -57,4 +57,4 @@ def test_what_was_meant_as_an_option_is_not_sent_as_a_prompt(line, words):
 
 
 def test_a_command_may_end_in_a_comment():
-    assert parse_command("kaji_save", '"a # b.md" -s x # it\'s --done', 1) == ({"session": "x"}, ["a # b.md"])
+    assert parse_command("kaji_save", '"a # b.md" -s x # it\'s --done') == ({"session": "x"}, ["a # b.md"])

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kaji_nb.notebook.config.small_model import EXAMPLES
+from kaji_nb.notebook.config.prompts import SMALL
 
 CANARY = "zq7canary"
 
@@ -129,7 +129,7 @@ def test_brief_is_what_the_small_models_examples_show(bench):
     bench.run("import os\ndef f(): pass\npassword = 'tiger'")
     for _ in range(2):
         text = bench.tell("`days`", brief=True, markdown=["# Title"], limit=1_500)
-        assert EXAMPLES[0].content.startswith(text + "\n\n")
+        assert SMALL.examples[0].content.startswith(text + "\n\n")
 
 
 _TEXT = st.lists(

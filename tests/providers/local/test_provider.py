@@ -9,7 +9,7 @@ import pytest
 from kaji_nb import Agent, KajiError, tool
 from kaji_nb.events import extensions as ext
 from kaji_nb.events.models import CallCompleted
-from kaji_nb.notebook.config import small_model
+from kaji_nb.notebook.config.prompts import SMALL
 from kaji_nb.providers.local import LocalProvider, stop_servers
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.loop import Runtime
@@ -106,7 +106,7 @@ async def test_one_server_is_shared_and_restarted(llama_server, started, user, d
 
 @runs_a_model
 async def test_the_small_model_prompt_leads_to_a_call_and_an_answer(llama_server, started, user):
-    @tool(risk="read", description=small_model.RUN_PYTHON_DESCRIPTION)
+    @tool(risk="read", description=SMALL.run_python)
     def run_python(code: str):
         assert "penguins" in code
         return Verbatim("344")
@@ -114,8 +114,8 @@ async def test_the_small_model_prompt_leads_to_a_call_and_an_answer(llama_server
     runtime = Runtime(
         provider=provider(SMALL_MODEL.removeprefix("local:")),
         tools={"run_python": run_python},
-        system=small_model.SYSTEM,
-        examples=small_model.EXAMPLES,
+        system=SMALL.system,
+        examples=SMALL.examples,
     )
     await runtime.provider.prepare(user)
     context = "<notebook>\nVariables:\n- penguins: DataFrame\n</notebook>"

@@ -1,0 +1,11 @@
+"""`%kaji_fix`: a turn about the last error."""
+
+from typing import Any
+
+from kaji_nb.notebook.state.kernel_state import KernelState
+from kaji_nb.notebook.turn.run import run_turn
+from kaji_nb.notebook.turn.setup import TurnOptions
+
+
+def fix(kernel: KernelState, hint: str, **options: Any) -> None:
+    run_turn(kernel, TurnOptions(f"Fix the cell that failed. {hint}".strip(), cell=True, fix=True, **options))
