@@ -32,13 +32,14 @@ _PACKAGES = (
 
 def examine(model: str | None) -> bool:
     """Print the report, and say whether the model finished a tool turn."""
-    _show(
-        "Versions", [("python", platform.python_version()), *((name, _version(name)) for name in _PACKAGES)]
-    )
+    print("Versions")
+    _rows([("python", platform.python_version()), *((name, _version(name)) for name in _PACKAGES)])
     variables = dict.fromkeys(name for vendor in VENDORS.values() for name in vendor.key_variables)
-    _show("Keys", [(name, "set" if from_environment(name) else "not set") for name in variables])
-    _show("Front ends", front_end_report())
-    _show("Model", [])
+    print("Keys")
+    _rows([(name, "set" if from_environment(name) else "not set") for name in variables])
+    print("Front ends")
+    _rows(front_end_report())
+    print("Model")
     try:
         probe = _Probe(resolve(model, ModelSettings(retries=1)))
         _rows([("spec", probe.info.spec), ("host", probe.info.host)])
@@ -136,11 +137,6 @@ def _version(package: str) -> str:
         return version(package)
     except PackageNotFoundError:
         return "not installed"
-
-
-def _show(title: str, rows: Iterable[Row]) -> None:
-    print(title)
-    _rows(rows)
 
 
 def _rows(rows: Iterable[Row]) -> None:

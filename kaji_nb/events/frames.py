@@ -1,7 +1,7 @@
 """A session as tables: a row for each turn, tool call or event."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -38,7 +38,7 @@ def to_frame(of: str, library: str | None, turns: Sequence[Turn], events: Sequen
     if of not in _COLUMNS:
         raise usage(f"There is no table {of!r}", f"Use {', '.join(_COLUMNS)}.")
     library = library or ("polars" if find_spec("polars") and not find_spec("pandas") else "pandas")
-    if library not in _BUILDERS or not find_spec(library):
+    if library not in ("pandas", "polars") or not find_spec(library):
         raise usage(f"{library} is not at hand", "Install and name pandas or polars.")
     if of == "turns":
         withdrawn = withdrawals(events)
@@ -47,9 +47,12 @@ def to_frame(of: str, library: str | None, turns: Sequence[Turn], events: Sequen
         rows = [row for turn in turns for row in call_rows(turn)]
     else:
         rows = list(map(_event_row, events))
-    columns = (column.partition(":") for column in _COLUMNS[of].split())
-    table = {name: (kind or "text", [row.get(name) for row in rows]) for name, _, kind in columns}
-    return _BUILDERS[library](import_module(library), table)
+    module, table = import_module(library), {}
+    make_column = _pandas_column if library == "pandas" else _polars_column
+    for column in _COLUMNS[of].split():
+        name, _, kind = column.partition(":")
+        table[name] = make_column(module, kind or "text", [row.get(name) for row in rows])
+    return module.DataFrame(table)
 
 
 def withdrawals(events: Iterable[models.Event]) -> dict[str, str]:
@@ -125,30 +128,17 @@ def _event_row(event: models.Event) -> Row:
     }
 
 
-def _in_pandas(pd: Any, table: dict[str, tuple[str, list[Any]]]) -> Any:
-    def column(kind: str, values: list[Any]) -> Any:
-        # Copied, so that no change to the frame reaches the log.
-        series = pd.Series(
-            json.loads(json.dumps(values)) if kind == "json" else values, dtype=_TYPES[kind][0]
-        )
-        if kind != "time":
-            return series
-        return pd.to_datetime((series * 1000).round(), unit="ms", utc=True, errors="coerce").dt.as_unit("ms")
-
-    return pd.DataFrame({name: column(*held) for name, held in table.items()})
+def _pandas_column(pd: Any, kind: str, values: list[Any]) -> Any:
+    if kind == "json":
+        values = json.loads(json.dumps(values))  # Copied, so that no change to the frame reaches the log.
+    series = pd.Series(values, dtype=_TYPES[kind][0])
+    if kind != "time":
+        return series
+    return pd.to_datetime((series * 1000).round(), unit="ms", utc=True, errors="coerce").dt.as_unit("ms")
 
 
-def _in_polars(pl: Any, table: dict[str, tuple[str, list[Any]]]) -> Any:
-    def column(kind: str, values: list[Any]) -> Any:
-        if kind == "json":
-            values = [v if isinstance(v, str | None) else json.dumps(v, ensure_ascii=False) for v in values]
-        series = pl.Series(values, dtype=getattr(pl, _TYPES[kind][1]))
-        return (series * 1000).round().cast(pl.Datetime("ms", "UTC")) if kind == "time" else series
-
-    return pl.DataFrame({name: column(*held) for name, held in table.items()})
-
-
-_BUILDERS: dict[str, Callable[[Any, dict[str, tuple[str, list[Any]]]], Any]] = {
-    "pandas": _in_pandas,
-    "polars": _in_polars,
-}
+def _polars_column(pl: Any, kind: str, values: list[Any]) -> Any:
+    if kind == "json":
+        values = [v if isinstance(v, str | None) else json.dumps(v, ensure_ascii=False) for v in values]
+    series = pl.Series(values, dtype=getattr(pl, _TYPES[kind][1]))
+    return (series * 1000).round().cast(pl.Datetime("ms", "UTC")) if kind == "time" else series

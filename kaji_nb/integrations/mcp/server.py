@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -138,9 +139,7 @@ def _home(word: str) -> str:
 def _protect(server: Server) -> None:
     """Only what is named like a secret: masking a folder or a region would mangle every result."""
     protect_environment()
-    flags = [
-        pair for pair in zip(server.command, server.command[1:], strict=False) if pair[0].startswith("-")
-    ]
+    flags = [(flag, value) for flag, value in pairwise(server.command) if flag.startswith("-")]
     named = [
         *server.env.items(),
         *server.headers.items(),

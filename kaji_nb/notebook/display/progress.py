@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -88,26 +89,25 @@ class ProgressCard:
                 text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         return _brief(text)
 
-    def _notes(self) -> list[str]:
+    def _notes(self) -> Iterator[str]:
         job = self._job
-        errors = job.settled.errors
+        if job.info and not job.task.model:
+            yield f"No model is set, so this uses {job.info.spec} on {job.info.host}."
+        if job.info and job.info.note:
+            yield job.info.note
+        yield from job.notices
         if self._is_over:  # In the order of the items, so that a replay shows the same.
-            reasons = Counter(str(errors[key]) for key in job.keys if key in errors)
-            notes = [f"{count:,} failed: {reason}" for reason, count in reasons.most_common(REASONS)]
-            notes += ["There are more reasons in .errors."] * (len(reasons) > REASONS)
+            reasons = Counter(str(job.settled.errors[key]) for key in job.keys if key in job.settled.errors)
+            yield from (f"{count:,} failed: {reason}" for reason, count in reasons.most_common(REASONS))
+            if len(reasons) > REASONS:
+                yield "There are more reasons in .errors."
             if self._ending == "Stopped" or (job.done and (self._ending or job.failed)):
-                notes.append("Run it again to ask only for what is missing.")
-            return [*self._introduction(), *job.notices, *notes]
-        notes = [f"The latest failure: {job.latest_error}"] if job.latest_error else []
+                yield "Run it again to ask only for what is missing."
+            return
+        if job.latest_error:
+            yield f"The latest failure: {job.latest_error}"
         if job.throttle.is_slowed:
-            notes.append(f"The server is limiting requests, so {int(job.throttle.limit)} go at a time.")
-        return [*self._introduction(), *job.notices, *notes]
-
-    def _introduction(self) -> list[str]:
-        if (info := self._job.info) is None:
-            return []
-        chosen = "" if self._job.task.model else f"No model is set, so this uses {info.spec} on {info.host}."
-        return list(filter(None, [chosen, info.note]))
+            yield f"The server is limiting requests, so {int(job.throttle.limit)} go at a time."
 
     def _foot(self) -> list[str]:
         job = self._job
