@@ -19,6 +19,8 @@ class Change(ABC):
     label: str
     lost: str = field(default="", kw_only=True)
     """Why it cannot be taken back."""
+    moment: int = field(default=0, kw_only=True)
+    """When its last copy was taken."""
 
     @property
     @abstractmethod
@@ -32,11 +34,6 @@ class Change(ABC):
     def most(self) -> Weights:
         """The memory that it may come to keep in use."""
         return self.weights()
-
-    @property
-    def moment(self) -> int:
-        """When its last copy was taken."""
-        return 0
 
     @abstractmethod
     def release(self) -> None: ...

@@ -37,7 +37,8 @@ def difference(old: Outline, new: Outline, changed_columns: Sequence[str]) -> st
     if old.unit != new.unit or not (old.shape and new.shape):
         return ""
     if not new.unit or len(old.shape) != len(new.shape):
-        return f"shape {_shape(old)} → {_shape(new)}" if old.shape != new.shape else ""
+        before, after = (" × ".join(f"{length:,}" for length in each.shape) for each in (old, new))
+        return f"shape {before} → {after}" if before != after else ""
     words = [f"{old.shape[0]:,} → {counted(new.shape[0], new.unit)}"] if old.shape[0] != new.shape[0] else []
     retyped = [name for name, kind in new.columns.items() if old.columns.get(name, kind) != kind]
     for sign, names in (
@@ -58,10 +59,6 @@ def quoted(name: str) -> str:
 
 def listed(words: Sequence[str], limit: int = MAX_VARIABLES) -> str:
     return ", ".join(words[:limit]) + (f" and {len(words) - limit:,} more" if len(words) > limit else "")
-
-
-def _shape(outline: Outline) -> str:
-    return " × ".join(f"{length:,}" for length in outline.shape)
 
 
 def _size(outline: Outline) -> str:

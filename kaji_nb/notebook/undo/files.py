@@ -45,11 +45,11 @@ class FileChange(Change):
         try:
             if self.before is not None:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                return write_whole(self.path, self.before)
+                write_whole(self.path, self.before)
+                return
             self.path.unlink(missing_ok=True)
         except OSError as error:
             raise NotRestored(error.strerror or str(error)) from None
         with suppress(OSError):  # A folder that holds something else by now stays.
             for folder in self.new_folders:
                 folder.rmdir()
-        return None

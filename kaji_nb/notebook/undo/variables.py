@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kaji_nb.notebook.undo.change import Change, NotRestored
-from kaji_nb.notebook.values.snapshot import Copy, Digest, Weights
+from kaji_nb.notebook.values.snapshot import Copy, Weights, digest_of
 
 UNBOUND: Any = object()
-NOTHING = Digest([])
 
 
 @dataclass(eq=False)
@@ -21,11 +20,8 @@ class VariableChange(Change):
     copies: list[Copy] = field(default_factory=list)
     """Of all that was changed in place."""
     copy_weights: Weights = field(default_factory=dict)
-    _after: Digest = NOTHING
+    _after: int | None = None
     _after_reference: Callable[[], Any] | None = None
-    _detached: list[Any] = field(default_factory=list)
-    """What was changed in place, and is no longer part of the variable."""
-    _after_detached: Digest = NOTHING
 
     @property
     def created(self) -> bool:
@@ -37,11 +33,12 @@ class VariableChange(Change):
 
     def settle(self) -> None:
         """Note how the turn leaves it, without keeping its new value alive."""
-        self._after = Digest([self.current])
+        self._after = self._digest()
         self._after_reference = weakref.ref(self.current) if type(self.current).__weakrefoffset__ else None
-        reached = set(self._after.reached)
-        self._detached = [copy.original for copy in self.copies if id(copy.original) not in reached]
-        self._after_detached = Digest(self._detached)
+
+    def _digest(self) -> int | None:
+        """Also of what was changed in place, which may no longer be part of the variable."""
+        return digest_of([self.current, *(copy.original for copy in self.copies if not self.created)])
 
     def weights(self) -> Weights:
         """The old value costs nothing while the variable still holds it."""
@@ -50,26 +47,16 @@ class VariableChange(Change):
     def most(self) -> Weights:
         return self.copy_weights | self.before_weights
 
-    @property
-    def moment(self) -> int:
-        return max((copy.moment for copy in self.copies), default=0)
-
     def release(self) -> None:
         self.before = UNBOUND if self.created else None
-        self.copies, self._detached, self.copy_weights, self.before_weights = [], [], {}, {}
-
-    def lose(self, reason: str) -> None:
-        super().lose(reason)
-        self._after = self._after_detached = NOTHING  # They grow with the value, outside the budget.
+        self.copies, self.copy_weights, self.before_weights = [], {}, {}
 
     def disturbed(self) -> bool:
         if self.current is self.before and (self.created or not self.copies):  # Nothing is left to overwrite.
             return False
         if self._after_reference and self._after_reference() is not self.current:
             return True
-        if self._detached and not self._after_detached.matches(self._detached):
-            return True
-        return not self._after.matches([self.current])
+        return self._after is None or self._after != self._digest()
 
     def revert(self) -> None:
         try:

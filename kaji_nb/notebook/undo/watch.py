@@ -16,16 +16,7 @@ from kaji_nb.notebook.undo.effects import Effects, difference, quoted
 from kaji_nb.notebook.undo.variables import UNBOUND, VariableChange
 from kaji_nb.notebook.values.kinds import SCALARS
 from kaji_nb.notebook.values.namespace import all_variables
-from kaji_nb.notebook.values.snapshot import (
-    Copy,
-    Snapshot,
-    TooLarge,
-    Weights,
-    copier_of,
-    is_handle,
-    outline,
-    survey,
-)
+from kaji_nb.notebook.values.snapshot import Copy, Snapshot, TooLarge, Weights, is_handle, outline, survey
 
 
 @dataclass
@@ -90,7 +81,7 @@ class Watch:
                 continue
             if old is UNBOUND and (name in self._imported or _is_imported(new)):
                 continue  # The user may import the same, and we could not tell.
-            copies, uncopyable = self._changed_in_place(name)
+            copies, uncopyable = snapshot.changed() if (snapshot := self._snapshot(name)) else ([], False)
             self._describe(effects, name, new, in_place=bool(copies or uncopyable))
             if uncopyable or (old is new and not copies and name in effects.changed):
                 turn.altered.add(name)
@@ -100,14 +91,6 @@ class Watch:
 
     def _snapshot(self, name: str) -> Snapshot | None:
         return self._snapshots.get(id(self._before[name])) if name in self._outlines else None
-
-    def _changed_in_place(self, name: str) -> tuple[list[Copy], list[Any]]:
-        if not (snapshot := self._snapshot(name)):
-            return [], []
-        try:
-            return snapshot.changed(), snapshot.changed_uncopyable()
-        except Exception:  # What cannot be compared may have changed.
-            return snapshot.copies, []
 
     def _describe(self, effects: Effects, name: str, new: Any, in_place: bool) -> None:
         old, snapshot = self._before.get(name, UNBOUND), self._snapshot(name)
@@ -128,8 +111,7 @@ class Watch:
         if snapshot and snapshot.copies and type(new) is type(self._before[name]):
             with suppress(Exception):
                 root = snapshot.copies[0]
-                if root.copier is copier_of(new):
-                    columns = root.copier.changed_columns(new, root.contents)
+                columns = root.copier.changed_columns(new, root.contents) if root.copier.takes(new) else []
         return difference(self._outlines.get(name) or outline(self._before[name]), outline(new), columns)
 
     def _record(self, turn: TurnChanges, name: str, copies: list[Copy]) -> None:
@@ -146,12 +128,13 @@ class Watch:
             if not change.lost and (copies := [copy for copy in copies if id(copy) not in held]):
                 change.copy_weights |= self._weigh([copy.contents for copy in copies])
                 change.copies += copies
+                change.moment = max(copy.moment for copy in change.copies)
         except Exception as error:
             if not turn.changes[name].created:  # A new variable needs no copy to be removed.
                 turn.changes[name].lose(_reason(error))
 
     def _weigh(self, values: list[Any]) -> Weights:
-        weights = survey(values, max(2 * self._budget, 2**20)).weights
+        weights = survey(values, max(2 * self._budget, 2**20))[2]
         # Many small objects count as one, so that adding up all turns stays quick.
         return weights if len(weights) <= 1_000 else {id(values[0]): sum(weights.values())}
 

@@ -20,17 +20,15 @@ ADAPTERS = {
     "numpy": "numpy",
     "pandas": "pandas",
     "polars": "polars",
-    "pyarrow": "pyarrow",
-    "matplotlib": "plots",
-    "plotly": "plots",
-    "PIL": "pillow",
-    **dict.fromkeys(("dask", "dask_expr"), "dask"),
-    **dict.fromkeys(("torch", "jax", "jaxlib", "scipy", "xarray"), "shaped"),
+    **dict.fromkeys(("matplotlib", "plotly", "PIL"), "plots"),
+    **dict.fromkeys(("torch", "jax", "jaxlib", "scipy", "xarray", "pyarrow", "dask", "dask_expr"), "shaped"),
 }
 """For each library, its module in `adapters/`. That has `CLASSES`: an `Adapter` for each `library.Class`."""
 
 QUICK = 64
 """The effort of a fingerprint that is taken of hundreds of variables."""
+MAX_FINGERPRINTED = 64
+"""Columns."""
 SCALARS = frozenset({NoneType, bool, int, float, complex, str, bytes})
 
 # These need no adapter. They go by name, so that no library is imported.
@@ -144,8 +142,7 @@ def length(container: object) -> int:
 def entries(container: Any) -> Iterator[Any]:
     """The items of a list or the like, or the pairs of a dict."""
     base = base_of(container)
-    found: Iterable[Any] = dict.items(container) if base is dict else base.__iter__(container)
-    return iter(found)
+    return iter(dict.items(container) if base is dict else base.__iter__(container))
 
 
 def attributes(value: object) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """A variable's contents at one moment: found by walking it, then copied or boiled down to a digest."""
 
 import enum
+import re
 import sys
 import zlib
-from array import array
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
@@ -13,7 +13,7 @@ from operator import is_
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from kaji_nb.notebook.values.kinds import SCALARS, adapter_of, is_estimator, stored
+from kaji_nb.notebook.values.kinds import SCALARS, adapter_of, attempt, is_estimator, stored
 from kaji_nb.runtime.tools import Tool
 
 MAX_ITEMS = 5_000_000
@@ -21,20 +21,10 @@ MAX_CONTAINERS = 200_000
 MAX_DIGESTED = 2 * 2**30
 
 _CODE = (ModuleType, type, FunctionType, BuiltinFunctionType, Tool)
-_CONSTANT_MODULES = ("datetime", "decimal", "fractions", "pathlib", "re", "uuid", "zoneinfo", "typing")
-_CONSTANT_NAMES = {
-    "generic",
-    "dtype",
-    "ufunc",
-    "Index",
-    "NAType",
-    "Period",
-    "LazyFrame",
-    "Expr",
-    "range",
-    "slice",
-}
-
+_CONSTANT = re.compile(
+    r"(datetime|decimal|fractions|pathlib|re|uuid|zoneinfo)\.\w+|typing\.(?!Generic$|Protocol$)\w+"
+    r"|builtins\.(range|slice)|numpy\.(generic|dtype|ufunc)|pandas\.(Index|NAType|Period)|polars\.(LazyFrame|Expr)"
+)
 
 Weights = dict[int, int]
 """Bytes by address, so that memory which two snapshots share counts once."""
@@ -64,7 +54,7 @@ class Copier:
         return ()
 
     def outline(self, value: Any) -> Outline:
-        return Outline((len(value),), "item")
+        return Outline((len(value),), "item") if issubclass(type(value), (*BUILT_IN,)) else Outline()
 
     def weigh(self, value: Any) -> Weights:
         return {id(value): sys.getsizeof(value)}
@@ -84,13 +74,16 @@ class Copier:
         return identities(self.parts(value))
 
     def restore(self, value: Any, copy: Any) -> None:
-        value.clear()
-        value.extend(copy)
+        return None
 
 
 class Items(Copier):
     def parts(self, value: Any) -> Collection[Any]:
         return value  # type: ignore[no-any-return]
+
+    def restore(self, value: Any, copy: Any) -> None:
+        value.clear()
+        value.extend(copy)
 
 
 class SetItems(Copier):
@@ -118,9 +111,6 @@ class Fields(DictItems):
     def parts(self, value: Any) -> Collection[Any]:
         return super().parts(vars(value))
 
-    def outline(self, value: Any) -> Outline:
-        return Outline()
-
     def restore(self, value: Any, copy: Any) -> None:
         super().restore(vars(value), copy)
 
@@ -128,16 +118,10 @@ class Fields(DictItems):
 class Compiled(Copier):
     """A compiled part of an estimator, such as a tree. Fitting makes a new one, and never changes it."""
 
-    def outline(self, value: Any) -> Outline:
-        return Outline()
-
     def weigh(self, value: Any) -> Weights:
         state = value.__getstate__()
         parts = state.values() if type(state) is dict else ()
         return {id(value): sys.getsizeof(value) + sum(getattr(part, "nbytes", 0) for part in parts)}
-
-    def restore(self, value: Any, copy: Any) -> None:
-        pass
 
 
 class Bytes(Copier):
@@ -200,23 +184,12 @@ def outline(value: Any) -> Outline:
     return Outline()
 
 
-@dataclass
-class Survey:
-    """All that can be reached from some values through known types."""
+def survey(values: Iterable[Any], limit: int) -> tuple[list[tuple[Copier, Any]], list[Any], Weights]:
+    """All that some values reach: what can be copied, what may change but cannot be, and its weights.
 
-    known: list[tuple[Copier, Any]] = field(default_factory=list)
-    uncopyable: list[Any] = field(default_factory=list)
-    """Objects that may change, and that we cannot copy."""
-    weights: Weights = field(default_factory=dict)
-
-    @property
-    def size(self) -> int:
-        return sum(self.weights.values())
-
-
-def survey(values: Iterable[Any], limit: int) -> Survey:
-    """Raises `TooLarge` past `limit` bytes, or where walking on would take long."""
-    found, pending, seen = Survey(), list(values), set[int]()
+    Raises `TooLarge` past `limit` bytes, or where walking on would take long.
+    """
+    known, uncopyable, total, pending, seen = [], [], Weights(), list(values), set[int]()
     size = items = 0
     constant: dict[type, bool] = dict.fromkeys(SCALARS, True)
     while pending:
@@ -225,7 +198,7 @@ def survey(values: Iterable[Any], limit: int) -> Survey:
             continue
         seen.add(id(value))
         if copier := copier_of(value):
-            found.known.append((copier, value))
+            known.append((copier, value))
             weights = copier.weigh(value)
             parts = copier.parts(value) if sum(weights.values()) <= limit else ()
             if (items := items + len(parts)) > MAX_ITEMS:
@@ -240,33 +213,24 @@ def survey(values: Iterable[Any], limit: int) -> Survey:
         elif _is_constant(type(value)):
             weights = {id(value): sys.getsizeof(value)} if type(value) in SCALARS else {}
         else:
-            found.uncopyable.append(value)
+            uncopyable.append(value)
             weights = _weigh_uncopyable(value)
-        size += sum([weight for key, weight in weights.items() if key not in found.weights])
-        found.weights.update(weights)
+        size += sum([weight for key, weight in weights.items() if key not in total])
+        total.update(weights)
         if size > limit:
             raise TooLarge
         if len(seen) + len(pending) > MAX_CONTAINERS:
             raise TooLarge(f"it holds more than {MAX_CONTAINERS:,} containers and other objects")
-    return found
+    return known, uncopyable, total
 
 
-class Digest:
-    """Tells whether anything at all in some values has changed, without keeping them alive."""
-
-    def __init__(self, values: list[Any]) -> None:
-        self._hash: int | None = None
-        """None, if they cannot be read through."""
-        self.reached = array("Q", map(id, values))
-        with suppress(Exception):  # Too large, or a library's type in a state that we do not know.
-            found = survey(values, MAX_DIGESTED)
-            known = [copier.digest(value) for copier, value in found.known]
-            uncopyable = [identities(_public(value)) for value in found.uncopyable]
-            self._hash = hash((identities(values), *known, *uncopyable))
-            self.reached = array("Q", [id(value) for _, value in found.known] + [*map(id, found.uncopyable)])
-
-    def matches(self, values: list[Any]) -> bool:
-        return self._hash is not None and self._hash == Digest(values)._hash
+def digest_of(values: list[Any]) -> int | None:
+    """It changes when anything at all in `values` does. None, if they cannot be read through."""
+    with suppress(Exception):  # Too large, or a library's type in a state that we do not know.
+        known, uncopyable, _ = survey(values, MAX_DIGESTED)
+        digests = [copier.digest(value) for copier, value in known]
+        return hash((identities(values), *digests, *(identities(_public(value)) for value in uncopyable)))
+    return None
 
 
 @dataclass(slots=True)
@@ -286,29 +250,20 @@ class Snapshot:
     """Copies of all that can be reached from a value."""
 
     def __init__(self, value: Any, limit: int) -> None:
-        found = survey([value], limit)
-        self.size = found.size
-        self.copies = [Copy(copier, each, copier.copy(each)) for copier, each in found.known]
-        self.uncopyable = [(each, _public(each)) for each in found.uncopyable]
+        known, uncopyable, weights = survey([value], limit)
+        self.size = sum(weights.values())
+        self.copies = [Copy(copier, each, copier.copy(each)) for copier, each in known]
+        self.uncopyable = [(each, _public(each)) for each in uncopyable]
 
-    def changed(self) -> list[Copy]:
-        return [copy for copy in self.copies if not copy.copier.same(copy.original, copy.contents)]
-
-    def changed_uncopyable(self) -> list[Any]:
-        return [value for value, before in self.uncopyable if not ITEMS.same(_public(value), before)]
+    def changed(self) -> tuple[list[Copy], bool]:
+        """The copies that differ or cannot be compared, and whether an uncopyable part was seen to change."""
+        copies = [c for c in self.copies if not attempt(c.copier.same, c.original, c.contents, default=False)]
+        return copies, not all(ITEMS.same(_public(value), before) for value, before in self.uncopyable)
 
 
 def _is_constant(cls: type) -> bool:
-    return (
-        cls in SCALARS
-        or issubclass(cls, (*_CODE, enum.Enum))
-        or any(
-            (library := str(base.__module__).partition(".")[0]) in _CONSTANT_MODULES
-            or (library in ("builtins", "numpy", "pandas", "polars") and base.__name__ in _CONSTANT_NAMES)
-            for base in cls.__mro__
-            if base.__name__ not in ("Generic", "Protocol")
-        )
-    )
+    names = (f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in cls.__mro__)
+    return cls in SCALARS or issubclass(cls, (*_CODE, enum.Enum)) or any(map(_CONSTANT.fullmatch, names))
 
 
 def _public(value: Any) -> list[Any]:

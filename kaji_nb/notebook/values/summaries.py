@@ -178,12 +178,10 @@ class _Unquoted(str):
 
 def _signature(function: Any, secrets: Secrets) -> str:
     found = inspect.signature(function)
-    parameters = [
-        p
-        if p.default is p.empty
-        else p.replace(default=_Unquoted(named_preview(p.name, p.default, 40, secrets)))
-        for p in found.parameters.values()
-    ]
+    parameters = list(found.parameters.values())
+    for at, p in enumerate(parameters):
+        if p.default is not p.empty:
+            parameters[at] = p.replace(default=_Unquoted(named_preview(p.name, p.default, 40, secrets)))
     return str(found.replace(parameters=parameters))
 
 

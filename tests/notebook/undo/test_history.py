@@ -230,7 +230,7 @@ def test_a_change_that_gave_way_keeps_nothing_of_the_size_of_its_value():
     bench = Bench("rows = [[n] for n in range(9_000)]", budget=10_000)
     bench.call("rows = rows[1:]")
     change = bench.changes()["rows"]
-    assert change.lost and not change._after.reached
+    assert change.lost and change.before is None and not change.copies
 
 
 def test_an_alias_is_not_called_restored_when_its_copy_is_gone():

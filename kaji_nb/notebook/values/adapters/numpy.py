@@ -6,11 +6,7 @@ from collections.abc import Collection, Hashable, Iterator
 from typing import Any
 
 from kaji_nb.notebook.values.adapters.tables import MAX_CELLS, MAX_ROWS, dtype_name, sampling_step, spread
-from kaji_nb.notebook.values.kinds import (
-    Adapter,
-    ItemHasher,
-    item_share,
-)
+from kaji_nb.notebook.values.kinds import Adapter, ItemHasher, item_share
 from kaji_nb.notebook.values.secrets import Secrets, secret_name
 from kaji_nb.notebook.values.snapshot import Copier, Outline, Weights, identities
 from kaji_nb.notebook.values.summaries import preview, schema

@@ -4,7 +4,6 @@ import sys
 import zlib
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -13,7 +12,6 @@ from kaji_nb.notebook.values.adapters.numpy import ARRAY, checksum
 from kaji_nb.notebook.values.adapters.shaped import Shaped
 from kaji_nb.notebook.values.adapters.tables import (
     COMMONEST,
-    MAX_FINGERPRINTED,
     WHOLE,
     Table,
     column_name,
@@ -22,7 +20,7 @@ from kaji_nb.notebook.values.adapters.tables import (
     spread,
     unique_names,
 )
-from kaji_nb.notebook.values.kinds import SCALARS, ItemHasher, item_share
+from kaji_nb.notebook.values.kinds import MAX_FINGERPRINTED, SCALARS, ItemHasher, attempt, item_share
 from kaji_nb.notebook.values.secrets import Secrets, secret_name
 from kaji_nb.notebook.values.snapshot import Weights
 from kaji_nb.notebook.values.summaries import schema
@@ -63,10 +61,8 @@ class Pandas(Table):
                 return
         yield from super().contents(value, frame, room, secrets)
 
-    def sample(self, frame: Any, column: int, step: int) -> Any:
-        return frame.iloc[:, column].iloc[::step]
-
-    def facts(self, column: Any, secrets: Secrets) -> Iterator[str]:
+    def facts(self, frame: Any, number: int, step: int, secrets: Secrets) -> Iterator[str]:
+        column = frame.iloc[:, number].iloc[::step]
         known, infer = column.dropna(), sys.modules["pandas"].api.types.infer_dtype
         if missing := len(column) - len(known):
             yield f"{missing:,} missing"
@@ -94,9 +90,9 @@ class Pandas(Table):
 
     def fingerprint(self, value: Any, effort: int, hash_items: ItemHasher) -> object:
         """Its blocks are private, but the public ways to sample a frame are a hundred times slower."""
-        labels = id(value.index), tuple(value.index.names)
+        labels: tuple[object, ...] = id(value.index), tuple(value.index.names)
         if value.ndim == 2 and value.shape[1] <= item_share(effort):
-            labels += (hash_items(value.columns.tolist()),)  # type: ignore[assignment]
+            labels += (hash_items(value.columns.tolist()),)
         blocks = value._mgr.blocks
         blocks = blocks[:: len(blocks) // min(effort // 8 + 1, MAX_FINGERPRINTED) + 1]
         return labels, tuple(_block(b.values, effort // len(blocks) + 1, hash_items) for b in blocks)
@@ -140,9 +136,7 @@ class Pandas(Table):
         if addresses := vars(copy).get(_ADDRESSES):
             old = dict(zip(addresses, _columns(copy), strict=True))
             for column in _columns(value):
-                if (before := old.get((_address(column), column.dtype))) is not None and not _equal(
-                    column, before
-                ):
+                if not _equal(column, before := old.get((_address(column), column.dtype), column)):
                     column[:] = before
         value._update_inplace(self.copy(copy))
         value.attrs = copy.attrs
@@ -199,21 +193,16 @@ def _equal(ours: Any, theirs: Any) -> bool:
         return False
     if _address(ours) == _address(theirs):
         return True
-    series = sys.modules["pandas"].Series
-    with suppress(TypeError, ValueError):  # Cells may hold objects that cannot be compared.
-        return bool(
-            series(ours, dtype=ours.dtype, copy=False).equals(series(theirs, dtype=ours.dtype, copy=False))
-        )
-    return False
+    left, right = (
+        sys.modules["pandas"].Series(each, dtype=ours.dtype, copy=False) for each in (ours, theirs)
+    )
+    return attempt(left.equals, right, default=False)  # Cells may hold objects that cannot be compared.
 
 
 def _axis_digests(axis: Any) -> list[Hashable]:
-    match type(axis).__name__:
-        case "RangeIndex":
-            return [range(axis.start, axis.stop, axis.step)]
-        case "MultiIndex":
-            return [*(_digest(level._values) for level in axis.levels), *map(checksum, axis.codes)]
-    return [_digest(axis._values)]
+    if type(axis).__name__ == "MultiIndex":
+        return [*(_digest(level._values) for level in axis.levels), *map(checksum, axis.codes)]
+    return [axis._range if type(axis).__name__ == "RangeIndex" else _digest(axis._values)]
 
 
 def _digest(array: Any) -> Hashable:
@@ -252,10 +241,8 @@ def _levels(index: Any) -> list[Any]:
 def _block(values: Any, effort: int, hash_items: ItemHasher) -> object:
     if (arrow := getattr(values, "_pa_array", None)) is not None:
         buffers = [memoryview(b) for chunk in arrow.chunks[:4] for b in chunk.buffers() if b is not None]
-        steps = (1 if len(b) <= 8 * effort else len(b) // min(effort, 2_000) for b in buffers)
-        return tuple(
-            zlib.crc32(buffer[::step].tobytes()) for buffer, step in zip(buffers, steps, strict=True)
-        )
+        samples = (b if len(b) <= 8 * effort else b[:: len(b) // min(effort, 2_000)] for b in buffers)
+        return tuple(zlib.crc32(sample.tobytes()) for sample in samples)
     return tuple(ARRAY.fingerprint(part, effort, hash_items) for part in _storage(values))
 
 

@@ -1,4 +1,4 @@
-"""The figures of matplotlib and plotly."""
+"""The figures of matplotlib and plotly, and Pillow's images."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,6 +22,13 @@ class Plot(Adapter):
 
     def summary(self, value: Any, room: int, secrets: Secrets) -> Iterator[str]:
         yield f"{type(value).__name__}, {secrets.mask(self._describe(value))}"
+
+
+class Image(Adapter):
+    kind = "image"
+
+    def schema(self, value: Any, room: int, columns: int) -> str:
+        return f"{type(value).__name__}, {value.width} × {value.height} pixels, {value.mode}"
 
 
 def _figure(value: Any) -> str:
@@ -53,4 +60,5 @@ CLASSES = {
     "matplotlib.Figure": Plot("figure", _figure),
     "matplotlib.Axes": Plot("axes", _axes),
     "plotly.BaseFigure": Plot("chart", _chart),
+    "PIL.Image": Image(),
 }

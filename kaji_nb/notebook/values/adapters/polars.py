@@ -4,19 +4,8 @@ import sys
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
-from kaji_nb.notebook.values.adapters.tables import (
-    COMMONEST,
-    MAX_FINGERPRINTED,
-    Table,
-    commonest,
-    spread,
-    with_columns,
-)
-from kaji_nb.notebook.values.kinds import (
-    QUICK,
-    Adapter,
-    ItemHasher,
-)
+from kaji_nb.notebook.values.adapters.tables import COMMONEST, Table, commonest, spread, with_columns
+from kaji_nb.notebook.values.kinds import MAX_FINGERPRINTED, QUICK, Adapter, ItemHasher
 from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.snapshot import Weights
 from kaji_nb.notebook.values.summaries import MAX_COLUMNS
@@ -31,10 +20,8 @@ class Polars(Table):
     def column_types(self, frame: Any, most: int) -> list[tuple[Any, Any]]:
         return list(frame[:, :most].schema.items())
 
-    def sample(self, frame: Any, column: int, step: int) -> Any:
-        return frame.to_series(column).gather_every(step)
-
-    def facts(self, column: Any, secrets: Secrets) -> Iterator[str]:
+    def facts(self, frame: Any, number: int, step: int, secrets: Secrets) -> Iterator[str]:
+        column = frame.to_series(number).gather_every(step)
         known, dtype = column.drop_nulls(), column.dtype
         if missing := len(column) - len(known):
             yield f"{missing:,} missing"

@@ -1,7 +1,8 @@
-"""Arrays of which only the shape and the type are told."""
+"""Arrays, Arrow's tables and Dask's frames, of which only the shape and the types are told."""
 
 from typing import Any
 
+from kaji_nb.notebook.values.adapters.tables import with_columns
 from kaji_nb.notebook.values.kinds import Adapter, library_of
 
 
@@ -13,6 +14,24 @@ class Shaped(Adapter):
         return f"{name}, shape {tuple(value.shape)}, {value.dtype}"
 
 
-CLASSES = dict.fromkeys(
-    ("torch.Tensor", "jax.Array", "jaxlib.ArrayImpl", "scipy._spbase", "xarray.DataArray"), Shaped()
-)
+class ArrowTable(Shaped):
+    def schema(self, value: Any, room: int, columns: int) -> str:
+        start = f"pyarrow {type(value).__name__}, {len(value):,} rows ×"
+        types = [(field.name, field.type) for field in value.schema]
+        return with_columns(start, types[:columns], len(types), room)
+
+
+class Lazy(Adapter):
+    kind = "lazy"
+
+    def schema(self, value: Any, room: int, columns: int) -> str:
+        start = f"{library_of(value)} {type(value).__name__}, not computed,"
+        empty = value._meta  # Dask's stand-in without rows.
+        if empty.ndim == 1:
+            return f"{start} {empty.dtype}"
+        return with_columns(start, list(empty.dtypes.items())[:columns], empty.shape[1], room)
+
+
+_ARRAYS = ("torch.Tensor", "jax.Array", "jaxlib.ArrayImpl", "scipy._spbase", "xarray.DataArray", "dask.Array")
+_FRAMES = ("dask.DataFrame", "dask.Series", "dask_expr.DataFrame", "dask_expr.Series")
+CLASSES = dict.fromkeys(_ARRAYS, Shaped()) | dict.fromkeys(_FRAMES, Lazy()) | {"pyarrow.Table": ArrowTable()}

@@ -10,12 +10,7 @@ from math import gcd
 from typing import Any
 
 from kaji_nb.core.text import clip, counted
-from kaji_nb.notebook.values.kinds import (
-    Adapter,
-    Kind,
-    attempt,
-    kind_of,
-)
+from kaji_nb.notebook.values.kinds import Adapter, Kind, attempt, kind_of
 from kaji_nb.notebook.values.secrets import Secrets, secret_name
 from kaji_nb.notebook.values.snapshot import Copier, Outline
 from kaji_nb.notebook.values.summaries import named_preview, preview
@@ -30,8 +25,6 @@ MAX_CELLS = 300_000
 SAMPLE = 10_000
 CELL = 50
 COMMONEST = 6
-MAX_FINGERPRINTED = 64
-"""Columns."""
 
 _MISREAD = re.compile(r"^ | $|,|^([-\d.: ]*|True|False|None)$")
 
@@ -52,10 +45,8 @@ class Table(Adapter, Copier, ABC):
     def column_types(self, frame: Any, most: int) -> list[tuple[Any, Any]]: ...
 
     @abstractmethod
-    def sample(self, frame: Any, column: int, step: int) -> Any: ...
-
-    @abstractmethod
-    def facts(self, column: Any, secrets: Secrets) -> Iterator[str]: ...
+    def facts(self, frame: Any, number: int, step: int, secrets: Secrets) -> Iterator[str]:
+        """Figures of one column, from every `step`th row."""
 
     @abstractmethod
     def rows(self, head: Any, frame: Any, names: list[Any]) -> tuple[list[Any], Iterable[Any]]:
@@ -87,7 +78,7 @@ class Table(Adapter, Copier, ABC):
                 if isinstance(name, str) and secret_name(name):
                     facts = "looks like secrets, which are not shown"
                 else:
-                    facts = attempt(", ".join, self.facts(self.sample(frame, n, step), secrets), default="")
+                    facts = attempt(", ".join, self.facts(frame, n, step, secrets), default="")
                 yield f"- {secrets.mask(column_name(name))} ({dtype_name(dtype)})" + (facts and f": {facts}")
 
         lines = fitting(columns(), room * 3 // 5)
