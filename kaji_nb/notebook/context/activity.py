@@ -5,6 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -21,18 +22,22 @@ _watched: WeakSet[Any] = WeakSet()
 
 
 class Failure(NamedTuple):
+    """The last cell of the user's that raised."""
+
     source: str
     traceback: str
 
 
+@dataclass
 class Cell:
-    def __init__(self, source: str, count: int | None = None) -> None:
-        self.source = source
-        self.count = count
-        self.output = ""
-        self.missing = 0
-        """Characters lost from the middle of the output."""
-        self.error = ""
+    """One run of a cell, with the start and the end of its output."""
+
+    source: str
+    count: int | None = None
+    output: str = ""
+    missing: int = 0
+    """Characters lost from the middle of the output."""
+    error: str = ""
 
     def write(self, text: str) -> None:
         output = self.output + text
@@ -43,6 +48,8 @@ class Cell:
 
 
 class Activity:
+    """Listens to the shell, and keeps the last cells that the user ran."""
+
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.total = 0
@@ -50,7 +57,7 @@ class Activity:
         self._cells: deque[Cell] = deque(maxlen=MAX_CELLS)
         self._running: Cell | None = None
         self._taps: list[tuple[Any, str, object, object]] = []
-        self._muted = False
+        self._muted = 0
         self._failure: Failure | None = None
 
     def install(self) -> None:
@@ -101,12 +108,16 @@ class Activity:
             if not update and isinstance(data, dict) and isinstance(text := data.get("text/plain"), str):
                 cell.write(text + "\n")
 
-        for stream in (sys.stdout, sys.stderr):
-            self._tap_stream(stream, cell)
-        self._tap_display(self.shell.display_pub, "publish", shown)
-        self._tap_display(self.shell.displayhook, "write_format_data", shown)
-        self._tap_display(self.shell.displayhook, "write_output_prompt")
-        self._tap_display(self.shell, "_showtraceback")
+        def written(text: Any) -> None:
+            if self._running is cell and not self._muted and isinstance(text, str):
+                cell.write(text)
+
+        self._tap(sys.stdout, "write", written, mutes=False)
+        self._tap(sys.stderr, "write", written, mutes=False)
+        self._tap(self.shell.display_pub, "publish", shown)
+        self._tap(self.shell.displayhook, "write_format_data", shown)
+        self._tap(self.shell.displayhook, "write_output_prompt")
+        self._tap(self.shell, "_showtraceback")
 
     def _finished(self, result: Any) -> None:
         cell = self._running
@@ -139,32 +150,21 @@ class Activity:
         self._failure = Failure(result.info.raw_cell, text)
         return text
 
-    def _tap_stream(self, stream: Any, cell: Cell) -> None:
-        original: Any = getattr(stream, "write", None)
+    def _tap(
+        self, owner: Any, name: str, note: Callable[..., None] | None = None, mutes: bool = True
+    ) -> None:
+        """A terminal prints what is displayed, so a display `mutes` the streams, lest it count twice."""
+        original: Any = getattr(owner, name, None)
 
-        def write(text: Any) -> Any:
-            if self._running is cell and not self._muted and isinstance(text, str):
-                cell.write(text)
-            return original(text)
-
-        self._tap(stream, "write", write)
-
-    def _tap_display(self, owner: Any, name: str, note: Callable[..., None] | None = None) -> None:
-        """A terminal prints what these show, which must not count twice."""
-        original = getattr(owner, name)
-
-        def show(*args: Any, **kwargs: Any) -> Any:
+        def tap(*args: Any, **kwargs: Any) -> Any:
             if note:
                 note(*args, **kwargs)
-            self._muted = True
+            self._muted += mutes
             try:
                 return original(*args, **kwargs)
             finally:
-                self._muted = False
+                self._muted -= mutes
 
-        self._tap(owner, name, show)
-
-    def _tap(self, owner: Any, name: str, tap: object) -> None:
         with suppress(TypeError):  # A stream without attributes of its own cannot be tapped.
             self._taps.append((owner, name, tap, vars(owner).get(name)))
             vars(owner)[name] = tap

@@ -1,24 +1,18 @@
 """The cells that the user ran or wrote, newest first when not all fit."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
 from kaji_nb.core.text import counted
 from kaji_nb.notebook.context.activity import Cell
 from kaji_nb.notebook.values.secrets import Secrets
-from kaji_nb.notebook.values.text import MARGIN, excerpt, fitting
+from kaji_nb.notebook.values.text import excerpt, fitting
 
 MAX_CELL = 3_000
 MIN_CELL = 600
 
 _EMBEDDED = re.compile(r"(data:[\w/+.-]{1,50});base64,[A-Za-z0-9+/=]+")
-
-
-def learn_from(cells: Sequence[Cell], secrets: Secrets) -> None:
-    """A password that one cell spelled out may be printed by another, after its variable is gone."""
-    for cell in cells:
-        secrets.mask(cell.source[:MARGIN], code=True)
 
 
 def code_cells(cells: Sequence[Cell], total: int, room: int, secrets: Secrets) -> tuple[str, int]:
@@ -28,11 +22,9 @@ def code_cells(cells: Sequence[Cell], total: int, room: int, secrets: Secrets) -
     sizes = [len(run[0].source) + len(run[0].output) + len(run[0].error) + 60 for run in runs]
     each = _fair_share(sizes, room)
 
-    def rendered() -> Iterator[str]:
-        for n, run in enumerate(runs):  # The last cell is the likeliest subject of the prompt.
-            yield _cell(run[0], len(run), each if n else max(each, min(MAX_CELL, room // 2)), secrets)
-
-    kept = fitting(rendered(), room)
+    # The last cell is the likeliest subject of the prompt.
+    shares = [max(each, min(MAX_CELL, room // 2)), *[each] * len(runs)]
+    kept = fitting((_cell(run[0], len(run), shares[n], secrets) for n, run in enumerate(runs)), room)
     shown = sum(map(len, runs[: len(kept)]))
     note = f" ({counted(total - shown, 'earlier one')} left out)" if shown < total else ""
     return ("\n".join([f"Cells that the user ran{note}:", *reversed(kept)]) if kept else ""), shown

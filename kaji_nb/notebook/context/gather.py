@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 from kaji_nb.core.text import clip, counted
@@ -11,11 +12,12 @@ from kaji_nb.notebook.context import cells, variables
 from kaji_nb.notebook.context.activity import Activity, Cell
 from kaji_nb.notebook.values.kinds import kind_of
 from kaji_nb.notebook.values.namespace import find_secrets, is_secret, user_variables
-from kaji_nb.notebook.values.summaries import in_full
-from kaji_nb.notebook.values.text import inert, listed
+from kaji_nb.notebook.values.summaries import in_a_line, in_full
+from kaji_nb.notebook.values.text import MARGIN, fitting, inert, listed
 
 MAX_NAMED = 8
 MAX_DETAIL = 4_000
+MAX_LINE = 1_500
 RECENT_CELLS = 5
 
 _BLOCK = "<notebook>\n{}\n</notebook>"
@@ -59,7 +61,6 @@ class _Report:
     def __init__(self, shell: Any, prompt: str, limit: int, *, values: bool, private: bool) -> None:
         self.namespace = shell.user_ns
         self.prompt = prompt
-        self.limit = limit
         self.room = limit - len(_BLOCK)
         self.values = values
         self.private = private
@@ -79,7 +80,8 @@ class _Report:
 
     def tell_news(self, told: Told, activity: Activity, markdown: Sequence[str]) -> Told:
         new_cells = activity.since(told.cells) if self.values else []
-        cells.learn_from(new_cells, self.secrets)
+        for cell in new_cells:  # A password that one spelled out may be printed after its variable is gone.
+            self.secrets.mask(cell.source[:MARGIN], code=True)
         named = self._named()
         sent = self._cells(new_cells, activity.total - told.cells, markdown, told) if self.values else []
 
@@ -97,13 +99,12 @@ class _Report:
             self.counts.append(f"{len(gone):,} deleted")
         if imported := {name: value for name, value in news.items() if variables.is_import(value)}:
             self._add("imports", variables.imports(imported, min(self.room // 6, 600)))
-        used = {
-            name for cell in new_cells[-RECENT_CELLS:] for name in _NAME.findall(cell.source[:MAX_DETAIL])
-        }
+        used = set(_NAME.findall(" ".join(cell.source[:MAX_DETAIL] for cell in new_cells[-RECENT_CELLS:])))
         names = [name for name in variables.ranked(news, self.wanted, used) if name not in imported]
         title = "Variables that are new or have changed:" if before else "Variables:"
         if rest := self._list(title, names, reserve=min(self.room // 5, 800)):
-            self._add("rest", variables.left_out(rest, self.room - 1))
+            start = f"{counted(len(rest), 'variable')} left out: "
+            self._add("rest", start + listed(rest, len(rest), self.room - 1 - len(start)))
         self.names = self.names or list(imported)
         left_out = (told.left_out - news.keys()).union(rest).intersection(marks)
         return Told(0, told.markdown.union(map(hash, sent)), marks, left_out, self.values)
@@ -132,9 +133,8 @@ class _Report:
             if is_secret(name, value, self.secrets):
                 texts.append(f"`{name}`: looks like a secret, so it is not shown. Code can use it.")
             else:
-                texts.append(
-                    f"`{name}`: {in_full(name, value, max(share, 0), self.secrets, values=self.values)}"
-                )
+                summary = in_full(name, value, max(share, 0), self.secrets, values=self.values)
+                texts.append(f"`{name}`: {summary}")
             room -= len(texts[-1]) + 1
         self._add("named", "\n".join(texts))
         self.names += names if self.sections["named"] else []
@@ -151,12 +151,16 @@ class _Report:
         return sent
 
     def _list(self, title: str, names: list[str], reserve: int) -> list[str]:
-        """Returns the names that got no line."""
+        """A line for as many of the first `names` as fit, oldest first. Returns the others."""
         room = self.room - len(title) - reserve - 2
-        lines = variables.lines(
-            self.variables, names, room, self.secrets, values=self.values, private=self.private
-        )
-        if lines:
-            self._add("list", "\n".join([title, *lines.values()]))
+        most = min(MAX_LINE, room if len(names) == 1 else room // 2)
+        describe = partial(in_a_line, secrets=self.secrets, values=self.values, private=self.private)
+
+        def line(name: str) -> str:
+            start = f"- {clip(name, 80)}: "
+            return start + describe(name, self.variables[name], most - len(start))
+
+        if lines := dict(zip(names, fitting(map(line, names), room), strict=False)):
+            self._add("list", "\n".join([title, *(lines[name] for name in self.variables if name in lines)]))
         self.names += names
         return [name for name in names if name not in lines]

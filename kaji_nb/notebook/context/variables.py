@@ -8,7 +8,6 @@ from math import prod
 from typing import Any
 from zlib import crc32
 
-from kaji_nb.core.text import clip, counted
 from kaji_nb.notebook.values.kinds import (
     QUICK,
     SCALARS,
@@ -20,14 +19,11 @@ from kaji_nb.notebook.values.kinds import (
     kind_of,
     length,
 )
-from kaji_nb.notebook.values.secrets import Secrets
-from kaji_nb.notebook.values.summaries import in_a_line
-from kaji_nb.notebook.values.text import fitting, listed
+from kaji_nb.notebook.values.text import listed
 
 MUTABLE = ("table", "series", "array", "dict", "items", "object")
 CHECKS = ((QUICK, 300), (200_000, 16))
 """To find changes in place: how many numbers of a value are read, and of how many variables."""
-MAX_LINE = 1_500
 
 _NOTATIONS = ("typing", "typing_extensions", "__future__")
 _RANKS = {"table": 0, "lazy": 0, "series": 1, "array": 1, "shaped": 1}
@@ -49,7 +45,7 @@ def ranked(variables: dict[str, Any], asked: Collection[str] = (), used: Collect
         magnitude = attempt(lambda: len(str(prod(value.shape))), default=0) if kind == "table" else 0
         return name not in asked, name not in used, _RANKS.get(kind, 2), -magnitude
 
-    newest_first = list(variables)[::-1]
+    newest_first = reversed(variables)
     return sorted(newest_first, key=rank)
 
 
@@ -130,24 +126,3 @@ def _version(value: Any) -> str:
         return ""
     found = re.match(r"\d+\.\d+", attempt(lambda: str(vars(sys.modules[library])["__version__"]), default=""))
     return f" ({found[0]})" if found else ""
-
-
-def lines(
-    variables: dict[str, Any], names: list[str], room: int, secrets: Secrets, *, values: bool, private: bool
-) -> dict[str, str]:
-    """A line for as many of the first `names` as fit, in the order in which the variables were made."""
-    most = min(MAX_LINE, room if len(names) == 1 else room // 2)
-
-    def line(name: str) -> str:
-        start = f"- {clip(name, 80)}: "
-        return start + in_a_line(
-            name, variables[name], most - len(start), secrets, values=values, private=private
-        )
-
-    kept = dict(zip(names, fitting(map(line, names), room), strict=False))
-    return {name: kept[name] for name in variables if name in kept}
-
-
-def left_out(names: list[str], room: int) -> str:
-    start = f"{counted(len(names), 'variable')} left out: "
-    return start + listed(names, len(names), room - len(start))

@@ -9,15 +9,8 @@ from kaji_nb.core.text import lines_of_html, well_formed
 from kaji_nb.notebook.context.attachments.pictures import fitted
 from kaji_nb.notebook.values.kinds import attempt, entries, kind_of, library_of
 
-_STATIC = (
-    "image/png",
-    "image/jpeg",
-    "image/gif",
-    "image/svg+xml",
-    "text/html",
-    "text/markdown",
-    "text/latex",
-)
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/svg+xml")
+_STATIC = (*_IMAGES, "text/html", "text/markdown", "text/latex")
 _INTERACTIVE = re.compile(r"application/(javascript|vnd\..*(widget-view|plotly|vega|bokeh|holoviews).*)")
 _DRAWN = (
     "matplotlib.artist.Artist",
@@ -32,9 +25,8 @@ def is_interactive(data: dict[str, Any]) -> bool:
     """A library's chart or widget. Bare HTML and JavaScript are only text that the code has put together."""
     if str(data.get("text/plain")).startswith(("<IPython.core.display.", "<pandas.")):
         return False
-    return any(map(_INTERACTIVE.fullmatch, data)) or bool(
-        re.search("<(script|iframe)", str(data.get("text/html")))
-    )
+    is_page = re.search("<(script|iframe)", str(data.get("text/html")))
+    return bool(is_page) or any(map(_INTERACTIVE.fullmatch, data))
 
 
 def is_by_product(value: object, depth: int = 2) -> bool:
@@ -77,7 +69,10 @@ def gist(data: dict[str, Any]) -> str:
 
 def richest(data: dict[str, Any]) -> dict[str, str]:
     """The one form that the card will show, if there is any but plain text."""
-    return next(({kind: _as_text(data[kind])} for kind in _STATIC if kind in data), {})
+    if not (kind := next((kind for kind in _STATIC if kind in data), None)):
+        return {}
+    form = data[kind]
+    return {kind: base64.b64encode(form).decode() if isinstance(form, bytes) else well_formed(str(form))}
 
 
 def sendable(rich: dict[str, str]) -> dict[str, str]:
@@ -86,7 +81,3 @@ def sendable(rich: dict[str, str]) -> dict[str, str]:
         return rich
     image, _ = fitted("in this output", attempt(base64.b64decode, encoded, default=b""))
     return {image.media_type: image.data}
-
-
-def _as_text(value: object) -> str:
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else well_formed(str(value))

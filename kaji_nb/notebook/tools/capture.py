@@ -48,15 +48,12 @@ class Capture:
     @contextmanager
     def active(self) -> Iterator[None]:
         shell = self._shell
-        # The streams are patched, not replaced, because loggers hold on to them.
-        outlets: list[tuple[object, str, Callable[..., object]]] = [
-            (sys.stdout, "write", self.write),
-            (sys.stderr, "write", self.write),
-            (shell.display_pub, "publish", self.publish),
-            (shell.display_pub, "clear_output", lambda wait=False: None),
-        ]
         replacements = [
-            *((owner, name, self._or_widget(getattr(owner, name), ours)) for owner, name, ours in outlets),
+            # The streams are patched, not replaced, because loggers hold on to them.
+            self._outlet(sys.stdout, "write", self.write),
+            self._outlet(sys.stderr, "write", self.write),
+            self._outlet(shell.display_pub, "publish", self.publish),
+            self._outlet(shell.display_pub, "clear_output", lambda wait=False: None),
             (shell.hooks, "show_in_pager", self._page),
             (shell, "_showtraceback", self._show_traceback),
             (sys, "displayhook", self.show),  # For cells that the code runs, as `%run` does.
@@ -114,15 +111,8 @@ class Capture:
         if data:  # Else it has displayed itself.
             self.publish(data, metadata)
 
-    def publish(
-        self,
-        data: dict[str, Any],
-        metadata: Any = None,
-        *,
-        transient: Any = None,
-        update: bool = False,
-        **_: Any,
-    ) -> None:
+    def publish(self, data: dict[str, Any], metadata: Any = None, **options: Any) -> None:
+        transient, update = options.get("transient"), options.get("update", False)
         text = readable(data)
         if self._open_widgets:
             self._text.add(text + "\n")
@@ -160,17 +150,16 @@ class Capture:
     def _page(self, data: dict[str, Any] | str, **_: Any) -> None:
         self.write((data if isinstance(data, str) else data.get("text/plain", "")) + "\n")
 
-    def _or_widget(
-        self, original: Callable[..., object], ours: Callable[..., object]
-    ) -> Callable[..., object]:
+    def _outlet(self, owner: object, name: str, ours: Callable[..., object]) -> tuple[object, str, Any]:
         """Inside `with ipywidgets.Output()`, the page must get the output to put it in that widget."""
+        original = getattr(owner, name)
 
         def route(*arguments: Any, **keywords: Any) -> object:
             if self._open_widgets:
                 original(*redact(arguments), **redact(keywords))
             return ours(*arguments, **keywords)
 
-        return route
+        return owner, name, route
 
     @contextmanager
     def _noting_output_widgets(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Any
 
+from kaji_nb.core.text import shared_start
 from kaji_nb.notebook.tools.text import lines_of
 
 MAX_COMPARED = 1_000
@@ -14,7 +15,9 @@ MAX_COMPARED = 1_000
 def unified_diff(path: str, before: str | None, after: str) -> str:
     old, new = lines_of(before or ""), lines_of(after)
     lines = ["--- /dev/null\n" if before is None else f"--- a/{path}\n", f"+++ b/{path}\n"]
-    for hunk in _Matcher(old, new).get_grouped_opcodes():
+    matcher: Any = SequenceMatcher()
+    matcher.opcodes = [code for code in _opcodes(old, new) if code[1] != code[2] or code[3] != code[4]]
+    for hunk in matcher.get_grouped_opcodes():
         lines.append(f"@@ -{_span(hunk[0][1], hunk[-1][2])} +{_span(hunk[0][3], hunk[-1][4])} @@\n")
         for tag, old_start, old_end, new_start, new_end in hunk:
             lines += [(" " if tag == "equal" else "-") + line for line in old[old_start:old_end]]
@@ -24,26 +27,17 @@ def unified_diff(path: str, before: str | None, after: str) -> str:
     )
 
 
-class _Matcher(SequenceMatcher[str]):
-    def __init__(self, old: list[str], new: list[str]) -> None:
-        super().__init__()
-        self._old, self._new = old, new
-
-    def get_opcodes(self) -> list[Any]:
-        old, new = self._old, self._new
-        start = _common(old, new)
-        end = _common(old[start:][::-1], new[start:][::-1])
-        old_end, new_end = len(old) - end, len(new) - end
-        middle = _opcodes(old[start:old_end], new[start:new_end])
-        codes = [
-            ("equal", 0, start, 0, start),
-            *((tag, *(start + place for place in places)) for tag, *places in middle),
-            ("equal", old_end, len(old), new_end, len(new)),
-        ]
-        return [code for code in codes if code[1] != code[2] or code[3] != code[4]]
-
-
 def _opcodes(old: list[str], new: list[str]) -> Iterator[Any]:
+    start = shared_start(old, new)
+    end = shared_start(old[start:][::-1], new[start:][::-1])
+    old_end, new_end = len(old) - end, len(new) - end
+    yield "equal", 0, start, 0, start
+    for tag, *places in _compared(old[start:old_end], new[start:new_end]):
+        yield tag, *(start + place for place in places)
+    yield "equal", old_end, len(old), new_end, len(new)
+
+
+def _compared(old: list[str], new: list[str]) -> Iterator[Any]:
     if max(len(old), len(new)) <= MAX_COMPARED:
         yield from SequenceMatcher(None, old, new).get_opcodes()
     elif len(old) != len(new):
@@ -52,11 +46,6 @@ def _opcodes(old: list[str], new: list[str]) -> Iterator[Any]:
         for equal, run in groupby(range(len(old)), lambda number: old[number] == new[number]):
             numbers = list(run)
             yield "equal" if equal else "replace", *(numbers[0], numbers[-1] + 1) * 2
-
-
-def _common(old: list[str], new: list[str]) -> int:
-    differing = (n for n, (ours, theirs) in enumerate(zip(old, new, strict=False)) if ours != theirs)
-    return next(differing, min(len(old), len(new)))
 
 
 def _span(start: int, end: int) -> str:

@@ -4,9 +4,7 @@ import ast
 import inspect
 import linecache
 import zlib
-from collections.abc import Coroutine
 from contextlib import nullcontext
-from types import CodeType
 from typing import Any
 
 from kaji_nb.core.text import as_printed, cut_middle
@@ -61,13 +59,9 @@ def _execute(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> None:
     steps = [compile(module, name, "exec", flags, dont_inherit=True)]
     if isinstance(last, ast.Expr):
         steps.append(compile(ast.Expression(last.value), name, "eval", flags, dont_inherit=True))
-    value = None
     for step in steps:
-        value = _evaluate(shell, step, awaiter)
+        value = eval(step, shell.user_global_ns, shell.user_ns)
+        if step.co_flags & inspect.CO_COROUTINE:
+            value = awaiter.run(value)
     if not shell.displayhook.semicolon_at_end_of_expression(source):
         capture.show(value)
-
-
-def _evaluate(shell: Any, code: CodeType, awaiter: Awaiter) -> object:
-    value: Coroutine[Any, Any, object] = eval(code, shell.user_global_ns, shell.user_ns)
-    return awaiter.run(value) if code.co_flags & inspect.CO_COROUTINE else value

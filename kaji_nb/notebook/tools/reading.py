@@ -79,7 +79,8 @@ def list_files(path: str = ".", pattern: str = "") -> Verbatim:
             raise ToolError(f"There is no folder {path}. Use read_file for a file.")
         entries = list(islice(_walk(folder, deep=bool(pattern)), MAX_SEARCHED + 1))
         found = sorted(name for name in entries if not pattern or _matches(name, pattern))
-        lines = [_listing(folder / name) for name in found[:MAX_LISTED]]
+        paths = [folder / name for name in found[:MAX_LISTED]]
+        lines = [relative(p) + ("/" if p.is_dir() else f" ({p.stat().st_size:,} bytes)") for p in paths]
     if len(found) > MAX_LISTED:
         lines.append(f"[{len(found) - MAX_LISTED:,} more are left out. Narrow the path or the pattern.]")
     if len(entries) > MAX_SEARCHED:
@@ -153,7 +154,3 @@ def _is_open(link: str) -> bool:
 def _matches(name: str, pattern: str) -> bool:
     name, pattern = name.lower(), pattern.lower().replace("**/", "*")
     return fnmatch(name, pattern) or fnmatch(name.rpartition("/")[2], pattern)
-
-
-def _listing(path: Path) -> str:
-    return f"{relative(path)}/" if path.is_dir() else f"{relative(path)} ({path.stat().st_size:,} bytes)"

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 
 import anyio
 
@@ -80,22 +81,18 @@ class _Output:
 
     def _read(self) -> None:
         assert self._pipe
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")
         with self._pipe:
-            while data := os.read(self._pipe.fileno(), 2**20):
-                self._add(decoder.decode(data))
-        self._add(decoder.decode(b"", final=True))
+            chunks = iter(partial(os.read, self._pipe.fileno(), 2**20), b"")
+            for text in codecs.iterdecode(chunks, "utf-8", "replace"):
+                with self._lock:
+                    if self._open:
+                        self._clip.add(text)
+                        self._context.write(text)
 
     def close(self) -> str:
         with self._lock:
             self._open = False
             return self._clip.text()[0]
-
-    def _add(self, text: str) -> None:
-        with self._lock:
-            if self._open and text:
-                self._clip.add(text)
-                self._context.write(text)
 
 
 async def _until(condition: Callable[[], bool]) -> None:

@@ -3,23 +3,11 @@
 import re
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
 
 from kaji_nb.core.decoding import Decoded, decode_text
 from kaji_nb.runtime.tools import ToolError
 
 NEWLINE = re.compile(r"(?:\r\n|\r(?!\n)|(?<!\r)\n)")
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """How to write a file's text back."""
-
-    name: str = "utf-8"
-    prefix: str = ""
-
-    def encode(self, text: str) -> bytes:
-        return (self.prefix + text).encode(self.name)
 
 
 def decoded(path: str, data: bytes) -> Decoded:
@@ -28,14 +16,14 @@ def decoded(path: str, data: bytes) -> Decoded:
     return found
 
 
-def editable(path: str, data: bytes) -> tuple[str, Encoding]:
-    """Encoding the text again gives the very same bytes."""
+def editable(path: str, data: bytes) -> tuple[str, str, str]:
+    """The text, its encoding, and the mark to put before it, which together give the very same bytes."""
     text, name = decoded(path, data)
     # Python itself writes UTF-16 and UTF-32 only with the low byte first.
-    for encoding in (Encoding(name), Encoding(f"{name}-be", "\ufeff")):
+    for encoding, mark in ((name, ""), (f"{name}-be", "\ufeff")):
         with suppress(UnicodeError, LookupError):
-            if encoding.encode(text) == data:
-                return text, encoding
+            if (mark + text).encode(encoding) == data:
+                return text, encoding, mark
     raise ToolError(f"{path} is not valid {name}, so an edit would damage it. Use run_python.")
 
 

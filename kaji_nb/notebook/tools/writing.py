@@ -15,7 +15,7 @@ from kaji_nb.events.extensions import FileChanged
 from kaji_nb.notebook.config.prompts import Profile
 from kaji_nb.notebook.tools.diff import unified_diff
 from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, locate, relative
-from kaji_nb.notebook.tools.text import NEWLINE, Encoding, editable, usual_newline
+from kaji_nb.notebook.tools.text import NEWLINE, editable, usual_newline
 from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.notebook.undo.files import FileChange, digest
 from kaji_nb.runtime.results import Verbatim
@@ -34,7 +34,8 @@ class Original:
     path: Path
     data: bytes | None = None
     text: str | None = None
-    encoding: Encoding = Encoding()  # noqa: RUF009
+    encoding: str = "utf-8"
+    mark: str = ""
 
     def preview(self, text: str) -> Preview:
         diff = unified_diff(self.name, self.text, text)
@@ -42,10 +43,10 @@ class Original:
 
     def encode(self, text: str) -> bytes:
         try:
-            return self.encoding.encode(text)
+            return (self.mark + text).encode(self.encoding)
         except UnicodeEncodeError as error:
             raise ToolError(
-                f"{self.name} is in {self.encoding.name}, which has no {error.object[error.start]!r}. "
+                f"{self.name} is in {self.encoding}, which has no {error.object[error.start]!r}. "
                 "Do without it, or convert the file with run_python."
             ) from None
 
@@ -61,11 +62,11 @@ def tools(toolbox: Toolbox, profile: Profile) -> list[Tool]:
     return [declared(writer.write_file, _written), declared(writer.edit_file, _edited)]
 
 
+@dataclass
 class Writer:
     """The file tools. They write only over the file that their approval's diff was made from."""
 
-    def __init__(self, toolbox: Toolbox) -> None:
-        self._toolbox = toolbox
+    _toolbox: Toolbox
 
     def write_file(self, context: ToolContext, path: str, content: str) -> Verbatim:
         """Create a text file in the working directory, or replace one. To change a part, use edit_file."""
@@ -114,13 +115,10 @@ class Writer:
                 new_folders = list(takewhile(lambda folder: not folder.exists(), path.parents))
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_whole(path, data)
-            self._toolbox.undo_history.wrote(
-                context, FileChange(name, path, original.data, after, new_folders)
-            )
+            change = FileChange(name, path, original.data, after, new_folders)
+            self._toolbox.undo_history.wrote(context, change)
             context.display({DIFF: diff})
-            shown = self._toolbox.previewed.get(
-                path, {}
-            )  # Calls that were approved along with this one still hold.
+            shown = self._toolbox.previewed.get(path, {})  # Calls approved along with this one still hold.
             shown.update({texts: after for texts, seen in shown.items() if seen == before})
         context._output.log(FileChanged, path=name, before=before, after=after)
         verb = "Created" if before is None else "Changed" if before != after else "No change to"
@@ -136,13 +134,13 @@ def _open(path: str) -> Original:
             raise ToolError(f"{path} is over {MAX_BYTES // 10**6} MB. Change it with run_python.")
         if not (os.access(real, os.W_OK) and real.stat().st_mode & 0o222):
             raise ToolError(f"{path} is read-only.")
-        text, encoding = editable(path, data := real.read_bytes())
+        text, encoding, mark = editable(path, data := real.read_bytes())
         check_no_key(path, text)
-        return Original(relative(real), real, data, text, encoding)
+        return Original(relative(real), real, data, text, encoding, mark)
 
 
 def _written(original: Original, content: str) -> str:
-    content = content.removeprefix("\ufeff") if original.encoding.encode("") else content
+    content = content.removeprefix("\ufeff") if original.encode("") else content
     newline = usual_newline(original.text or "")
     return NEWLINE.sub(newline, content) if newline else content
 

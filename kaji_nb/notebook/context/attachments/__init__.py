@@ -67,18 +67,14 @@ def _size(file: Path, path: str) -> int:
     try:
         status = file.stat()  # From Python 3.14, exists() would hide a refusal as a missing file.
     except (FileNotFoundError, NotADirectoryError, ValueError):
-        siblings = [str(Path(path).with_name(name)) for name in _names_beside(file)]
-        close = closest(path, siblings)
+        beside = list(file.parent.iterdir())[:5_000] if file.parent.is_dir() else []
+        close = closest(path, [str(Path(path).with_name(each.name)) for each in beside])
         hint = f"Did you mean {close}?" if close else f"Paths start at {Path.cwd()}. Quote one with spaces."
         raise usage(f"There is no file {path}", hint) from None
     if not stat.S_ISREG(status.st_mode):  # Reading a pipe could wait for ever.
         what = "a folder" if file.is_dir() else "not an ordinary file"
         raise usage(f"{path} is {what}", "Name each file with its own -f.")
     return status.st_size
-
-
-def _names_beside(file: Path) -> list[str]:
-    return [each.name for each in file.parent.iterdir()][:5_000] if file.parent.is_dir() else []
 
 
 def _document(file: Path, reading: Reading, size: int, room: int) -> ContextAttached:

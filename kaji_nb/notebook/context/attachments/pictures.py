@@ -5,7 +5,7 @@ import re
 from importlib.util import find_spec
 from typing import Any
 
-from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.core.errors import usage
 from kaji_nb.events.extensions import Image
 from kaji_nb.notebook.values.kinds import kind_of
 from kaji_nb.runtime.images import recognised, rendered
@@ -43,7 +43,10 @@ def fitted(name: str, data: bytes) -> tuple[Image, list[str]]:
     try:
         return _with_pillow(data, image)
     except Exception as error:
-        raise _unreadable(name, error) from None
+        cause = "it is damaged, or Pillow lacks its format" if isinstance(error, OSError) else error
+        raise usage(
+            f"The image {name} cannot be read: {cause!s:.200}", "Save it again as a PNG or JPEG."
+        ) from None
 
 
 def _drawn(value: Any) -> bytes:
@@ -97,8 +100,3 @@ def _encoded(picture: Any, format: str) -> bytes:
         picture = Pillow.alpha_composite(Pillow.new("RGBA", picture.size, "white"), picture).convert("RGB")
     picture.save(buffer := io.BytesIO(), format, quality=80)
     return buffer.getvalue()
-
-
-def _unreadable(name: str, error: Exception) -> KajiError:
-    cause = "it is damaged, or Pillow lacks its format" if isinstance(error, OSError) else str(error)[:200]
-    return usage(f"The image {name} cannot be read: {cause}", "Save it again as a PNG or JPEG.")
