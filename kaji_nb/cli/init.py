@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from kaji_nb.core.errors import usage
+from kaji_nb.core.files import write_whole
 
 
 def write_tutorials(folder: Path) -> None:
@@ -20,8 +21,7 @@ def _copied(source: Path, target: Path) -> bool:
         return False
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with target.open("xb") as file:
-            file.write(source.read_bytes())
+        write_whole(target, source.read_bytes())
     except OSError as error:
         message = f"{target} cannot be written: {error.strerror}"
         raise usage(message, "Name a folder that you can write to.") from None
