@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict
 
-from kaji_nb.events.models import Event, Record, ToolEvent
+from kaji_nb.events.models import Event, Notes, Record, ToolEvent
 
 Status = Literal["completed", "failed", "cancelled", "exhausted", "waiting", "interrupted"]
 
@@ -89,6 +89,13 @@ class RequestRetrying(Event):
     reason: str
 
 
+class ResponseNotes(Notes):
+    """In a replay, which is free: what the request used and cost when it was recorded."""
+
+    recorded_usage: dict[str, Any] | None = None
+    recorded_cost: float | None = None
+
+
 class ResponseEnded(Event):
     """A request is over, whether it gave text, calls or nothing."""
 
@@ -102,6 +109,10 @@ class ResponseEnded(Event):
     provider_data: dict[str, Any] | None = None
     """Opaque: what the provider needs back with this message."""
     closing = True
+
+    @property
+    def notes(self) -> ResponseNotes:
+        return ResponseNotes.read(self.metadata)
 
 
 class Notice(Event):
@@ -131,10 +142,19 @@ class SessionTitled(Event):
     title: str
 
 
+class EndingNotes(Notes):
+    unchecked: list[str] | None = None
+    """The answer's numbers that nothing backs. It is logged, since a record keeps no context to check by."""
+
+
 class TurnEnded(Event):
     type: Literal["agent.turn.ended"] = "agent.turn.ended"
     status: Status
     closing = True
+
+    @property
+    def unchecked(self) -> list[str]:
+        return list(map(str, EndingNotes.read(self.metadata).unchecked or ()))
 
 
 class OutputDelta(ToolEvent):

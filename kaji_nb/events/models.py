@@ -40,6 +40,8 @@ class Notes:
     """Of a remote agent's message: its task has moved on since."""
     dropped: bool = False
     """Of an artifact: its task no longer has it."""
+    recorded_at: float = 0
+    """In a replay: when it first happened."""
 
     @classmethod
     def read(cls, metadata: dict[str, Any]) -> Self:

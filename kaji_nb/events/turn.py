@@ -1,9 +1,12 @@
 """What one turn's events add up to."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
+
+from pydantic import ValidationError
 
 from kaji_nb.events.extensions import ResponseEnded, Status, TurnEnded, Usage
 from kaji_nb.events.models import (
@@ -78,6 +81,11 @@ class Turn:
         return "waiting"
 
     @property
+    def unchecked(self) -> list[str]:
+        """The answer's numbers, as written, that no result, prompt or context backs."""
+        return next((event.unchecked for event in reversed(self._own) if isinstance(event, TurnEnded)), [])
+
+    @property
     def usage(self) -> Usage | None:
         """Tokens, or None if the server did not count them."""
         return total_usage(self.events)
@@ -94,6 +102,17 @@ class Turn:
 def answered(events: Iterable[Event]) -> list[ResponseEnded]:
     """Requests that were broken off before any count arrived are left out of the totals."""
     return [e for e in events if isinstance(e, ResponseEnded) and (e.usage or e.stop_reason != "interrupted")]
+
+
+def as_recorded(events: Iterable[Event]) -> list[ResponseEnded]:
+    """The replayed responses among them, with the tokens and cost that they first had."""
+    responses = []
+    for event in events:
+        if isinstance(event, ResponseEnded) and (notes := event.notes).recorded_usage:
+            with suppress(ValidationError):
+                first = {"usage": Usage.model_validate(notes.recorded_usage), "cost_usd": notes.recorded_cost}
+                responses.append(event.model_copy(update=first))
+    return responses
 
 
 def total_usage(events: Iterable[Event]) -> Usage | None:

@@ -18,6 +18,8 @@ from kaji_nb.events.turn import Turn
 TURN, SESSION, MAP = "kaji-nb/turn", "kaji-nb/session", "kaji-nb/map"
 VERSIONS = {TURN: 1, SESSION: 1, MAP: 1}
 PICTURES = (*ext.IMAGE_TYPES, "image/svg+xml")
+PICTURE_PLACE = "kaji_picture"
+"""In the metadata of an output that holds one of the pictures of the record above it."""
 
 _ENVELOPE = {"id", "version", "session_id", "turn_id", "sequence"}
 _AS_TEXT = ":json"
@@ -68,7 +70,7 @@ Place = tuple[str, int]
 class Record:
     data: dict[str, Any]
     pictures: dict[str, str] = field(default_factory=dict)
-    """By their place in the turn. A notebook has them only in the card's HTML."""
+    """By their place in the turn. A notebook has them in the card, or in the outputs that follow it."""
     filed_at: Place | None = None
     """Its place on a tape, if that is not where it was asked."""
 

@@ -20,7 +20,6 @@ from kaji_nb.runtime.sessions import Conversation, TurnScope
 from kaji_nb.runtime.typed import AnswerType, accept
 
 STALE = "so this answer may be stale. To ask again, run this cell once more right away, or add --live."
-_FREE = {"usage": ext.Usage(input=0, output=0), "cost_usd": 0.0}
 _ONLY_TRUE_THEN = (ext.EffectsObserved, ext.FileChanged, ext.ResultReleased, ext.CallReplayed)
 
 
@@ -88,11 +87,7 @@ class ReplayRuntime(Runtime):
                 await scope.checkpoint()
                 await self._repeat(scope, conversation, self._calls[event.tool_call_id])
             elif self._is_still_true(event, begun):
-                free = _FREE if isinstance(event, ext.ResponseEnded) else {}
-                unbilled = (
-                    {"tokens": None, "cost_usd": None} if isinstance(event, models.MessageCompleted) else {}
-                )
-                scope.emit(_draft(event, **free, **unbilled))
+                scope.emit(_draft(event, **_unbilled(event)))
         self.vouched_for = 0 < self._approved == sum(call.ran for call in self._calls.values())
         if self.differences:
             scope.emit(remark(f"{self.differences[0]}, {STALE}", warning=True))
@@ -103,6 +98,9 @@ class ReplayRuntime(Runtime):
                 hint = "It is the recorded answer: ask again with --live."
                 raise KajiError(error.code, error.message, hint=hint) from None
         return self.recorded.status
+
+    def unchecked(self, conversation: Conversation) -> list[str]:
+        return self.recorded.unchecked
 
     def _is_still_true(self, event: models.Event, begun: bool) -> bool:
         match event:
@@ -123,7 +121,8 @@ class ReplayRuntime(Runtime):
             "something before it went differently" if halted else call.why_not_again(self.tools.get(name))
         )
         identical = True
-        if call.ran and not reason:
+        is_answer = name in self.tools and self.tools[name]._traits.replay == "answer"
+        if call.ran and not (reason or is_answer):
             identical = await self._run(scope, call, id)
             held = conversation.history().held.get(id)
             identical = identical and not (held and held[1].images)
@@ -131,7 +130,7 @@ class ReplayRuntime(Runtime):
             for event in call.events:
                 if not isinstance(event, _ONLY_TRUE_THEN):
                     scope.emit(_draft(event, tool_call_id=id))
-            if call.ran:
+            if call.ran and not is_answer:
                 skipped = f"Skipped, as {reason}. This is the recorded result."
                 scope.emit(ext.CallReplayed(tool_name=name, tool_call_id=id, skipped=skipped))
         # Only the user's own word, about this very result, lets it leave. No signature covers a picture.
@@ -174,4 +173,14 @@ def remark(text: str, warning: bool = False) -> ext.Notice:
 
 
 def _draft(event: models.Event, **changes: object) -> models.Event:
-    return event.model_copy(update={"id": "", "timestamp": 0, "turn_id": None, **changes})
+    event = event.model_copy(update=changes)
+    metadata = {"recorded_at": event.timestamp, **event.metadata}
+    return event.model_copy(update={"id": "", "timestamp": 0, "turn_id": None, "metadata": metadata})
+
+
+def _unbilled(event: models.Event) -> dict[str, object]:
+    """A replay is free. What a request first cost stays in its notes."""
+    if isinstance(event, ext.ResponseEnded):
+        first = {"recorded_usage": event.usage and event.usage.model_dump(), "recorded_cost": event.cost_usd}
+        return {"usage": ext.Usage(input=0, output=0), "cost_usd": 0.0, "metadata": first | event.metadata}
+    return {"tokens": None, "cost_usd": None} if isinstance(event, models.MessageCompleted) else {}

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import anyio
@@ -15,6 +15,7 @@ from kaji_nb.core.keys import protect_environment, redact
 from kaji_nb.core.text import well_formed
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
+from kaji_nb.events.numbers import unchecked_numbers
 from kaji_nb.events.turn import Turn
 from kaji_nb.runtime import endings
 from kaji_nb.runtime.approval import Approver, Policy, check_approver
@@ -30,6 +31,8 @@ from kaji_nb.runtime.sessions import Conversation, Sessions, TurnScope
 from kaji_nb.runtime.tools import Tool
 from kaji_nb.runtime.typed import REPAIRS, AnswerType, accept
 
+CHECKED_MESSAGES = 200
+"""So far back can a number find its source. A long session must not slow each turn."""
 DEFAULT_SYSTEM = "You are a helpful assistant."
 
 
@@ -89,6 +92,7 @@ class Runtime:
         async with AsyncExitStack() as held:
             measured = held.enter_context(scope.measure("turn", {}))
             status: ext.Status = "cancelled"
+            unchecked: list[str] = []
             try:
                 with scope.cancellation.scope(), anyio.CancelScope(deadline=scope.deadline) as timer:
                     await held.enter_async_context(conversation.lease)
@@ -100,6 +104,7 @@ class Runtime:
                     if answer:  # Until there is one. Text must not pass for a value of the type.
                         scope.turn._typed = (None,)
                     status = await self.converse(scope, conversation, answer)
+                    unchecked = self.unchecked(conversation) if status == "completed" else []
                 if timer.cancelled_caught and not scope.cancellation.requested:
                     raise endings.timed_out(scope)
             except Exception as error:
@@ -109,7 +114,9 @@ class Runtime:
             finally:
                 if status == "cancelled":
                     scope.emit(models.CancellationCompleted())
-                scope.emit(ext.TurnEnded(status=status))
+                scope.emit(
+                    ext.TurnEnded(status=status, metadata={"unchecked": unchecked} if unchecked else {})
+                )
             measured.outcome = status
         return scope.turn
 
@@ -171,6 +178,18 @@ class Runtime:
             )
         )
         return "exhausted"
+
+    def unchecked(self, conversation: Conversation) -> list[str]:
+        """The numbers in the answer that the model was not given. A remote agent's sources are its own."""
+        messages = conversation.history().messages
+        if self.provider.info.is_agent or not messages or messages[-1].role != "assistant":
+            return []
+        given = (
+            message.content
+            for message in reversed(messages[-CHECKED_MESSAGES:])
+            if message.role != "assistant"
+        )
+        return unchecked_numbers(messages[-1].content, chain(given, [self.system]))
 
     async def _ask(
         self, scope: TurnScope, conversation: Conversation, answer: AnswerType | None, answer_now: bool

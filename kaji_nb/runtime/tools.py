@@ -87,9 +87,9 @@ class ToolTraits:
     """`cell`: on the main thread, with its output captured. `main`: there too, but no interrupt can stop it
     halfway. `loop`: an async function, on the turn's own loop."""
     preview: Callable[[dict[str, Any]], Preview] | None = None
-    replay: Literal["call", "listing", "file_change"] = "call"
+    replay: Literal["call", "listing", "file_change", "answer"] = "call"
     """`listing`: it reads all that is below its `path`. `file_change`: it logs a `FileChanged`, and runs
-    again only on the file as it was."""
+    again only on the file as it was. `answer`: its result is the user's word, and stands."""
     undo: Literal["function", "code", "complete", "none"] = "function"
     """Undo watches the variables that its `function`, or its `code` argument, names. `complete`: it changes
     nothing, or reports each change itself. `none`: what it does cannot be taken back."""
