@@ -20,6 +20,8 @@ VERSIONS = {TURN: 1, SESSION: 1, MAP: 1}
 PICTURES = (*ext.IMAGE_TYPES, "image/svg+xml")
 PICTURE_PLACE = "kaji_picture"
 """In the metadata of an output that holds one of the pictures of the record above it."""
+WRITES_CELLS = "the notebook's cells"
+"""Among a key's attachments, it marks a `--write` turn."""
 
 _ENVELOPE = {"id", "version", "session_id", "turn_id", "sequence"}
 _AS_TEXT = ":json"
@@ -54,6 +56,10 @@ class Key:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "prompt", self.prompt.replace("\r\n", "\n"))
+
+    @property
+    def writes(self) -> bool:
+        return WRITES_CELLS in self.attachments
 
     @property
     def notes(self) -> dict[str, Any]:

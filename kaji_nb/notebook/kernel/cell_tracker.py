@@ -11,6 +11,8 @@ class CellTracker:
         self._request = self._previous = self._latest = ""
         self._count = 0
         self._unfinished: int | None = None
+        self.sources: dict[str, str] = {}
+        """By a cell's id, the source with which it last ran."""
         self.beginnings = 0
         """How often the cell that loads the extension has run again, as it does in Run All."""
 
@@ -51,4 +53,5 @@ class CellTracker:
         if request.id != self._request:
             self._request, self._previous, self._latest = request.id, self._latest, request.cell_id
             self._count += 1
+            self.sources[request.cell_id] = request.source
             self.beginnings += "%load_ext kaji_nb" in request.source

@@ -17,6 +17,7 @@ from typing import Any, Self
 
 _HANDSHAKE = ("kernel_info_request", "comm_info_request")
 _recent_cards = deque[str](maxlen=100)
+_open: list["Pump"] = []
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class CellRequest:
     allows_input: bool = False
     is_callback: bool = False
     """A widget's message set the code going, and no cell."""
+    date: str = ""
+    """When it was sent, by the client's clock."""
 
 
 def cell_request(kernel: Any) -> CellRequest:
@@ -41,6 +44,7 @@ def cell_request(kernel: Any) -> CellRequest:
         source=parent.get("content", {}).get("code", ""),
         allows_input=bool(getattr(kernel, "_allow_stdin", False)),
         is_callback=parent.get("header", {}).get("msg_type") == "comm_msg",
+        date=str(parent.get("header", {}).get("date", "")).replace(" ", "T"),
     )
 
 
@@ -64,10 +68,21 @@ def _is_worth_telling(record: logging.LogRecord) -> bool:
 
 
 class Pump:
-    """ipykernel 7 has a thread that receives, and is tapped there. On 6, the main thread must `poll`."""
+    """ipykernel 7 has a thread that receives, and is tapped there. On 6, the main thread must `poll`.
 
-    def __init__(self, kernel: Any, comm_id: str, lock: AbstractContextManager[object]) -> None:
+    Pumps may nest. With `listener`, that gets the comm's messages and its closing, and no `Comm` is needed.
+    """
+
+    def __init__(
+        self,
+        kernel: Any,
+        comm_id: str,
+        lock: AbstractContextManager[object],
+        listener: Callable[[dict[str, Any]], None] | None = None,
+    ) -> None:
         self._kernel = kernel
+        self._listener = listener
+        self._outer = _open[-1] if _open else None
         self._lock = lock
         self._comm_ids = {comm_id}
         self._thread = getattr(kernel, "shell_channel_thread", None)
@@ -80,19 +95,27 @@ class Pump:
         return self._thread is not None
 
     def __enter__(self) -> Self:
+        _open.append(self)
         if self._thread:
             self._receive_with(self._tap)
         return self
 
     def __exit__(self, *exception: object) -> None:
+        _open.remove(self)
         if self._thread:
-            self._receive_with(self._kernel.shell_channel_thread_main)
+            self._receive_with(self._next)
+
+    @property
+    def _next(self) -> Callable[[Any], Any]:
+        return self._outer._tap if self._outer else self._kernel.shell_channel_thread_main
 
     def poll(self) -> None:
         if self._thread:
             return
         import zmq
 
+        if self._outer:
+            self._outer.poll()
         self._kernel.shell_stream.flush(zmq.POLLIN)
         queue = self._kernel.msg_queue._queue
         for item in list(queue):
@@ -106,7 +129,7 @@ class Pump:
         if self._is_ours(frames):
             self._dispatch(frames)
         else:
-            await self._kernel.shell_channel_thread_main(frames)
+            await self._next(frames)
 
     def _receive_with(self, callback: Callable[[Any], object]) -> None:
         switched = threading.Event()
@@ -126,7 +149,7 @@ class Pump:
                 session.feed_identities(frames, copy=False)[1], content=False, copy=False
             )
             kind = message["header"]["msg_type"]
-            if kind not in ("comm_open", "comm_msg"):
+            if kind not in ("comm_close" if self._listener else "comm_open", "comm_msg"):
                 return kind in _HANDSHAKE
             content = session.unpack(message["content"])
             if content.get("target_name") == "jupyter.widget.control":
@@ -142,7 +165,9 @@ class Pump:
         kind = message["header"]["msg_type"]
         kernel._publish_status("busy", "shell", parent=message)
         try:
-            if kind == "comm_msg":
+            if self._listener and kind not in _HANDSHAKE:
+                self._listener(message)
+            elif kind == "comm_msg":
                 # Not through `handle_msg`: that fires `post_execute`, which closes open figures.
                 with self._lock:
                     comm = kernel.comm_manager.get_comm(message["content"]["comm_id"])
