@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadgroup
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 
-.PHONY: run quick test test-all lint browser tutorials bench
+.PHONY: run quick test test-all lint browser extension tutorials bench
 
 run: .venv/quickstart
 	$(BIN)/jupyter lab $(AS_ROOT) notebooks/quickstart.ipynb
@@ -27,6 +27,10 @@ lint: .venv/dev
 browser: .venv/dev
 	$(BIN)/python -m tests.support.get_browser
 
+extension: .venv/dev
+	cd widgets/lab && npm ci && npm run lint && PATH="$(CURDIR)/$(BIN):$$PATH" npm run build
+	$(BIN)/python -m tests.support.bundle
+
 tutorials: .venv/dev
 	$(BIN)/python -m tests.tutorials.record
 
@@ -37,7 +41,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # One stamp for each extra that is installed. uv is quick, but only pip reads a company's pip.conf.
-.venv/quickstart .venv/dev: pyproject.toml | $(BIN)/python
+.venv/quickstart .venv/dev: pyproject.toml widgets/lab/bundle/package.json | $(BIN)/python
 	$(PIP) uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[$(@F)]" || $(PIP) --editable ".[$(@F)]"
 	touch $@

@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 from uv import find_uv_bin
 
+from tests.support.bundle import BUNDLE, digest
 from tests.support.vendor import Call
 
 ROOT = Path(__file__).parent.parent
@@ -67,6 +68,9 @@ def test_a_turn_with_the_widget(source, repository, no_node, tmp_path, lab, mode
     uv("venv", "--python", sys.executable, "env")
     uv("pip", "install", "--python", python, package, "ipykernel")
     assert "doctor" in run(python.with_name("kaji-nb"), "--help", env=no_node, cwd=tmp_path)
+    shipped = tmp_path / "env/share/jupyter/labextensions/kaji-nb"
+    assert digest(shipped, "**/*") == digest(BUNDLE, "**/*")
+    assert not list(tmp_path.glob("env/lib/*/site-packages/kaji_nb/widgets/lab"))
 
     lab.add_kernel(source, python, {"PATH": no_node["PATH"], "PYTHONPATH": ""})
     model.answer(Call("run_python", {"code": "import kaji_nb\nhome = kaji_nb.__file__"}))

@@ -14,6 +14,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
+from tests.support.bundle import BUNDLE
 from tests.support.waiting import until
 
 PANEL = "window.jupyterapp.shell.currentWidget"
@@ -66,6 +67,9 @@ class Lab:
             path = home / f"config/lab/user-settings/@jupyterlab/{plugin}.jupyterlab-settings"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(values))
+        (home / "data/labextensions").mkdir(parents=True, exist_ok=True)
+        shutil.copytree(BUNDLE, home / "data/labextensions/kaji-nb", dirs_exist_ok=True)
+        env = {"JUPYTER_PREFER_ENV_PATH": "0", **env}  # An editable install holds a copy, which may be old.
         folders = {f"JUPYTER_{name.upper()}_DIR": str(home / name) for name in ("config", "data", "runtime")}
         options = [
             "--no-browser",
