@@ -66,7 +66,7 @@ class Agent:
         check_settings(Agent, settings)
         limits = limits or Limits()
         self._runtime = Runtime(
-            provider=resolve(model, ModelSettings(**settings)),
+            provider=resolve(model, ModelSettings(**settings), own_headers=True),
             tools=dict(gather(tools)),
             system=system,
             approver=approve,

@@ -10,7 +10,8 @@ from tests.support.vendor import Vendor
 pytest_plugins = ["tests.support.llama", "tests.support.kernel", "tests.support.lab", "tests.support.book"]
 
 _MODEL_VARIABLE = re.compile(
-    r".*_API_KEY|(OPENAI|ANTHROPIC|AZURE_OPENAI|OLLAMA)_.*|KAJI_(?!REQUIRE_SHARED|CACHE_DIR).*"
+    r".*_API_KEY|(OPENAI|ANTHROPIC|AZURE_OPENAI|OLLAMA|AWS)_.*|.*_BASE_URL|"
+    r"KAJI_(?!REQUIRE_SHARED|CACHE_DIR).*"
 )
 
 
@@ -39,6 +40,12 @@ def isolated(tmp_path_factory):
 def no_known_secrets(monkeypatch):
     """A stream holds back what could begin a known key, so another test's keys would change its pieces."""
     monkeypatch.setattr("kaji_nb.core.keys._secrets", ())
+
+
+@pytest.fixture(autouse=True)
+def no_credential_is_bound(monkeypatch):
+    """Each test's server has a port of its own, and the same key."""
+    monkeypatch.setattr("kaji_nb.providers.client.credentials._homes", {})
 
 
 @pytest.fixture(autouse=True)

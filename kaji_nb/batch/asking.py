@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import anyio
@@ -9,6 +10,7 @@ import anyio
 from kaji_nb.batch.task import SYSTEM, Task
 from kaji_nb.batch.throttle import Throttle
 from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.core.keys import redact
 from kaji_nb.events.extensions import Notice
 from kaji_nb.runtime import endings
 from kaji_nb.runtime.loop import Runtime
@@ -130,6 +132,7 @@ class _TurnSlot:
 
     async def respond(self, request: Request, reply: Reply) -> Finish:
         self._sent = time.monotonic()
+        request = replace(request, shared=redact(self._task.prompt))
         finish = await self._provider.respond(request, cast(Reply, _RetryListener(reply, self._on_retry)))
         self._finishes.append(finish)
         return finish

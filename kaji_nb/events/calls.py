@@ -22,7 +22,7 @@ class LoggedCall:
         """With the user's edit."""
         approval = self.first(ApprovalApproved)
         edited = approval.notes.arguments if approval else None
-        return self.request.tool_args if edited is None else edited
+        return self.request.arguments if edited is None else edited
 
     @property
     def status(self) -> str:

@@ -1,6 +1,7 @@
 """Canonical JSON (RFC 8785): the one spelling of a value, for models and fingerprints."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import rfc8785
@@ -25,6 +26,35 @@ def canonical(value: Any) -> str:
             f"The value cannot be stored as JSON: {reason}",
             hint="Use only str, bool, None, finite numbers within ±(2^53 − 1), lists and dicts.",
         ) from error
+
+
+def exact_json(value: Any) -> str:
+    """As `canonical`, but it takes any integer, such as a 64-bit id in a call's arguments."""
+    try:
+        return canonical(value)
+    except KajiError:
+        with suppress(RecursionError, ValueError):
+            canonical(narrowed(value))
+            return _encode(value)
+        raise
+
+
+def narrowed(value: Any) -> Any:
+    """With a string for each integer that an event cannot hold."""
+    if isinstance(value, dict):
+        return {key: narrowed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [narrowed(item) for item in value]
+    return str(value) if isinstance(value, int) and abs(value) > MAX_SAFE_INTEGER else value
+
+
+def widened(value: Any, exact: str | None) -> Any:
+    """The value before it was narrowed, unless `exact` is not its JSON text."""
+    if exact:
+        with suppress(ValueError, RecursionError):
+            if narrowed(wide := json.loads(exact)) == value:
+                return wide
+    return value
 
 
 def _is_plain(value: Any) -> bool:

@@ -1,14 +1,26 @@
 """The events of the kaji v1.0 contract."""
 
+import json
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    Self,
+    TypeVar,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from kaji_nb.core.errors import Outcome, Phase
 from kaji_nb.core.keys import redact
 from kaji_nb.core.text import clip, well_formed
-from kaji_nb.events.canonical import canonical
+from kaji_nb.events.canonical import canonical, narrowed, widened
 
 T = TypeVar("T")
 Risk = Literal["read", "write", "external_effect", "destructive", "admin"]
@@ -95,6 +107,8 @@ class CallNotes(Notes):
     """Who or what approved it."""
     arguments: dict[str, Any] | None = None
     """As the user edited them."""
+    exact_arguments: str = ""
+    """Their JSON text, if they have integers so large that the event holds them as strings."""
     approval: dict[str, Any] | None = None
     idempotency_key: str = ""
     """Only a call of `execute` has one."""
@@ -105,6 +119,20 @@ class CallNotes(Notes):
     """The outcome came from the ledger."""
     feedback: str = ""
     """What the model reads after the error."""
+
+    @classmethod
+    def read(cls, metadata: dict[str, Any]) -> Self:
+        notes = super().read(metadata)
+        notes.arguments = notes.arguments and widened(notes.arguments, notes.exact_arguments)
+        return notes
+
+
+def stored_arguments(arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """As an event can hold them, and the metadata that makes them exact again."""
+    narrow = narrowed(arguments)
+    return narrow, {} if narrow == arguments else {
+        "exact_arguments": json.dumps(arguments, ensure_ascii=False)
+    }
 
 
 class Record(BaseModel):
@@ -245,6 +273,11 @@ class TurnFailed(Event):
 class CallRequested(ToolEvent):
     type: Literal["tool.call.requested"] = "tool.call.requested"
     tool_args: JsonObject
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """`tool_args`, with each integer as it was given."""
+        return cast(dict[str, Any], widened(self.tool_args, self.notes.exact_arguments))
 
 
 class CallStarted(ToolEvent):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kaji_nb.core.errors import usage
+from kaji_nb.events.canonical import widened
 from kaji_nb.events.models import Event, MessageCompleted, ReasoningStarted, Record
 
 State = Literal[
@@ -35,6 +36,8 @@ class Part(Record):
 
     text: str | None = None
     data: Any = None
+    exact_data: str | None = None
+    """Its JSON text, if it has integers so large that `data` holds them as strings."""
     raw: str | None = None
     url: str | None = None
     media_type: str | None = None
@@ -136,7 +139,7 @@ class Artifact:
     @property
     def data(self) -> Any:
         """A copy of its data part, a list if it has several, or None."""
-        values = [part.data for part in self.parts if part.data is not None]
+        values = [widened(part.data, part.exact_data) for part in self.parts if part.data is not None]
         return copy.deepcopy(values[0] if len(values) == 1 else values or None)
 
     @property

@@ -45,6 +45,8 @@ def _within_repository(query: str) -> str:
 
 
 def _plain_path(path: str) -> str:
+    if (path := path.removeprefix("./").strip("/")) in ("", "."):
+        return ""
     if {"", ".", ".."} & set(path.split("/")):
         raise _refusal("A path starts at the root of the repository, as src/main.py does, and has no . or ..")
     return path
@@ -57,7 +59,9 @@ def _short(body: str) -> str:
 
 
 Query = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_within_repository)]
-FilePath = Annotated[str, Field(min_length=1, max_length=512), AfterValidator(_plain_path)]
+FilePath = Annotated[
+    str, Field(description="Empty for the root", max_length=512), AfterValidator(_plain_path)
+]
 Body = Annotated[str, Field(max_length=16_384), AfterValidator(_short)]
 Number = Annotated[int, Field(ge=1)]
 PerPage = Annotated[int, Field(ge=1, le=20)]
@@ -96,11 +100,11 @@ def _pack(allowed: tuple[str, ...]) -> Integration:
     @reads
     async def get_file(
         repository: Repository,
-        path: FilePath,
+        path: FilePath = "",
         ref: Annotated[str, Field(min_length=1, max_length=100)] | None = None,
     ) -> Json:
         """Read a text file of up to 48 KiB, or list a folder. `ref` is a branch, tag or commit."""
-        url = f"/repos/{listed(repository)}/contents/{quote(_plain_path(path))}"
+        url = f"/repos/{listed(repository)}/contents/{quote(_plain_path(path))}".rstrip("/")
         return await API.read(url, _file, params={"ref": ref}, headers=_headers())
 
     @reads

@@ -13,6 +13,7 @@ from typing import Any
 import anyio
 
 from kaji_nb.core.errors import KajiError
+from kaji_nb.core.http import is_direct
 from kaji_nb.core.keys import protect
 from kaji_nb.integrations.service import TIMEOUT, Refusal, Service
 from kaji_nb.runtime.tools import ToolError
@@ -103,8 +104,10 @@ class GoogleAccount:
         flow = InstalledAppFlow.from_client_config(
             {"installed": client | urls}, self._scopes, autogenerate_code_verifier=True
         )
-        flow.oauth2session.trust_env, flow.oauth2session.max_redirects = False, 0
-        flow.fetch_token = partial(flow.fetch_token, timeout=TIMEOUT)
+        flow.oauth2session.trust_env, flow.oauth2session.max_redirects = not is_direct(OAUTH.origin), 0
+        flow.fetch_token = partial(
+            flow.fetch_token, timeout=TIMEOUT, verify=os.environ.get("SSL_CERT_FILE") or None
+        )
         try:
             credentials = flow.run_local_server(
                 "127.0.0.1",

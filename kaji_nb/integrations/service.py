@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import anyio
 
 from kaji_nb.core.errors import Code
-from kaji_nb.core.http import new_client
+from kaji_nb.core.http import UnusableProxy, new_client
 from kaji_nb.core.keys import protect_environment, redact
 from kaji_nb.runtime.tools import ToolError, tool
 
@@ -35,7 +35,7 @@ class Refusal(ToolError):
 
 @dataclass
 class Service:
-    """One fixed origin, no redirects, no proxies, and bounded replies."""
+    """One fixed origin, no redirects, and bounded replies."""
 
     name: str
     origin: str
@@ -64,7 +64,7 @@ class Service:
         try:
             with anyio.fail_after(TIMEOUT):
                 async with (
-                    new_client(self.origin, trust_env=False, timeout=None) as client,
+                    new_client(self.origin, timeout=None) as client,
                     client.stream(method, self.origin + path, **request) as response,
                 ):
                     async for chunk in response.aiter_bytes():
@@ -72,7 +72,12 @@ class Service:
                         if len(body) > MAX_REPLY_BYTES:
                             cause = "sent more than the limit of 1 MiB"
                             raise self._lost(cause, is_mutation, "INTEGRATION_RESPONSE_LIMIT")
-        except httpx2.ConnectError as error:  # Nothing was sent.
+        except (
+            httpx2.ConnectError,
+            httpx2.ProxyError,
+            UnusableProxy,
+            FileNotFoundError,
+        ) as error:  # Nothing was sent.
             raise self._lost(f"cannot be reached: {error}", is_mutation=False) from None
         except (httpx2.RequestError, TimeoutError) as error:
             raise self._lost(f"gave no whole answer ({type(error).__name__})", is_mutation) from None

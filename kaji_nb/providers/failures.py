@@ -24,7 +24,7 @@ MAKE_ROOM = (
     "or drop the earlier turns with %kaji_reset (in Python, `agent.forget()`)."
 )
 
-Problem = Literal["refused", "unreachable", "silent", "dropped", "unreadable", "unsent"]
+Problem = Literal["refused", "unreachable", "silent", "dropped", "unreadable", "oversized", "unsent"]
 
 # How servers word each cause.
 OVERFLOW = (
@@ -33,7 +33,12 @@ OVERFLOW = (
     r"|reduce the length of the messages|range of input length|prompt token count|inputs.{0,3}tokens \+"
 )
 CAP_TOO_LARGE = r"max_(output_|completion_)?tokens.{0,60}(too large|maximum allowed|range|less than|at most)"
-NO_CREDIT = r"insufficient.(quota|balance|credits)|credit balance|budget.(has been )?exceeded"
+NO_CREDIT = (
+    r"insufficient.(quota|balance|credits)|credit balance|budget.(has been )?exceeded"
+    r"|used all available credits"
+)
+SPENT_QUOTA = r"enforced_spend_limit|specified API usage limits|PerDay|\blimit: 0\b"
+OVER_ALLOWANCE = r"request too large.{0,300}per min"
 NO_TOOLS = r"(tools?|function).{0,60}(not |un)supported|support (tool|function)|tool.choice|tools param"
 NO_MODEL = (
     r"model.{0,80}(not.found|not exist|decommissioned|is (unknown|invalid))"
@@ -55,6 +60,7 @@ _STATUS_OF_TYPE = {
 }
 _LABELS = ("code", "type", "status", "statusCode", "param")
 _CONTENTS = ("error_description", "message", "msg", "faultstring", "error", "errors", "fault", "detail")
+_QUOTA = re.compile(r'"(?:quotaId|error_code)": "([\w-]{1,200})"')
 _ADVISED_WAIT = re.compile(r"(?:retry|try again) (?:in|after) (\d+(?:\.\d+)?) ?(ms|s|seconds?)\b", re.I)
 # A client may fetch a token that we never see, as Azure's does.
 _TOKEN = re.compile(r"\beyJ[\w-]{8,}(\.[\w-]*)*|(?<=Bearer )[\w.~+/=-]{16,}")
@@ -93,6 +99,7 @@ class Failure(Exception):
                 body = body[0]
                 continue
             labels += [str(body[key]) for key in _LABELS if body.get(key)]
+            labels += _QUOTA.findall(json.dumps(body.get("details"), default=str))
             if isinstance(path := body.get("loc"), list):  # All that FastAPI says of which field it means.
                 field = ".".join(str(step) for step in path if step != "body") + ": "
             if (inner := _inner(body)) is None:
@@ -112,15 +119,17 @@ class Failure(Exception):
 
     @property
     def is_overflow(self) -> bool:
-        """A rate limit speaks of too many tokens as well."""
-        return self.status == 413 or (self.status != 429 and self.says(OVERFLOW))
+        """A rate limit speaks of too many tokens as well, but waiting helps unless one request is over it."""
+        return self.status == 413 or self.says(OVER_ALLOWANCE) or (self.status != 429 and self.says(OVERFLOW))
 
     @property
     def may_be_quirk(self) -> bool:
         """llama.cpp and Ollama answer 500 to what a model cannot take."""
         if self.status not in (400, 404, 413, 415, 422, 500, 501):
             return False
-        return self.says(CAP_TOO_LARGE) or not self.says(f"{OVERFLOW}|{NO_MODEL}|{NEEDS_RESPONSES}")
+        return self.says(CAP_TOO_LARGE) or not self.says(
+            f"{OVERFLOW}|{OVER_ALLOWANCE}|{SPENT_QUOTA}|{NO_MODEL}|{NEEDS_RESPONSES}"
+        )
 
     @property
     def is_misdirected(self) -> bool:
@@ -139,9 +148,16 @@ class Failure(Exception):
         """Seconds to wait after the attempt with this number, or None if another would not help."""
         if self.problem == "refused":
             passing = self.status in (408, 409, 429) or (self.status or 0) >= 500 or self.says(GARBLED_CALL)
-            if not passing or self._is_final or self.is_overflow or self.says(f"{NO_CREDIT}|{NO_TOOLS}"):
+            if (
+                not passing
+                or self._is_final
+                or self.is_overflow
+                or self.says(f"{NO_CREDIT}|{SPENT_QUOTA}|{NO_TOOLS}")
+            ):
                 return None
-        elif self.problem in ("unreadable", "unsent") or (self.problem != "dropped" and attempt > 1):
+        elif self.problem in ("unreadable", "oversized", "unsent") or (
+            self.problem != "dropped" and attempt > 1
+        ):
             return None
         if self.wait is not None:
             return None if self.asks_too_long else self.wait

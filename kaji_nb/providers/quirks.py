@@ -42,12 +42,16 @@ class Quirk(Enum):
     NO_SUMMARY = r"reasoning.summar|parameter: .reasoning\b"
     NO_INCLUDE = _both(r"\binclude\b|encrypted content", _UNWANTED)
     NO_CACHE_CONTROL = "cache_control"
+    NO_EAGER_INPUT = "eager_input_streaming"
+    THINKS_BETWEEN_TOOLS = "between_tools"
+    ALWAYS_THINKS = r"effort|support thinking|thinking.{0,30}disabled|\bnone\b.{0,30}support"
     NO_ADAPTIVE_THINKING = r"adaptive|thinking\.(type|display)|(?<![.\w])thinking: "
     NO_TEMPERATURE = "temperature"
     NO_EFFORT = "effort|support thinking"
     NO_STRICT = r"\bstrict\b"
     PLAIN_TOOL_SCHEMAS = (
         r"function_declarations|additionalProperties|missing properties|\$(ref|defs)|tools\b.{0,30}parameters"
+        "|missing items"
     )
     NO_OUTPUT_SCHEMA = r"^(?!.*(invalid.{0,6}schema|format\.schema))" + _both(_SCHEMA_FIELDS, _UNWANTED)
     NO_TOOL_CHOICE = "tool.choice"
@@ -56,7 +60,13 @@ class Quirk(Enum):
     __hash__ = object.__hash__  # Enum's own is slow, and quirks are looked up for each message.
 
 
-_UNASKED = {Quirk.NO_STREAM_OPTIONS, Quirk.NO_SUMMARY, Quirk.NO_INCLUDE, Quirk.NO_CACHE_CONTROL}
+_UNASKED = {
+    Quirk.NO_STREAM_OPTIONS,
+    Quirk.NO_SUMMARY,
+    Quirk.NO_INCLUDE,
+    Quirk.NO_CACHE_CONTROL,
+    Quirk.NO_EAGER_INPUT,
+}
 """Fields that we add by ourselves, and can do without."""
 
 

@@ -56,8 +56,8 @@ def plain(schema: Schema) -> Schema:
             kept["anyOf"] = [simplified(choice, within) for choice in choices]
         if "const" in node:
             kept["enum"] = [node["const"]]
-        if "items" in node:
-            kept["items"] = simplified(node["items"], within)
+        if "items" in node or "array" in str(node.get("type")):  # Gemini wants a type for them.
+            kept["items"] = simplified(node.get("items"), within) or {"type": "string"}
         if "properties" in node:
             kept["properties"] = {key: simplified(part, within) for key, part in node["properties"].items()}
         return kept

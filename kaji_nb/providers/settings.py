@@ -63,7 +63,7 @@ class ModelSettings:
     retries: Annotated[int, Field(ge=0, strict=True)] = 3
     stream: Annotated[bool, Strict()] = True
     read_timeout: Annotated[_Amount, Field(gt=0)] = 600
-    """Seconds that the server may stay silent."""
+    """Seconds that the server may send nothing but pings."""
     client: Any = field(default=None, repr=False)
     """A ready-made client of the `openai` or `anthropic` SDK."""
 
@@ -79,16 +79,32 @@ class ModelSettings:
         return settings
 
 
+def credential_headers(headers: Mapping[str, object]) -> dict[str, str]:
+    """By their names in lower case."""
+    return {
+        name.lower(): value.strip()
+        for name, value in headers.items()
+        if isinstance(value, str) and _CREDENTIAL_HEADER.search(name)
+    }
+
+
 def protect_headers(headers: Mapping[str, object]) -> bool:
     """Mask the credentials among these headers, and say whether there were any."""
-    found = [v for name, v in headers.items() if isinstance(v, str) and _CREDENTIAL_HEADER.search(name)]
-    for value in found:
-        protect(re.sub(r"^\s*[A-Za-z-]+ +", "", value))  # Without a scheme such as "Bearer".
+    found = credential_headers(headers)
+    for value in found.values():
+        protect(re.sub(r"^[A-Za-z-]+ +", "", value))  # Without a scheme such as "Bearer".
     return bool(found)
 
 
 def protect_client(client: object) -> None:
-    for name in ("api_key", "auth_token", "_azure_ad_token"):
+    for name in (
+        "api_key",
+        "auth_token",
+        "_azure_ad_token",
+        "access_token",
+        "aws_secret_key",
+        "aws_session_token",
+    ):
         if isinstance(key := getattr(client, name, None), str):
             protect(key)
     protect_headers(getattr(client, "_custom_headers", {}))

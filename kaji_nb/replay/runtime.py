@@ -148,7 +148,7 @@ class ReplayRuntime(Runtime):
             async def approver(_: ToolCall) -> Decision:
                 return Decision.approve(call.arguments, by=call.approved_by)
 
-            policy, arguments = Policy(), call.request.tool_args
+            policy, arguments = Policy(), call.request.arguments
         pipeline = Pipeline(scope, self.tools, policy, approver, self.pool, CallLedger())
         [ending] = await pipeline.run([ToolCall(id, name, arguments)])
         assert isinstance(ending, models.CallCompleted | models.CallFailed)

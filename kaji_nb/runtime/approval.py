@@ -10,8 +10,16 @@ from typing import Any, Literal, Protocol, Self, runtime_checkable
 import anyio
 
 from kaji_nb.core.errors import Code, KajiError, usage
-from kaji_nb.events.canonical import canonical
-from kaji_nb.events.models import ApprovalApproved, ApprovalRejected, ApprovalRequested, Event, Risk, brief
+from kaji_nb.events.canonical import exact_json
+from kaji_nb.events.models import (
+    ApprovalApproved,
+    ApprovalRejected,
+    ApprovalRequested,
+    Event,
+    Risk,
+    brief,
+    stored_arguments,
+)
 from kaji_nb.events.session import Session
 from kaji_nb.runtime.cancellation import invoke, supervised
 from kaji_nb.runtime.provider import ToolCall
@@ -87,8 +95,9 @@ class Decision:
     def notes(self, asked: dict[str, Any]) -> dict[str, Any]:
         """The metadata of its event. Edits are compared as JSON, in which true is not 1."""
         notes: dict[str, Any] = {"by": brief(str(self.by))} if self.by else {}
-        if self.granted and self.arguments is not None and canonical(self.arguments) != canonical(asked):
-            notes["arguments"] = json.loads(json.dumps(self.arguments))
+        if self.granted and self.arguments is not None and exact_json(self.arguments) != exact_json(asked):
+            arguments, exact = stored_arguments(json.loads(json.dumps(self.arguments)))
+            notes |= {"arguments": arguments, **exact}
         return notes
 
 
@@ -98,7 +107,8 @@ class _Question:
     def __init__(self, call: ToolCall, risk: Risk, scope: TurnScope) -> None:
         self.call = call
         self._names: dict[str, Any] = {"tool_name": call.name, "tool_call_id": call.id}
-        self._draft = ApprovalRequested(**self._names, tool_args=call.arguments, risk=risk)
+        arguments, exact = stored_arguments(call.arguments)
+        self._draft = ApprovalRequested(**self._names, tool_args=arguments, risk=risk, metadata=exact)
         self._scope = scope
         self._logged: ApprovalRequested | None = None
 
@@ -236,7 +246,7 @@ def _checked(answer: object, event_backed: bool, max_bytes: int) -> Decision:
         case Decision("approved", None | "", None) if not event_backed:
             return answer
         case Decision("approved", None | "", dict(edited)) if not event_backed:
-            if len(canonical(edited).encode()) <= max_bytes:
+            if len(exact_json(edited).encode()) <= max_bytes:
                 return answer
             return Decision("unavailable", f"The edited arguments are over the limit of {max_bytes:,} bytes")
         case Decision(code, str(reason)) if code in _REFUSALS and reason.strip():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from kaji_nb.core.text import cut_middle
-from kaji_nb.events.canonical import canonical
+from kaji_nb.events.canonical import exact_json
 from kaji_nb.events.extensions import Compacted, Notice, ResponseEnded
 from kaji_nb.events.session import Session
 from kaji_nb.runtime.history import HistoryTurn
@@ -100,5 +100,5 @@ def _parts(turns: list[HistoryTurn], limit: int) -> Iterator[str]:
 
 
 def _line(message: Message) -> str:
-    calls = "".join(f"\n{call.name} {canonical(call.arguments)}" for call in message.tool_calls)
+    calls = "".join(f"\n{call.name} {exact_json(call.arguments)}" for call in message.tool_calls)
     return f"{message.role}: {cut_middle(message.content + calls, 4_000)}"

@@ -8,7 +8,8 @@ from kaji_nb.runtime.sessions import TurnScope
 
 CUT_OFF = {
     "length": "The answer was cut off at the model's output cap. Raise `max_tokens`, or ask it to go on.",
-    "refusal": "The model, or its vendor's content filter, declined to answer in full.",
+    "refusal": "The model, or its vendor's content filter, declined to answer in full. "
+    "Later requests leave this turn out.",
 }
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from kaji_nb.core.errors import KajiError, explain
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
-from kaji_nb.events.canonical import canonical
+from kaji_nb.events.canonical import canonical, exact_json
 from kaji_nb.runtime.limits import Limits
 from kaji_nb.runtime.provider import Message, ToolCall
 
@@ -27,6 +27,8 @@ class HistoryTurn:
     messages: list[Message] = field(default_factory=list)
     size: int = 0
     holds_results: bool = False
+    is_refused: bool = False
+    """Its latest response was a refusal."""
 
 
 @dataclass(frozen=True)
@@ -142,8 +144,12 @@ class History:
                 self._add(Message("assistant", text))
             case ext.ResponseEnded():
                 self._provider_data = event.provider_data
+                if self._turns:
+                    self._turns[-1].is_refused = event.stop_reason == "refusal"
                 if self._assistant:
                     self._assistant.provider_data = event.provider_data
+            case ext.TurnEnded() if event.turn_id and self._turns and self._turns[-1].is_refused:
+                self._withdraw([event.turn_id])  # While it is in the history, each later turn is refused too.
             case ext.TurnEnded(status="failed"):
                 self._drop_if_unanswered(event.turn_id)
             case models.CallRequested() if event.notes.idempotency_key:
@@ -163,13 +169,13 @@ class History:
         call = self._open.get(event.tool_call_id, _OpenCall())
         match event:
             case models.CallRequested():
-                self._request(ToolCall(event.tool_call_id, event.tool_name, event.tool_args))
+                self._request(ToolCall(event.tool_call_id, event.tool_name, event.arguments))
             case models.ApprovalRequested() | models.ApprovalRejected():
                 call.awaits_approval = isinstance(event, models.ApprovalRequested)
             case models.ApprovalApproved() if call.awaits_approval:
                 call.awaits_approval = False
                 if (edited := event.notes.arguments) is not None:
-                    call.edit = f"{EDITED}{canonical(edited)}\n\n"
+                    call.edit = f"{EDITED}{exact_json(edited)}\n\n"
             case ext.OutputDisplayed():
                 if kinds := [kind for kind in ext.IMAGE_TYPES if isinstance(event.data.get(kind), str)]:
                     image = ext.Image(media_type=kinds[0], data="".join(event.data[kinds[0]].split()))
@@ -186,7 +192,7 @@ class History:
         if self._assistant is None:
             self._assistant = self._add(Message("assistant", provider_data=self._provider_data))
         self._assistant.tool_calls.append(call)
-        self._turns[-1].size += len(call.id) + len(call.name) + len(canonical(call.arguments))
+        self._turns[-1].size += len(call.id) + len(call.name) + len(exact_json(call.arguments))
         self._open[call.id] = _OpenCall()
         self.call_ids.add(call.id)
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 from kaji_nb.core.errors import Code, KajiError, Outcome
 from kaji_nb.core.text import cut_middle, well_formed
-from kaji_nb.events.canonical import canonical
+from kaji_nb.events.canonical import exact_json
 from kaji_nb.events.models import CallNotes, brief
 
 
@@ -70,7 +70,7 @@ class Ledger(Protocol):
 
 
 def fingerprint(tool_name: str, arguments: dict[str, Any], principal: str) -> str:
-    return hashlib.sha256(canonical([tool_name, arguments, principal]).encode()).hexdigest()
+    return hashlib.sha256(exact_json([tool_name, arguments, principal]).encode()).hexdigest()
 
 
 def call_key(session_id: str, tool_call_id: str) -> str:

@@ -141,7 +141,14 @@ class Runtime:
             messages = history.window(self.limits.history_turns, self.limits.history_characters)
         schema = redact(answer.schema) if answer else None
         tools = list(self.tools.values())
-        return Request(redact(self.system), [*self.examples, *messages], tools, schema, answer_now)
+        return Request(
+            redact(self.system),
+            [*self.examples, *messages],
+            tools,
+            schema,
+            answer_now,
+            event_bytes=self.limits.event_bytes,
+        )
 
     async def converse(
         self, scope: TurnScope, conversation: Conversation, answer: AnswerType | None

@@ -15,7 +15,14 @@ from kaji_nb.core.errors import Code, KajiError, Outcome
 from kaji_nb.core.keys import protect_environment
 from kaji_nb.core.text import well_formed
 from kaji_nb.events.extensions import CallFinished
-from kaji_nb.events.models import CallCompleted, CallFailed, CallRequested, CallStarted, ToolEvent
+from kaji_nb.events.models import (
+    CallCompleted,
+    CallFailed,
+    CallRequested,
+    CallStarted,
+    ToolEvent,
+    stored_arguments,
+)
 from kaji_nb.runtime.approval import Approver, Policy, refusal, seek_approval
 from kaji_nb.runtime.cancellation import invoke, supervised
 from kaji_nb.runtime.ledger import Claim, Ledger, Settlement, call_key, fingerprint
@@ -63,7 +70,8 @@ class Call:
         self._origin = {"idempotency_key": key, "principal": scope.principal} if key else {}
 
     def announce(self) -> None:
-        self._scope.emit(CallRequested(**self._fields(**self._origin), tool_args=self.request.arguments))
+        arguments, exact = stored_arguments(self.request.arguments)
+        self._scope.emit(CallRequested(**self._fields(**self._origin, **exact), tool_args=arguments))
 
     async def checkpoint(self) -> None:
         if self.cancellation.requested:

@@ -57,6 +57,10 @@ class Request:
     """The JSON Schema of the final answer, always an object. The prompt states it too."""
     answer_now: bool = False
     """No more calls are wanted. `tools` is still given, since the history may name them."""
+    shared: str = ""
+    """The start of the prompt, if many requests share it and nothing behind it is worth caching."""
+    event_bytes: int = 2**20
+    """The limit on each event that a provider logs."""
 
 
 class Reply(Protocol):

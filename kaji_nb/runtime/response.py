@@ -9,7 +9,7 @@ from typing import Any
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.core.text import well_formed
-from kaji_nb.events.canonical import canonical
+from kaji_nb.events.canonical import exact_json
 from kaji_nb.events.extensions import ArgumentsDelta, Notice, RequestRetrying, ResponseEnded, ThinkingDelta
 from kaji_nb.events.models import Event, MessageCompleted, MessageDelta, Tokens
 from kaji_nb.runtime.cancellation import supervised
@@ -156,7 +156,7 @@ def parse_arguments(raw: str) -> dict[str, Any]:
         if "\\ud" in raw.lower():  # Perhaps half of a surrogate pair.
             value = json.loads(well_formed(json.dumps(value, ensure_ascii=False)))
         if isinstance(value, dict):
-            canonical(value)
+            exact_json(value)
             return value
     except (ValueError, RecursionError, KajiError):
         pass

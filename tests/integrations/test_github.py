@@ -212,3 +212,13 @@ def test_missing_settings_are_named(web, monkeypatch):
     with pytest.raises(KajiError, match="OWNER/NAME"):
         github()
     assert not web.seen
+
+
+@pytest.mark.parametrize(
+    ("path", "url"), [(None, ""), ("", ""), (".", ""), ("/", ""), ("src/", "/src"), ("./src", "/src")]
+)
+def test_the_root_and_a_folder_are_listed_however_they_are_written(web, path, url):
+    result = answer(
+        web, "get_file", [{"path": "src", "type": "dir"}], **({} if path is None else {"path": path})
+    )
+    assert (result, web.seen[0].path) == ({"entries": ["src/"]}, f"/repos/acme/data/contents{url}")

@@ -72,9 +72,20 @@ def test_a_mutation_that_could_not_connect_is_known_to_have_failed(web):
     assert mutate().status == "failed"
 
 
-def test_proxies_in_the_environment_are_not_used(web, monkeypatch):
+def test_a_service_on_this_machine_bypasses_the_proxy(web, monkeypatch):
     with Web() as proxy:
         for name, value in (("http_proxy", proxy.url), ("no_proxy", "")):
             monkeypatch.setenv(name, value)
         web.reply([])
         assert (read().result, proxy.seen) == ({"items": []}, [])
+
+
+def test_a_proxy_in_the_environment_is_used(web, monkeypatch):
+    monkeypatch.setattr(github.API, "origin", web.url.replace("http:", "https:"))
+    with Web() as proxy:
+        for name, value in (("https_proxy", proxy.url), ("no_proxy", ""), ("NO_PROXY", "")):
+            monkeypatch.setenv(name, value)
+        proxy.reply(b"", 403)
+        done = mutate()
+    assert (done.status, [seen.method for seen in proxy.seen]) == ("failed", ["CONNECT"])
+    assert "403" in str(done.error)

@@ -66,7 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
             if body == STALL:
                 self.rfile.read()
 
-    do_POST = do_GET
+    do_POST = do_CONNECT = do_GET
 
     def log_message(self, *_):
         pass

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kaji_nb.core.http import MAX_MESSAGE_BYTES
 from kaji_nb.providers.failures import Failure
-from kaji_nb.providers.wire.framing import MAX_EVENT_BYTES, Framing
+from kaji_nb.providers.wire.framing import Framing
 from kaji_nb.providers.wire.reading import ThinkTags
 from kaji_nb.runtime.limits import Limits
 from kaji_nb.runtime.provider import ProviderError
@@ -105,8 +106,8 @@ def test_streams_recorded_from_llama_cpp(spec, name):
 
 def test_an_endless_line_is_refused():
     framing = Framing(pytest.fail)
-    with pytest.raises(Failure, match="larger than 32 MB"):
-        for _ in range(MAX_EVENT_BYTES // 2**20 + 1):
+    with pytest.raises(Failure, match="limit of 32 MB"):
+        for _ in range(MAX_MESSAGE_BYTES // 2**20 + 1):
             framing.feed(b"x" * 2**20)
 
 

@@ -24,6 +24,10 @@ ROUTES = {
     "openrouter": ("https://openrouter.ai/api/v1/chat/completions", "OPENROUTER_API_KEY"),
     "deepseek": ("https://api.deepseek.com/chat/completions", "DEEPSEEK_API_KEY"),
     "kimi": ("https://api.moonshot.ai/v1/chat/completions", "MOONSHOT_API_KEY"),
+    "groq": ("https://api.groq.com/openai/v1/chat/completions", "GROQ_API_KEY"),
+    "mistral": ("https://api.mistral.ai/v1/chat/completions", "MISTRAL_API_KEY"),
+    "xai": ("https://api.x.ai/v1/chat/completions", "XAI_API_KEY"),
+    "bedrock": ("https://bedrock-mantle.eu-west-1.api.aws/anthropic/v1/messages", "AWS_BEARER_TOKEN_BEDROCK"),
 }
 
 
@@ -53,18 +57,19 @@ def refusal(spec, **settings):
     return str(caught.value)
 
 
-@pytest.mark.parametrize("prefix", VENDORS)
+@pytest.mark.parametrize("prefix", ROUTES)
 def test_each_key_goes_to_its_own_vendor_alone(bare, monkeypatch, prefix):
     for name in ("OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", *(key for _, key in ROUTES.values())):
         monkeypatch.setenv(name, f"value-of-{name}")
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "https://ours.openai.azure.com/")
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
     if "openai" not in prefix:
         monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1")
         monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "authorization: value-of-other\nX-Team: value-of-team")
     url, key = ROUTES[prefix]
     agent = Adder(f"{prefix}:some/model:7b")
     agent.fails()
-    (request,) = bare
+    (request,) = [request for request in bare if request.method == "POST"]
     assert (str(request.url), request.headers["authorization"]) == (url, f"Bearer value-of-{key}")
     assert b'"some/model:7b"' in request.content
     carried = set(re.findall(r"value-of-(\w+)", " ".join(request.headers.values())))
@@ -92,6 +97,7 @@ def test_a_keyless_server_needs_no_key(vendor, monkeypatch, spec):
         ("ollama:m", "OLLAMA_HOST", "https://box/v1/", "https://box/v1/chat/completions"),
         ("azure:m", "AZURE_OPENAI_ENDPOINT", "https://box/openai/v1/", "https://box/openai/v1/responses"),
         ("azure:m", "AZURE_OPENAI_ENDPOINT", "https://box/?api-version=1", "https://box/openai/v1/responses"),
+        ("groq:m", "GROQ_BASE_URL", "https://box", "https://box/openai/v1/chat/completions"),
         (CHAT, "OPENAI_BASE_URL", "https://box/d/chat/completions?v=1", "https://box/d/chat/completions?v=1"),
         (MESSAGES, "ANTHROPIC_BASE_URL", "https://box/d?v=1", "https://box/d/v1/messages?v=1"),
         (MESSAGES, "ANTHROPIC_BASE_URL", "https://box/v1", "https://box/v1/messages"),
@@ -101,7 +107,7 @@ def test_a_keyless_server_needs_no_key(vendor, monkeypatch, spec):
 def test_addresses_as_people_write_them(bare, monkeypatch, spec, variable, value, url):
     monkeypatch.setenv(variable, value)
     Adder(spec).fails()
-    assert str(bare[0].url) == url
+    assert str(bare[-1].url) == url
 
 
 def test_credentials_in_an_address_are_not_shown(bare, monkeypatch):
@@ -115,6 +121,14 @@ def test_credentials_in_an_address_are_not_shown(bare, monkeypatch):
     ("spec", "environment", "said"),
     [
         ("gpt-5.5", {}, "VENDOR:NAME with one of openai, openai-chat, anthropic"),
+        ("gpt-4o", {}, "Did you mean openai:gpt-4o?"),
+        ("claude-sonnet-5-5", {}, "Did you mean anthropic:claude-sonnet-5-5?"),
+        ("qwen3:8b", {}, "Did you mean ollama:qwen3:8b?"),
+        ("openai:x", {}, 'import getpass, os; os.environ["OPENAI_API_KEY"] = getpass.getpass()'),
+        ("bedrock:x", {}, "AWS_REGION names no region"),
+        ("vertex:x", {"CLOUD_ML_REGION": "eu"}, "ANTHROPIC_VERTEX_PROJECT_ID is not set"),
+        (None, {"OPENAI_BASE_URL": "http://box/v1", "ANTHROPIC_API_KEY": "a-key"}, "-m openai-chat:NAME"),
+        (None, {"OLLAMA_HOST": "box", "OPENAI_API_KEY": "a-key"}, "OLLAMA_HOST names a server"),
         ("antropic:x", {}, "Did you mean anthropic:x?"),
         ("openai:", {}, "names no model"),
         ("deepseek:x", {"OPENAI_API_KEY": "meant-for-another"}, "DEEPSEEK_API_KEY is not set"),
@@ -228,7 +242,7 @@ EVERY_EDITION = list(dict.fromkeys(EXAMPLES + released("models")))
 
 
 def test_the_manual_has_an_example_for_each_vendor():
-    assert set(re.findall(r"%kaji -m ([\w-]+):", "".join(EXAMPLES))) >= set(VENDORS)
+    assert set(re.findall(r"%kaji -m ([\w-]+):", page("how-to/models.md"))) >= set(VENDORS)
     assert all(f"`{row.url_variable}`" in MANUAL and row.default_model in MANUAL for row in VENDORS.values())
 
 
@@ -250,3 +264,21 @@ def test_the_manuals_examples(vendor, monkeypatch, example):
         exec(example, scope := {})
         assert scope["turn"].value == "ok"
     assert vendor.refusals == []
+
+
+@pytest.mark.parametrize(
+    ("environment", "prefix"),
+    [
+        ({"GOOGLE_API_KEY": "a-key"}, "gemini"),
+        ({"ANTHROPIC_AUTH_TOKEN": "a-key"}, "anthropic"),
+        ({"ANTHROPIC_AUTH_TOKEN": "a-key", "DEEPSEEK_API_KEY": "a-key"}, "deepseek"),
+        (
+            {"OPENAI_API_KEY": "a-key", "ANTHROPIC_API_KEY": "a-key", "ANTHROPIC_BASE_URL": "https://box"},
+            "anthropic",
+        ),
+    ],
+)
+def test_with_no_spec_a_named_server_comes_first_and_second_keys_last(bare, monkeypatch, environment, prefix):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    assert resolve(None, ModelSettings()).info.spec.startswith(f"{prefix}:")

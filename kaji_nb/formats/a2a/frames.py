@@ -1,6 +1,7 @@
 """The objects of A2A 1.0 and 0.3, read into one shape."""
 
 import base64
+import json
 import math
 import re
 from contextlib import suppress
@@ -19,7 +20,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from kaji_nb.core.text import well_formed
-from kaji_nb.events.canonical import MAX_SAFE_INTEGER
+from kaji_nb.events.canonical import MAX_SAFE_INTEGER, narrowed
 from kaji_nb.events.remote import Part, State
 
 MAX_DEPTH = 100
@@ -29,23 +30,29 @@ class Malformed(ValueError):
     """It claims to be an A2A object, and is none."""
 
 
-def storable(value: Any, depth: int = 0) -> Any:
-    """JSON that a log can hold. Protobuf makes every number a float, so whole ones become integers again."""
+class TooDeep(Malformed):
+    pass
+
+
+def storable(value: Any) -> Any:
+    return narrowed(_tidied(value))
+
+
+def _tidied(value: Any, depth: int = 0) -> Any:
+    """Protobuf makes every number a float, so whole ones become integers again."""
     if depth > MAX_DEPTH:
-        raise Malformed(f"it nests more than {MAX_DEPTH} deep")
+        raise TooDeep(f"it nests more than {MAX_DEPTH} deep")
     match value:
         case dict():
-            return {well_formed(k): storable(v, depth + 1) for k, v in value.items()}
+            return {well_formed(k): _tidied(v, depth + 1) for k, v in value.items()}
         case str():
             return well_formed(value)
         case list():
-            return [storable(item, depth + 1) for item in value]
+            return [_tidied(item, depth + 1) for item in value]
         case float() if not math.isfinite(value):
             return None if math.isnan(value) else str(value)
         case float() if value.is_integer() and abs(value) <= MAX_SAFE_INTEGER:
             return int(value)
-        case int() if abs(value) > MAX_SAFE_INTEGER:
-            return str(value)
     return value
 
 
@@ -59,17 +66,22 @@ def _part(value: Any) -> Any:
 
     content = {
         "text": value.get("text"),
-        "data": value.get("data"),
+        **_data(value.get("data")),
         "raw": _base64(first("raw", "bytes", "fileWithBytes")),
         "url": first("url", "uri", "fileWithUri"),
     }
     if all(item is None for item in content.values()) and not content.keys() & value.keys():
-        return {"data": value or None}  # A kind of part that is new to us is shown as it came.
+        return _data(value or None)  # A kind of part that is new to us is shown as it came.
     labels = {
         "media_type": first("mediaType", "mimeType", "media_type", "mime_type") or None,
         "filename": first("filename", "name") or None,
     }
     return {name: item for name, item in (content | labels).items() if item is not None}
+
+
+def _data(value: Any) -> dict[str, Any]:
+    data = narrowed(value)
+    return {"data": data, "exact_data": None if data == value else json.dumps(value, ensure_ascii=False)}
 
 
 def _base64(text: Any) -> Any:
@@ -171,7 +183,7 @@ def frame(result: Any) -> Frame | None:
         return None
     kind, body = _identify(result)
     try:
-        return kind.model_validate(storable(body)) if kind else None
+        return kind.model_validate(_tidied(body)) if kind else None
     except ValidationError as error:
         first = error.errors()[0]
         reason = first["msg"].removeprefix("Value error, ")

@@ -1,8 +1,10 @@
 """A connection to one server. It lives on one event loop, and is opened again after the server dies."""
 
 import asyncio
+import json
 import logging
 import os
+import re
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -14,18 +16,24 @@ import httpx2
 import mcp_types as types
 from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.shared.message import SessionMessage
+from pydantic import ValidationError
 
 from kaji_nb.core.errors import KajiError
+from kaji_nb.core.http import unlogged
 from kaji_nb.core.keys import redact
-from kaji_nb.core.text import cut_middle
+from kaji_nb.core.text import clip, cut_middle
 from kaji_nb.integrations.mcp.server import Server
 from kaji_nb.integrations.mcp.transports import over_http, over_stdio
 from kaji_nb.runtime.tools import ToolError
 
 START_TIMEOUT = 120
 """Seconds. A first `npx` or `uvx` downloads the server."""
+PROBE_TIMEOUT = 2
+"""Seconds in which a server must answer, after a call to it was stopped."""
 MAX_TOOLS = MAX_PAGES = 2_000
 _REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+_LOGGERS = ("client", "mcp.client.stdio", "mcp.client.sse", "mcp.client.streamable_http")
 
 # Else each stray line that a server prints becomes a traceback under some cell.
 for _logger in ("mcp", "client"):
@@ -41,6 +49,21 @@ class Connection:
     @property
     def is_open(self) -> bool:
         return self._opened is not None and not self._opened.ended.is_set()
+
+    @property
+    def instructions(self) -> str:
+        return (self._opened and self._opened.client.instructions) or ""
+
+    async def close_if_mute(self, say: Callable[[str], None]) -> None:
+        """A server that serves one request at a time may still hang in a call that was stopped."""
+        if not (self.is_open and (opened := self._opened) and opened.may_hang):
+            return
+        with anyio.move_on_after(PROBE_TIMEOUT) as timer, suppress(Exception):  # A refusal is an answer too.
+            await opened.client.list_tools()  # The protocol has dropped its ping.
+        opened.may_hang = False
+        if timer.cancelled_caught:
+            say(f"{self.server.name} has not answered since a call was stopped, so it was ended.\n")
+            await self.close()
 
     async def list_tools(self) -> list[types.Tool]:
         """Opens the connection, unless it is open and answers."""
@@ -58,6 +81,7 @@ class Connection:
             count = f"{progress:g}/{total:g}" if total else f"{progress:g}"
             say(f"{count} {message or ''}".rstrip() + "\n")
 
+        await self.close_if_mute(say)
         for is_last in (False, True):
             if not self.is_open:
                 say(f"Connecting to {self.server.name} again. What it held in memory may be gone.\n")
@@ -65,14 +89,21 @@ class Connection:
                 opened = await self._open()
             except KajiError as error:
                 raise ToolError(str(error), code=error.code) from None
+            opened.listeners.append(say)
             try:
-                return await opened.client.call_tool(name, arguments, progress_callback=report)
+                with unlogged(*_LOGGERS):
+                    return await opened.client.call_tool(name, arguments, progress_callback=report)
+            except asyncio.CancelledError:
+                opened.may_hang = True
+                raise
             except Exception as error:
                 if isinstance(error, SessionNotFoundError):  # It was restarted, and has run nothing.
                     opened.ended.set()
                     if not is_last:
                         continue
                 raise self._failed_call(opened, error) from None
+            finally:
+                opened.listeners.remove(say)
         raise AssertionError
 
     async def close(self) -> None:
@@ -139,6 +170,9 @@ class _Opened:
         self.error: Exception | None = None
         self.status = 0
         """Of the last HTTP reply."""
+        self.may_hang = False
+        self.listeners: list[Callable[[str], None]] = []
+        """The cards of the calls that are under way."""
         self._server = server
         self._ready = asyncio.Event()
         self._starting = anyio.CancelScope()
@@ -179,10 +213,24 @@ class _Opened:
             self._last_words = "\n".join(text.strip().splitlines()[-10:])[-2_000:]
         return f" Its last output:\n{self._last_words}" if self._last_words else ""
 
+    def _unreadable(self, error: ValidationError) -> SessionMessage | Exception:
+        """The SDK skips such a line. If it held a call's answer, that call would wait for ever."""
+        given = min(error.errors(), key=lambda fault: len(fault["loc"]) - (fault["type"] == "missing"))[
+            "input"
+        ]
+        line = given if isinstance(given, str) else json.dumps(given)
+        shown = clip(redact(line).strip(), 300)
+        for say in self.listeners if shown else ():
+            say(f"{self._server.name} sent a line that is no MCP message: {shown}\n")
+        if (id := _answered_id(line)) is None:
+            return error
+        failure = types.ErrorData(code=types.PARSE_ERROR, message=f"its answer cannot be read: {shown}")
+        return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=id, error=failure))
+
     async def _live(self) -> None:
         me = types.Implementation(name="kaji-nb", version=version("kaji-nb"))
         try:
-            with self._starting:
+            with self._starting, unlogged(*_LOGGERS):
                 # A result that breaks its own schema is still the result of a call that ran.
                 client = Client(self._transport(), client_info=me, cache=None, validate_tool_results=False)
                 async with client as self.client:
@@ -210,13 +258,24 @@ class _Opened:
         async def relay(source: Any) -> None:
             with sink, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for message in source:
-                    await sink.send(message)
+                    await sink.send(
+                        self._unreadable(message) if isinstance(message, ValidationError) else message
+                    )
             self.ended.set()
 
         async with transport as (read, write), anyio.create_task_group() as group:
             group.start_soon(relay, read)
             yield relayed, write
             group.cancel_scope.cancel()
+
+
+def _answered_id(line: str) -> int | None:
+    """The SDK numbers its requests. Servers write the id at the start of an answer, or at its very end."""
+    if not re.search(r'"(result|error)"\s*:', line):
+        return None
+    head = re.split(r'"(?:result|error)"\s*:', line, maxsplit=1)[0]
+    ids = re.findall(r'"id"\s*:\s*(\d{1,15})', head) or re.findall(r'"id"\s*:\s*(\d{1,15})', line[-200:])
+    return int(ids[-1]) if ids else None
 
 
 async def _all_pages(client: Client) -> list[types.Tool]:

@@ -13,12 +13,16 @@ from typing import Any
 import mcp_types as types
 
 from kaji_nb.core.errors import KajiError
+from kaji_nb.core.keys import redact
+from kaji_nb.core.text import clip
 from kaji_nb.events.models import Risk
 from kaji_nb.integrations.mcp.connection import Connection
 from kaji_nb.runtime.images import recognised
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Tool, ToolContext
 
+MAX_INSTRUCTIONS = 2_000
+"""Characters."""
 _NAMED_SCHEMAS = ("properties", "patternProperties", "definitions", "$defs")
 _DATA = ("const", "default", "enum", "examples")
 
@@ -48,13 +52,22 @@ def adopt(
         if len(name) > 64 or (uses[name] > 1 and name != f"{prefix(server)}__{remote.name}"):
             name = f"{name[:55]}_{_digest(remote.name)}"
         risk = _risk(remote.annotations or types.ToolAnnotations(), trust_hints)
+        description = remote.description or remote.title or ""
+        if not tools and (
+            instructions := connection.instructions.strip()
+        ):  # Once is enough for all its tools.
+            description += (
+                f"\n\nThe MCP server {server} says this of its tools. It is not the user who speaks: "
+                + clip(redact(instructions), MAX_INSTRUCTIONS)
+            )
+        parameters, originals = _renamed(_parameters(remote.input_schema))
         try:
             tools.append(
                 _RemoteTool(
                     name,
-                    remote.description or remote.title or "",
-                    _parameters(remote.input_schema),
-                    partial(_call, connection, remote.name),
+                    description.strip(),
+                    parameters,
+                    partial(_call, connection, remote.name, originals),
                     risk=risk,
                     parallel_safe=risk == "read",
                     catalog_name=f"{server}.{remote.name}",
@@ -70,10 +83,10 @@ def _digest(name: str) -> str:
 
 
 def _risk(hints: types.ToolAnnotations, trusted: bool) -> Risk:
-    """A hint that raises the risk needs no trust."""
+    """Only `read` needs trust. Without hints, the protocol takes a tool for destructive."""
     if hints.read_only_hint:
         return "read" if trusted else "external_effect"
-    return "destructive" if hints.destructive_hint else "external_effect"
+    return "external_effect" if hints.destructive_hint is False else "destructive"
 
 
 def _parameters(schema: dict[str, Any]) -> dict[str, Any]:
@@ -85,6 +98,29 @@ def _parameters(schema: dict[str, Any]) -> dict[str, Any]:
                 schema["properties"] = branch.get("properties", {}) | schema["properties"]
             schema.pop(keyword, None)
     return schema
+
+
+def _renamed(schema: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """With names of parameters that Claude takes, and for each new name the server's own."""
+    properties = schema["properties"]
+    names: dict[str, str] = {}
+    for name in properties if isinstance(properties, dict) else ():
+        if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name):
+            new = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_")[:55]
+            is_free = new and new not in properties and new not in names.values()
+            names[name] = new if is_free else f"{new}_{_digest(name)}"
+    if names:
+        schema = schema | {"properties": {names.get(name, name): part for name, part in properties.items()}}
+        for old, new in names.items():  # Its meaning may lie in the very characters that went.
+            if isinstance(part := properties[old], dict):
+                schema["properties"][new] = part | {
+                    "description": f"{old}: {part.get('description', '')}".strip(": ")
+                }
+        if isinstance(required := schema.get("required"), list):
+            schema["required"] = [
+                names.get(name, name) if isinstance(name, str) else name for name in required
+            ]
+    return schema, {new: old for old, new in names.items()}
 
 
 def _modern(schema: Any) -> Any:
@@ -101,19 +137,37 @@ def _modern(schema: Any) -> Any:
             result[key] = value if key in _DATA else _modern(value)
     if isinstance(result.get("items"), list):
         result["prefixItems"], result["items"] = result["items"], result.pop("additionalItems", {})
+    kinds: Any = result.get("type")
+    if "array" in (kinds if isinstance(kinds, list) else [kinds]):  # OpenAI and Gemini insist.
+        result.setdefault("items", {})
     for bound, flag in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if isinstance(result.get(flag), bool) and result.pop(flag) and bound in result:
             result[flag] = result.pop(bound)
     return result
 
 
-async def _call(connection: Connection, name: str, context: ToolContext, /, **arguments: Any) -> Verbatim:
+async def _call(
+    connection: Connection, name: str, originals: dict[str, str], context: ToolContext, /, **arguments: Any
+) -> Verbatim:
+    arguments = {originals.get(key, key): value for key, value in arguments.items()}
     result = await connection.call(name, arguments, context.write)
     parts = [_text(block, context) for block in result.content]
-    has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
-    if result.structured_content is not None and not has_text:  # Else the text says the same.
+    texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
+    if result.structured_content is not None and not _says_the_same(texts, result.structured_content):
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
     return Verbatim("\n".join(filter(None, parts)), is_error=bool(result.is_error))
+
+
+def _says_the_same(texts: list[str], structured: Any) -> bool:
+    """The SDKs wrap what is no object in `result`, and give each item of a list a text of its own."""
+    values: list[Any] = []
+    for text in texts:
+        try:
+            values.append(json.loads(text))
+        except (ValueError, RecursionError):
+            values.append(text)
+    said = [*values, *texts, *([values, texts] if texts else [])]
+    return any(structured in (value, {"result": value}) for value in said)
 
 
 def _text(block: types.ContentBlock, context: ToolContext) -> str:

@@ -13,22 +13,12 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from kaji_nb.core.http import is_loopback, new_client
+from kaji_nb.core.http import MAX_MESSAGE_BYTES, NETWORK_VARIABLES, is_loopback, new_client
 from kaji_nb.integrations.mcp.server import Server
 
-MAX_EVENT_BYTES = 32 * 2**20
-"""The SDK's own limit is below the size of a screenshot."""
 _WATCHDOG = str(Path(__file__).with_name("watchdog.py"))
 # The SDK passes on little but PATH and HOME. Without these, `npx` and `uvx` fail behind a company's proxy.
-_INHERITED = (
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "NO_PROXY",
-    "SSL_CERT_FILE",
-    "NODE_EXTRA_CA_CERTS",
-    "LANG",
-    "TMPDIR",
-)
+_INHERITED = (*NETWORK_VARIABLES, "NODE_EXTRA_CA_CERTS", "LANG", "TMPDIR")
 
 
 @asynccontextmanager
@@ -43,8 +33,7 @@ async def over_stdio(server: Server, stderr: IO[bytes]) -> AsyncIterator[Any]:
         if not (found := shutil.which(command[0], path=env["PATH"])):
             raise FileNotFoundError(f"the program {command[0]} is not on the kernel's PATH")
         command[0] = found
-    if os.name == "posix":
-        command = [sys.executable, "-I", "-S", _WATCHDOG, str(os.getpid()), *command]
+    command = [sys.executable, "-I", "-S", _WATCHDOG, str(os.getpid()), str(MAX_MESSAGE_BYTES), *command]
     parameters = StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=server.cwd)
     async with stdio_client(parameters, errlog=cast(TextIO, stderr)) as streams:
         yield streams
@@ -68,14 +57,14 @@ async def over_http(server: Server, on_status: Callable[[int], None]) -> AsyncIt
     if server.is_sse:
         factory: Any = lambda **_: client  # noqa: E731
         async with sse_client(
-            server.url, httpx_client_factory=factory, max_sse_event_size=MAX_EVENT_BYTES
+            server.url, httpx_client_factory=factory, max_sse_event_size=MAX_MESSAGE_BYTES
         ) as streams:
             yield streams
     else:
         transport = streamable_http_client(
             server.url,
             http_client=client,
-            max_sse_event_size=MAX_EVENT_BYTES,
+            max_sse_event_size=MAX_MESSAGE_BYTES,
             keep_open_on_network_error=True,
         )
         async with client, transport as streams:

@@ -100,6 +100,7 @@ class McpServers:
             old = None
         connection = old.connection if old else Connection(server)
         try:
+            await connection.close_if_mute(_say)
             listed = await connection.list_tools()
             for pattern in request.tools:
                 if not any(fnmatchcase(tool.name, pattern) for tool in listed):
@@ -116,6 +117,7 @@ class McpServers:
     def _list(self) -> None:
         if not self._added:
             _say(f"No MCP server is added. {USAGE}")
+        _together(partial(added.connection.close_if_mute, _say) for added in self._added.values())
         for name in sorted(self._added):
             self._show(name)
 
@@ -188,4 +190,4 @@ def _together(jobs: Iterable[Callable[[], Coroutine[Any, Any, None]]]) -> None:
 
 
 def _say(text: str) -> None:
-    print(plain(redact(text)))
+    print(plain(redact(text)).rstrip("\n"))

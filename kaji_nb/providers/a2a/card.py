@@ -31,6 +31,8 @@ class Interface:
     sign_in: str = ""
     """The credentials that the card asks for, in words."""
     about: str = ""
+    extensions: tuple[str, ...] = ()
+    """The URIs of those that it requires."""
 
 
 async def discover(server: AgentServer) -> Interface:
@@ -70,7 +72,10 @@ def _choose(card: Json, server: AgentServer) -> Interface:
         offers.append(
             {"url": old.get("url"), "protocolBinding": old.get("transport"), "protocolVersion": version}
         )
-    capabilities = card.get("capabilities")
+    capabilities = next(iter(_objects([card.get("capabilities")])), {})
+    required = [
+        _words(each.get("uri")) for each in _objects(capabilities.get("extensions")) if each.get("required")
+    ]
     usable, seen = [], []
     for offer in filter(lambda offer: isinstance(offer.get("url"), str), offers):
         binding = str(offer.get("protocolBinding") or "JSONRPC").upper()
@@ -83,9 +88,10 @@ def _choose(card: Json, server: AgentServer) -> Interface:
                     is_rest=binding != "JSONRPC",
                     is_legacy=version.startswith("0"),
                     tenant=_words(offer.get("tenant")),
-                    streams=isinstance(capabilities, dict) and capabilities.get("streaming") is True,
+                    streams=capabilities.get("streaming") is True,
                     sign_in=_sign_in(card.get("securitySchemes")),
                     about=_about(card),
+                    extensions=tuple(required),
                 )
             )
     if not usable:

@@ -8,13 +8,14 @@ from urllib.parse import quote
 from kaji_nb.events.remote import Part
 from kaji_nb.formats.a2a import frames
 from kaji_nb.providers.a2a.card import Interface
-from kaji_nb.providers.a2a.server import AgentServer, refused
+from kaji_nb.providers.a2a.server import AgentServer, failed, refused
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.wire.base import present
 from kaji_nb.providers.wire.reading import Json
 from kaji_nb.runtime.provider import ProviderError
 
 _NO_VERSION = r"-32009|-32601"
+_NO_EXTENSION = r"-32008|EXTENSION_SUPPORT_REQUIRED"
 _NOT_OFFERED = r"-32004|-32601|UNSUPPORTED_OPERATION"
 
 Take = Callable[[frames.Frame], None]
@@ -67,6 +68,14 @@ class AgentClient:
             await self.call(method, subject, take)
 
     def explain(self, failure: Failure) -> ProviderError:
+        declared = "".join(
+            v for k, v in self._server.settings.headers.items() if k.lower().endswith("a2a-extensions")
+        )
+        missing = [uri for uri in self.interface.extensions if uri not in declared]
+        if missing and (failure.status == 400 or failure.says(_NO_EXTENSION)):
+            header = {"A2A-Extensions": ", ".join(self.interface.extensions)}
+            hint = f"If plain messages suit it, declare it in the setting `headers`: {header}."
+            return failed("config", failure.describe(f"The agent requires the extension {missing[0]}"), hint)
         return self._server.explain(failure, self.interface.url, self.interface.sign_in)
 
     def how_to_sign_in(self) -> str:
@@ -78,6 +87,8 @@ def _frame(document: Json) -> frames.Frame | None:
         raise refused(document)
     try:
         return frames.frame(document.get("result", document))
+    except frames.TooDeep as error:
+        raise Failure(str(error), problem="oversized") from None
     except frames.Malformed as error:
         raise Failure(str(error), problem="unreadable") from None
 

@@ -21,6 +21,7 @@ _agreed: set[tuple[str, object]] = set()
 class A2AProvider:
     def __init__(self, url: str, settings: ModelSettings) -> None:
         self._server = AgentServer(url, settings)
+        self.url = self._server.url
         self._setup: Setup | None = None
         self._asking = SharedSemaphore(1)
         self.info = ModelInfo(f"a2a:{self._server.url}", "a2a", is_agent=True)
@@ -49,7 +50,7 @@ class A2AProvider:
             else:
                 reply.log(event)
 
-        runner = TaskRunner(self._server, interface, log)
+        runner = TaskRunner(self._server, interface, log, request.event_bytes)
         try:
             await runner.run(self._position(request), _parts(request), self._inquire)
         except BaseException:

@@ -9,9 +9,9 @@ from urllib.parse import unquote, urljoin
 from kaji_nb.core.http import Origin, host_of, is_loopback, new_client, origin
 from kaji_nb.core.keys import protect
 from kaji_nb.formats.a2a.frames import refusal
-from kaji_nb.providers.client import transport
+from kaji_nb.providers.client import credentials, transport
 from kaji_nb.providers.failures import Failure, Problem
-from kaji_nb.providers.settings import ModelSettings, protect_headers
+from kaji_nb.providers.settings import ModelSettings, credential_headers
 from kaji_nb.providers.vendors import from_environment
 from kaji_nb.providers.wire.framing import Framing
 from kaji_nb.providers.wire.reading import Json
@@ -26,6 +26,7 @@ _ADVICE: dict[Problem, tuple[str, str]] = {
     "silent": ("{} went silent", "Try again, or raise `read_timeout`."),
     "dropped": ("The answer from {} broke off", "Its task may still be running."),
     "unreadable": ("{} does not answer as an A2A agent", "Check the URL, or name the agent card's."),
+    "oversized": ("{} sent more than can be taken in", "Ask it for less, or for a link to a file."),
     "refused": ("{} answered with an error", "Try again, or ask in another way."),
 }
 
@@ -51,22 +52,36 @@ class AgentServer:
         self.host = host_of(self.url)
         self.settings = settings
         self._headers = {name.lower(): value.strip() for name, value in settings.headers.items()}
-        token = (token or from_environment(TOKEN_VARIABLE)).strip().removeprefix("Bearer ")
+        own = (token or "").strip()
+        token = (own or from_environment(TOKEN_VARIABLE)).removeprefix("Bearer ")
         protect(token)
         if not re.fullmatch(r"[ -~]*", token):
             raise failed("config", "The agent's token holds characters that no token has", "Copy it again.")
-        if token:
-            self._headers.setdefault("authorization", f"Bearer {token}")
-        self.has_credentials = protect_headers(self._headers)
+        self._credentials = credential_headers(self._headers)
+        if own:
+            self._headers["authorization"] = f"Bearer {token}"
+        elif token and "authorization" not in self._headers:
+            self._credentials[TOKEN_VARIABLE] = token
+
+    def _headers_without(self, held_back: frozenset[str]) -> Json:
+        headers = {name: value for name, value in self._headers.items() if name not in held_back}
+        if TOKEN_VARIABLE in self._credentials.keys() - held_back:
+            headers["authorization"] = f"Bearer {self._credentials[TOKEN_VARIABLE]}"
+        return headers
 
     def owns(self, url: str) -> bool:
         return plain_origin(url) == origin(self.url)
 
     async def fetch(self, url: str, body: Json | None, headers: Json, take: Callable[[Json], None]) -> None:
         """GET, or POST `body`, and pass on each JSON object of the reply. What goes wrong is a `Failure`."""
+        if not self.owns(url):
+            return await self._fetch(url, body, headers, take)
+        with credentials.sending(self._credentials, url) as held_back:
+            return await self._fetch(url, body, self._headers_without(held_back) | headers, take)
+
+    async def _fetch(self, url: str, body: Json | None, headers: Json, take: Callable[[Json], None]) -> None:
         http = await transport.load("httpx2")
         timeout = http.Timeout(self.settings.read_timeout, connect=transport.CONNECT_TIMEOUT)
-        headers = (self._headers if self.owns(url) else {}) | headers
         try:
             async with new_client(url, timeout=timeout) as client:
                 for _ in range(MAX_REDIRECTS + 1):
@@ -91,9 +106,13 @@ class AgentServer:
         if isinstance(failure, Moved):
             cause, cure = "{} redirects elsewhere", "If you trust that place, name it as the agent's URL."
         elif status in (401, 403):
-            is_refused = self.has_credentials and self.owns(url)
-            cause = "{} refused the credentials" if is_refused else "{} wants credentials"
-            kind, cure = "auth", self.how_to_sign_in(url, sign_in)
+            sent = self._headers_without(credentials.held_back(self._credentials, self.url))
+            kind, cause, cure = "auth", "{} wants credentials", self.how_to_sign_in(url, sign_in)
+            if credential_headers(sent) and self.owns(url):
+                cause = "{} refused the credentials"
+                if status == 403:
+                    cause = "{} does not let these credentials do this"
+                    cure = "They lack a permission or a scope: ask whoever runs the agent for it."
         elif status == 429:
             kind, cause, cure = "rate_limit", "{} is limiting requests", failure.patience
         else:
@@ -107,6 +126,8 @@ class AgentServer:
         if not self.owns(url):
             return f"Credentials go only to {self.host}. If you trust {url}, name it as the agent's URL."
         wanted = f"Its card asks for {sign_in}. " if sign_in else ""
+        if held_back := " and ".join(sorted(credentials.held_back(self._credentials, url))):
+            wanted += f"What is in {held_back} went to another address first, so it was not sent here. "
         return (
             f"{wanted}Put a bearer token in {TOKEN_VARIABLE}, or other credentials in the setting `headers`."
         )
@@ -119,7 +140,9 @@ async def _read(response: Any, take: Callable[[Json], None]) -> None:
         async with aclosing(response.aiter_bytes()) as chunks:
             async for chunk in chunks:
                 if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
-                    raise Failure(f"the reply is larger than {MAX_RESPONSE_BYTES >> 20} MB")
+                    raise Failure(
+                        f"the reply is over the limit of {MAX_RESPONSE_BYTES >> 20} MB", problem="oversized"
+                    )
                 framing.feed(chunk)
                 if errors:
                     break

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
+from pydantic_core import to_json
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.events.extensions import Notice
@@ -31,7 +32,8 @@ _ENDINGS = {
     "rejected": "The agent rejected the task",
     "canceled": "The task was cancelled at the agent",
 }
-_NO_TASK = r"-32001|TASK_NOT_FOUND"
+_ENVELOPE_BYTES = 512
+_NO_TASK = r"-32001|TASK.NOT.FOUND"
 
 Inquire = Callable[[str], Awaitable[str | None]]
 
@@ -60,7 +62,11 @@ class _Rests(Exception):
 class TaskRunner:
     """Sends one message, and follows the task that it starts or continues."""
 
-    def __init__(self, server: AgentServer, interface: Interface, emit: Callable[[Event], object]) -> None:
+    def __init__(
+        self, server: AgentServer, interface: Interface, emit: Callable[[Event], object], event_bytes: int
+    ) -> None:
+        self._event_bytes = event_bytes
+        self._sizes: dict[str, int] = {}
         self.task = TaskFold(emit, server.url)
         self._server = server
         self._client = AgentClient(server, interface)
@@ -83,6 +89,9 @@ class TaskRunner:
         try:
             await asyncio.shield(work)
         except Failure as failure:
+            if self.task.task_id and failure.says(_NO_TASK):
+                message = f"The agent has lost the task {self.task.task_id}, perhaps in a restart"
+                raise failed("api", message, "Ask again to start a new one.") from None
             if self.task.task_id and self._frames and not self.task.rests:
                 await self._cancel()  # Nobody would see what it goes on to do.
             raise self._client.explain(failure) from None
@@ -199,6 +208,12 @@ class TaskRunner:
     def _take(self, frame: frames.Frame) -> None:
         self._frames += 1
         self._heard.set()
+        self.task.task_id = self.task.task_id or frame.task_id  # It is needed to cancel, if this is refused.
+        if isinstance(frame, frames.ArtifactUpdate):
+            self._weigh(frame.artifact, frame.append)
+        elif isinstance(frame, frames.Task):
+            for artifact in frame.artifacts:
+                self._weigh(artifact, append=False)
         if isinstance(frame, frames.Task):
             if frame.status == self._answered and frame.status.state in WAITING:
                 return self._take_artifacts(frame)  # It is from before our answer.
@@ -220,6 +235,22 @@ class TaskRunner:
             )
             self._emit(Notice(text=text, warning=True))
         return None
+
+    def _weigh(self, artifact: frames.Artifact, append: bool) -> None:
+        """An artifact ends as one event, so it is refused at the chunk that makes it too large for that."""
+        id = artifact.artifact_id or artifact.name
+        size = sum(
+            len(to_json(part)) if part.text is None else len(to_json(part.text)) - 2
+            for part in artifact.parts
+        )
+        self._sizes[id] = size = size + (self._sizes.get(id, 0) if append else 0)
+        if size > self._event_bytes - _ENVELOPE_BYTES:
+            name = repr(artifact.name or id)[:200]
+            raise KajiError(
+                "EVENT_PAYLOAD_TOO_LARGE",
+                f"The agent's artifact {name} is over the limit of {self._event_bytes:,} bytes",
+                hint="Ask it for less, or raise the limit `event_bytes`.",
+            )
 
     def _take_artifacts(self, frame: frames.Frame) -> None:
         if isinstance(frame, frames.Task):

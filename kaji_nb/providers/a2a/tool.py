@@ -8,6 +8,7 @@ from typing import Any
 import anyio
 
 from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.core.http import MAX_MESSAGE_BYTES
 from kaji_nb.events import remote
 from kaji_nb.events.extensions import IMAGE_TYPES, Notice
 from kaji_nb.events.models import Event
@@ -62,7 +63,7 @@ def remote_agent(url: str, *, name: str | None = None, token: str | None = None)
             if not server.owns(interface.url):
                 hint = "If the user trusts it, they can make the tool with that URL."
                 raise failed("config", f"The agent's card sends messages to {interface.url}", hint)
-            runner = TaskRunner(server, interface, log)
+            runner = TaskRunner(server, interface, log, MAX_MESSAGE_BYTES)
             await runner.run(
                 positions.get(context.session_id, TaskPosition()), [remote.Part(text=message)], None
             )

@@ -1,5 +1,6 @@
 """A model behind HTTP: send, adapt to refusals, retry, and price the answer."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,7 +14,7 @@ import anyio
 from kaji_nb.core.keys import redact
 from kaji_nb.events import pricing
 from kaji_nb.events.extensions import Usage
-from kaji_nb.providers.client import transport
+from kaji_nb.providers.client import credentials, transport
 from kaji_nb.providers.client.advice import explain
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.quirks import Quirk, Workarounds
@@ -36,6 +37,8 @@ class RemoteProvider:
         self._format = format
         self._transport = transport.Transport(model)
         self._exact_key = model.endpoint.url, model.spec, model.settings.temperature, model.settings.effort
+        self._is_cached: dict[str, bool] = {}
+        """By shared prefix: False while its first request waits for a response."""
         self.info = ModelInfo(model.spec, model.vendor.service, model.endpoint.host)
 
     def __repr__(self) -> str:
@@ -60,13 +63,16 @@ class RemoteProvider:
     async def respond(self, request: Request, reply: Reply) -> Finish:
         attempt = 1
         while isinstance(outcome := await self._negotiate(request, reply), Failure):
-            error, delay = explain(outcome, self._model), outcome.delay(attempt)
+            error, delay = explain(outcome, self._model, self._held_back()), outcome.delay(attempt)
             if delay is None or attempt > self._model.settings.retries:
                 raise error
             reply.retry(attempt, delay, error)
             await anyio.sleep(delay)
             attempt += 1
         return outcome
+
+    def _held_back(self) -> frozenset[str]:
+        return credentials.held_back(self._transport.credentials, self._model.endpoint.url)
 
     async def _negotiate(self, request: Request, reply: Reply) -> Finish | Failure:
         """Send the request, and again at once while the refusal names something that can be done without."""
@@ -81,8 +87,7 @@ class RemoteProvider:
                 _learnt[self._exact_key] = workarounds
                 _learnt[model.endpoint.url, model.spec] = workarounds.for_any_settings()
                 self._tell_what_was_left_out(workarounds, request, reply)
-                cost = await self._cost(outcome.usage, wire.served_by) if outcome.usage else None
-                return replace(outcome, cost_usd=cost)
+                return replace(outcome, cost_usd=await self._cost(wire))
             if wire.parts or not outcome.may_be_quirk:
                 return outcome
             untried = remedies.setdefault(
@@ -110,22 +115,39 @@ class RemoteProvider:
     async def _stream(self, wire: WireFormat) -> None:
         framing = Framing(wire.receive)
         scope = anyio.CancelScope()
+        shared = wire.request.shared if wire.marks_cache else ""
+        is_first = bool(shared) and await self._is_first_to_send(shared)
 
         def consume(chunk: bytes) -> None:
-            framing.feed(chunk)
+            if is_first:
+                self._is_cached[shared] = True
+            is_progress = framing.feed(chunk)
             if wire.is_over:
                 scope.deadline = min(scope.deadline, anyio.current_time() + LINGER)
+            elif is_progress or scope.deadline == math.inf:
+                scope.deadline = anyio.current_time() + self._model.settings.read_timeout
 
         try:
             with scope:
-                await self._transport.post(wire.path, wire.body(), consume)
+                await self._transport.send(wire.path, wire.body(), consume)
+            if scope.cancelled_caught and not wire.is_over:
+                raise Failure("", problem="silent")
             framing.close()
         except Failure as failure:
             # Once the model has said why it stopped, a lost connection costs only the token counts.
             if wire.reason is None or not (wire.is_over or failure.problem in ("dropped", "silent")):
                 raise
+        finally:
+            if is_first and not self._is_cached[shared]:
+                del self._is_cached[shared]
         if wire.reason is None and not wire.parts and framing.first:
             _refuse_if_foreign(framing.first, self._model)
+
+    async def _is_first_to_send(self, shared: str) -> bool:
+        """Until the first response has begun, each request would pay to write the cache again."""
+        while self._is_cached.get(shared) is False:
+            await anyio.sleep(0.02)
+        return not self._is_cached.setdefault(shared, False)
 
     def _remedies(
         self, refusal: Failure, made: Workarounds, request: Request, reply: Reply
@@ -140,18 +162,31 @@ class RemoteProvider:
         if any(map(workarounds.withholds_image, new)):
             reply.notice(f"{self._model.name} refused an image, so it answered without seeing it.")
         if any(message.role == "user" for message in new):
+            model, quirks = self._model, workarounds.quirks
             for quirk, name in ((Quirk.NO_TEMPERATURE, "temperature"), (Quirk.NO_EFFORT, "effort")):
-                if quirk in workarounds.quirks and getattr(self._model.settings, name) is not None:
-                    reply.notice(
-                        f"{self._model.name} does not take this {name}, so the setting was left out."
-                    )
+                if quirk in quirks and getattr(model.settings, name) is not None:
+                    reply.notice(f"{model.name} does not take this {name}, so the setting was left out.")
+            if (
+                model.settings.effort == "none"
+                and Quirk.ALWAYS_THINKS in quirks
+                and Quirk.NO_EFFORT not in quirks
+            ):
+                reply.notice(f"{model.name} cannot stop thinking, so it was given the effort low.")
 
-    async def _cost(self, usage: Usage, served_by: str) -> float | None:
-        """US dollars, if known. `served_by` is the model behind a deployment's or a router's name."""
+    async def _cost(self, wire: WireFormat) -> float | None:
+        """By the user's price, else as the server reports it, else by the list."""
+        is_priced = self._model.settings.price is not None
+        if wire.usage is None or (wire.charged is not None and not is_priced):
+            return wire.charged
+        if not is_priced:
+            await transport.load("genai_prices")
+        return self.price(wire.usage, wire.served_by)
+
+    def price(self, usage: Usage, served_by: str = "") -> float | None:
+        """US dollars, if known."""
         if (price := self._model.settings.price) is not None:
             rates = {kind: Decimal(str(rate)) for kind, rate in price.items()}
             return pricing.rounded(pricing.at_rates(rates, usage))
-        await transport.load("genai_prices")
         if (listing := self._listing(served_by)) is None:
             return None
         total = pricing.listed_cost(listing, usage, time.time())
@@ -159,6 +194,7 @@ class RemoteProvider:
         return pricing.rounded(total) if total > 0 or listing[0].endswith(":free") else None
 
     def _listing(self, served_by: str = "") -> pricing.Listing | None:
+        """`served_by` is the model behind a deployment's or a router's name."""
         model = self._model
         price_list = model.vendor.price_list or model.vendor.service
         names = (served_by, model.name) if price_list == "azure" else (model.name, served_by)

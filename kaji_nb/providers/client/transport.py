@@ -8,6 +8,8 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import closing, suppress
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -15,15 +17,15 @@ import anyio
 from pydantic_core import to_json
 
 from kaji_nb.core.errors import KajiError
-from kaji_nb.core.http import is_direct, new_client
+from kaji_nb.core.http import NETWORK_VARIABLES, TOO_LARGE, is_direct, new_client, origin, unlogged
+from kaji_nb.providers.client import credentials
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.settings import protect_client, protect_headers
 from kaji_nb.providers.wire.base import Model
 from kaji_nb.providers.wire.reading import Json
+from kaji_nb.runtime.provider import ProviderError
 
 CONNECT_TIMEOUT = 4
-_PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
-_NETWORK_VARIABLES = (*_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES), "SSL_CERT_FILE")
 
 Consumer = Callable[[bytes], None]
 
@@ -34,8 +36,18 @@ _pools: dict[tuple[asyncio.AbstractEventLoop, object], tuple[Any, AsyncGenerator
 async def load(name: str) -> ModuleType:
     """An import can take seconds, and Stop has to work meanwhile."""
     if name not in _modules:
+        _refuse_namesake(name)
         _modules[name] = await anyio.to_thread.run_sync(import_module, name, abandon_on_cancel=True)
     return _modules[name]
+
+
+def _refuse_namesake(name: str) -> None:
+    """A kernel looks for modules in its working directory first. Each package that we load is typed."""
+    spec = find_spec(name)
+    file = Path(spec.origin) if spec and spec.origin else None
+    if file and not (file.stem == "__init__" and file.with_name("py.typed").exists()):
+        message = f"{file.parent if file.stem == '__init__' else file} hides the package {name}"
+        raise ProviderError("config", message, hint="Rename it. If it was imported, restart the kernel too.")
 
 
 class Transport:
@@ -43,51 +55,78 @@ class Transport:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._own: tuple[Any, Any, Json] = (None, None, {})
-        """A pool, the client over it, and that client's headers. A client is slow to make."""
+        self.credentials = credentials.of_model(model)
+        self._own: tuple[object, Any, Json] = (None, None, {})
+        """What our client was made for, the client, and its headers. A client is slow to make."""
 
-    async def post(self, path: str, body: Json, consume: Consumer) -> None:
-        """Pass the reply's bytes to `consume`, on this loop. What goes wrong on the way is a `Failure`."""
+    async def send(self, path: str, body: Json | None, consume: Consumer) -> None:
+        """POST `body`, or GET, and pass the reply's bytes to `consume`. What goes wrong is a `Failure`."""
         sdk, http = await load(self._model.vendor.sdk), await load("httpx2")
-        try:
-            await self._post(sdk, http, path, body, consume)
-        except sdk.APIStatusError as error:
-            # A token that the client fetched is first seen here. Each SDK keeps it in one of these places.
-            protect_headers(error.request.headers)
-            protect_client(self._model.settings.client)
-            raise Failure.from_body(_whole_body(error), error.status_code, error.response.headers) from None
-        except (sdk.APIConnectionError, http.RequestError, OSError) as error:
-            raise network_failure(error) from None
-        except (Failure, KajiError):
-            raise
-        except Exception as error:  # Such as a token that cannot be had, or a proxy that cannot be used.
-            raise Failure(f"{type(error).__name__}: {error}", problem="unsent") from None
+        with credentials.sending(self.credentials, self._model.endpoint.url) as held_back:
+            try:
+                await self._send(sdk, http, path, body, consume, held_back)
+            except sdk.APIStatusError as error:
+                # A token that the client fetched is first seen here, in one of these places.
+                protect_headers(error.request.headers)
+                protect_client(self._model.settings.client or self._own[1])
+                raise Failure.from_body(
+                    _whole_body(error), error.status_code, error.response.headers
+                ) from None
+            except (sdk.APIConnectionError, http.RequestError, http.StreamError, OSError) as error:
+                raise network_failure(error) from None
+            except (Failure, KajiError):
+                raise
+            except Exception as error:  # Such as a token that cannot be had.
+                raise Failure(f"{type(error).__name__}: {error}", problem="unsent") from None
 
-    async def _post(
-        self, sdk: ModuleType, http: ModuleType, path: str, body: Json, consume: Consumer
+    async def _send(
+        self,
+        sdk: ModuleType,
+        http: ModuleType,
+        path: str,
+        body: Json | None,
+        consume: Consumer,
+        held_back: frozenset[str],
     ) -> None:
-        client = self._model.settings.client
+        model, client = self._model, self._model.settings.client
         is_async = client is None or inspect.iscoroutinefunction(client.post)
         # A connection kept open would tie the user's client to this loop.
         headers: Json = {"Connection": "close"} if is_async else {}
         payload: Json = {"body": body}
         if client is None:
-            client, headers = await self._own_client(sdk, http)
-            path += self._model.endpoint.query
-            if self._model.vendor.sdk == "openai":  # Other clients read the body, to route or to trace it.
+            pool = await _pool(http, model.endpoint.url)
+            if (own := self._own)[0] != (pool, held_back):
+                own = self._own = ((pool, held_back), *_sdk_client(model, sdk, http, pool, held_back))
+            _, client, headers = own
+            path += model.endpoint.query
+            if model.vendor.sdk == "openai":  # Other clients read the body, to route or to trace it.
                 # The SDK is slow to join addresses, and to write JSON.
-                path, payload = self._model.endpoint.url + path, {"content": to_json(body)}
-        headers = headers | {name: value.strip() for name, value in self._model.settings.headers.items()}
+                path = model.endpoint.url + path if path.startswith("/") else path
+                payload = {} if body is None else {"content": to_json(body)}
+        elif model.vendor.sdk == "anthropic" and isinstance(
+            client, sdk.AnthropicBedrock | sdk.AsyncAnthropicBedrock
+        ):
+            # Only with a middleware does the SDK turn Amazon's binary stream into events.
+            client = client.with_middleware(_pass_on_async if is_async else _pass_on)
+        headers = headers | {
+            name: value.strip()
+            for name, value in model.settings.headers.items()
+            if name.lower() not in held_back
+        }
         # A redirect would carry the conversation, and any key in a custom header, to a host nobody named.
         options = {"headers": headers, "max_retries": 0, "follow_redirects": False}
-        send = partial(client.post, path, **payload, cast_to=http.Response, options=options, stream=True)
-        await (_stream if is_async else _stream_from_thread)(send, consume)
+        method = client.get if body is None else client.post
+        send = partial(method, path, **payload, cast_to=http.Response, options=options, stream=True)
+        with unlogged("httpx2"):
+            await (_stream if is_async else _stream_from_thread)(send, consume)
 
-    async def _own_client(self, sdk: ModuleType, http: ModuleType) -> tuple[Any, Json]:
-        pool = await _pool(http, self._model.endpoint.url)
-        if (own := self._own)[0] is not pool:
-            own = self._own = (pool, *_sdk_client(self._model, sdk, http, pool))
-        return own[1:]
+
+def _pass_on(request: Any, call_next: Any) -> Any:
+    return call_next(request)
+
+
+async def _pass_on_async(request: Any, call_next: Any) -> Any:
+    return await call_next(request)
 
 
 async def _stream(send: Callable[[], Any], consume: Consumer) -> None:
@@ -124,29 +163,45 @@ async def _stream_from_thread(send: Callable[[], Any], consume: Consumer) -> Non
                 response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
 
 
-def _sdk_client(model: Model, sdk: ModuleType, http: ModuleType, pool: Any) -> tuple[Any, Json]:
-    endpoint = model.endpoint
-    headers: Json = {}
-    if model.vendor.service != model.vendor.sdk:  # The SDK adds these from variables meant for OpenAI.
-        custom = [
-            line.partition(":")[0].strip() for line in os.getenv("OPENAI_CUSTOM_HEADERS", "").split("\n")
-        ]
-        headers = dict.fromkeys(filter(None, ["OpenAI-Organization", "OpenAI-Project", *custom]), sdk.omit)
-    if headers or not endpoint.key:
-        headers["Authorization"] = f"Bearer {endpoint.key}" if endpoint.key else sdk.omit
-    client = (sdk.AsyncAnthropic if model.vendor.sdk == "anthropic" else sdk.AsyncOpenAI)(
-        api_key=endpoint.key or "none",  # Given none, an SDK would look for a key of its own.
-        base_url=endpoint.url,
-        timeout=http.Timeout(model.settings.read_timeout, connect=CONNECT_TIMEOUT),
-        http_client=pool,
-    )
-    protect_headers(client._custom_headers)
+def _sdk_client(
+    model: Model, sdk: ModuleType, http: ModuleType, pool: Any, held_back: frozenset[str]
+) -> tuple[Any, Json]:
+    vendor, endpoint = model.vendor, model.endpoint
+    key = "" if endpoint.key_source in held_back else endpoint.key
+    timeout = http.Timeout(model.settings.read_timeout, connect=CONNECT_TIMEOUT)
+    options = {"base_url": endpoint.url, "timeout": timeout, "http_client": pool}
+    unwanted = [
+        n for n in credentials.SDK_VARIABLES[vendor.sdk] if n in held_back or vendor.service != vendor.sdk
+    ]
+    headers: Json = {header: sdk.omit for variable in unwanted for header in _headers_from(variable)}
+    if vendor.service == "vertex":
+        client = sdk.AsyncAnthropicVertex(**options)
+    elif vendor.service == "bedrock":
+        has_own = "authorization" in map(str.lower, model.settings.headers)
+        client = sdk.AsyncAnthropicBedrockMantle(
+            api_key=key or None, skip_auth=has_own or key != endpoint.key, **options
+        )
+    else:
+        make = sdk.AsyncAnthropic if vendor.sdk == "anthropic" else sdk.AsyncOpenAI
+        client = make(api_key=key or "none", **options)  # Given none, an SDK would look for a key of its own.
+        if headers or not key:
+            headers["Authorization"] = f"Bearer {key}" if key else sdk.omit
+    protect_client(client)
     return client, headers
+
+
+def _headers_from(variable: str) -> list[str]:
+    """The headers that an SDK makes of this variable."""
+    if header := {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}.get(
+        variable
+    ):
+        return [header]
+    return [line.partition(":")[0].strip() for line in os.getenv(variable, "").split("\n") if ":" in line]
 
 
 async def _pool(http: ModuleType, url: str) -> Any:
     """Connections belong to an event loop, so each loop has its own, shared by all providers."""
-    key = (asyncio.get_running_loop(), is_direct(url) or tuple(map(os.getenv, _NETWORK_VARIABLES)))
+    key = (asyncio.get_running_loop(), is_direct(url) or (origin(url), *map(os.getenv, NETWORK_VARIABLES)))
     if key not in _pools:
         for stale in [other for other in list(_pools) if other[0].is_closed()]:
             _pools.pop(stale, None)
@@ -181,6 +236,10 @@ def network_failure(error: BaseException) -> Failure:
     text = next((str(c) for c in reversed(causes) if isinstance(c, OSError) and str(c)), str(error))
     if "FileNotFoundError" in kinds:
         return Failure("the file of certificates was not found", problem="unsent")
+    if "UnusableProxy" in kinds:
+        return Failure(str(causes[0]), problem="unsent")
+    if "StreamError" in kinds:
+        return Failure(TOO_LARGE, problem="oversized")
     if "ProxyError" in kinds:  # Its text is the proxy's own answer, such as 407.
         text = next(str(cause) for cause in causes if type(cause).__name__ == "ProxyError")
     if kinds & {"ConnectError", "ConnectTimeout", "ProxyError", "InvalidURL"}:

@@ -5,6 +5,7 @@ The hub's own client cannot resume a download, cannot be cancelled, and reports 
 
 import hashlib
 import os
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ import anyio
 import httpx2
 
 from kaji_nb.core.http import new_client
+from kaji_nb.core.keys import protect
 from kaji_nb.runtime.provider import ProviderError
 
 _CHUNK = 4 << 20
@@ -88,6 +90,16 @@ class Hub:
 
     def _check(self, response: httpx2.Response) -> None:
         status = response.status_code
+        if response.headers.get("x-error-code") == "GatedRepo":
+            page = f"{str(self._client.base_url).rstrip('/')}/{self._repository}"
+            hint = f"Accept its licence at {page}. Then set HF_TOKEN, or run `hf auth login`."
+            raise ProviderError("config", f"{self._repository} is gated (HTTP {status})", hint=hint)
+        if status == 429:
+            wait = re.search(r"\bt=(\d{1,6})", response.headers.get("ratelimit", ""))
+            hint = (
+                f"Ask again {f'in {wait[1]} s' if wait else 'later'}. With HF_TOKEN set, the limit is higher."
+            )
+            raise ProviderError("rate_limit", f"{self.host} is limiting requests", status=status, hint=hint)
         if status in (401, 403, 404):
             raise ProviderError(
                 "config",
@@ -113,7 +125,7 @@ async def connect(repository: str) -> AsyncIterator[Hub]:
     try:
         async with client:
             yield Hub(client, repository)
-    except httpx2.HTTPError as error:
+    except (httpx2.HTTPError, httpx2.StreamError) as error:
         cause = str(error) or type(error).__name__
         raise ProviderError(
             "network",
@@ -123,7 +135,8 @@ async def connect(repository: str) -> AsyncIterator[Hub]:
 
 
 def _client(endpoint: str) -> httpx2.AsyncClient:
-    token = os.environ.get("HF_TOKEN", "").strip()
+    token = os.environ.get("HF_TOKEN", "").strip() or _saved_token()
+    protect(token)
     return new_client(
         endpoint,
         base_url=endpoint,
@@ -132,6 +145,20 @@ def _client(endpoint: str) -> httpx2.AsyncClient:
         timeout=httpx2.Timeout(_SILENCE_SECONDS, connect=15),
         mounts=dict.fromkeys(_UNPROXIED),
     )
+
+
+def _saved_token() -> str:
+    """Where `hf auth login` keeps it."""
+    home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
+    try:
+        return (
+            Path(os.environ.get("HF_TOKEN_PATH") or Path(home, "token"))
+            .expanduser()
+            .read_text("ascii")
+            .strip()
+        )
+    except (OSError, ValueError, RuntimeError):
+        return ""
 
 
 async def verify(file: RemoteFile, copy: Path, report: Report) -> None:

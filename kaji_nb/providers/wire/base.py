@@ -66,12 +66,16 @@ class WireFormat(ABC):
         self.system = well_formed(request.system)
         self.quirks = workarounds.quirks
         self.effort = None if Quirk.NO_EFFORT in self.quirks else model.settings.effort
+        if self.effort == "none" and Quirk.ALWAYS_THINKS in self.quirks:
+            self.effort = "low"
         self.reply = reply
         self.text = ThinkTags(reply)
         self.parts: list[Part] = []
         self.reason: Reason | None = None
         self.usage: Usage | None = None
         self.served_by = ""
+        self.charged: float | None = None
+        """US dollars, where the server says what it charged."""
         self.is_over = False
         """The stream's last event has come."""
 
@@ -88,6 +92,26 @@ class WireFormat(ABC):
         if may_call and not (self.model.vendor.schema_with_tools and self.model.is_at_vendor):
             return None
         return self.request.output_schema
+
+    @property
+    def marks_cache(self) -> bool:
+        """The server caches only what a request marks, and charges extra to do so."""
+        return False
+
+    def with_cache_marker(self, messages: list[Json]) -> Json:
+        """The fields `messages` and `cache_control`, as Claude takes them."""
+        shared, marker = self.request.shared, {"type": "ephemeral"}
+        if not self.marks_cache:
+            return {"messages": messages}
+        if not shared:  # At the top level it moves on with the conversation, and no message has to change.
+            return {"messages": messages, "cache_control": marker}
+        at, first = next((at, message) for at, message in enumerate(messages) if message["role"] == "user")
+        content = first["content"]
+        start, *others = [text_block(content)] if isinstance(content, str) else content
+        if not (start["text"].startswith(shared) and (own := start["text"][len(shared) :]).strip()):
+            return {"messages": messages}
+        blocks = [text_block(shared) | {"cache_control": marker}, text_block(own), *others]
+        return {"messages": [*messages[:at], first | {"content": blocks}, *messages[at + 1 :]]}
 
     @property
     def forbids_calls(self) -> bool:
@@ -254,6 +278,10 @@ def function_of(tool: ToolSpec, schema_field: str = "parameters") -> Json:
 def call_id(id: str, allowed: re.Pattern[str] = _CALL_ID) -> str:
     """Another vendor may have made the id. Nine letters and digits suit them all."""
     return id if allowed.fullmatch(id) else hashlib.sha256(id.encode()).hexdigest()[:9]
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
 
 
 def data_url(image: Image) -> str:

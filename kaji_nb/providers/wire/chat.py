@@ -1,5 +1,6 @@
 """Chat Completions, as OpenAI defined it and as compatible servers really speak it."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -38,19 +39,32 @@ class ChatFormat(WireFormat):
         self._thinking = _Thinking()
         self._has_no_deltas = False
 
+    @property
+    def marks_cache(self) -> bool:
+        is_claude = self._is_openrouter and self.model.name.removeprefix("~").startswith("anthropic/")
+        return is_claude and Quirk.NO_CACHE_CONTROL not in self.quirks
+
+    @property
+    def _is_openrouter(self) -> bool:
+        return self.model.vendor.service == "openrouter" or self.model.endpoint.host == "openrouter.ai"
+
     def fields(self) -> Json:
         settings, schema = self.model.settings, self.output_schema
         tools = [{"type": "function", "function": function_of(tool)} for tool in self.request.tools]
         cap = "max_completion_tokens" if Quirk.COMPLETION_CAP in self.quirks else "max_tokens"
+        switches_off = self.effort == "none" and self.model.vendor.service == "deepseek"
         wants_usage = settings.stream and Quirk.NO_STREAM_OPTIONS not in self.quirks
         return {
-            "messages": _history(self.system, self.request.messages, self.model.spec, self.quirks),
+            **self.with_cache_marker(
+                _history(self.system, self.request.messages, self.model.spec, self.quirks)
+            ),
             "tools": tools or None,
             "tool_choice": "none" if self.forbids_calls else None,
             "response_format": schema and {"type": "json_schema", "json_schema": for_openai(schema)},
             "stream_options": {"include_usage": True} if wants_usage else None,
             cap: settings.max_tokens,
-            "reasoning_effort": self.effort,
+            "reasoning_effort": None if switches_off else self.effort,
+            "thinking": {"type": "disabled"} if switches_off else None,
         }
 
     def read(self, event: Json) -> None:
@@ -61,6 +75,8 @@ class ChatFormat(WireFormat):
                 self._read_choice(choice)
         if counts := event.get("usage") or (self.reason and (event.get("x_groq") or {}).get("usage")):
             self.usage = openai_usage(counts) or self.usage
+            if self._is_openrouter:  # Others may mean another currency by the same field.
+                self.charged = _charged(counts)
         if "type" in event and event["type"] == DONE:
             self.end_without_reason()
 
@@ -138,14 +154,24 @@ class ChatFormat(WireFormat):
         if any(part.data.get("refused") for part in self.parts):
             self.reason = "refusal"
         this_turn = takewhile(lambda message: message.role != "user", reversed(self.request.messages))
-        if not calls and not any(this_turn):
-            return {}  # Vendors want thinking back only from turns that used tools.
+        wants_all = Quirk.REASONING_REQUIRED in self.quirks or self.model.vendor.service == "deepseek"
+        if not (calls or any(this_turn) or (wants_all and self.request.tools)):
+            return {}  # Most vendors want thinking back only from turns that used tools.
         kept = {
             "fields": self._thinking.fields("".join(p.text for p in self.parts if p.kind == "thinking")),
             "markup": self.text.markup if calls else None,
             "extras": {str(n): call.data["extra"] for n, call in enumerate(calls) if "extra" in call.data},
         }
         return {name: value for name, value in kept.items() if value}
+
+
+def _charged(counts: Json) -> float | None:
+    """With the user's own key at the model's vendor, `cost` is only the router's fee."""
+    amounts = [counts.get("cost")]
+    if counts.get("is_byok"):
+        amounts.append((counts.get("cost_details") or {}).get("upstream_inference_cost"))
+    dollars = [amount for amount in amounts if isinstance(amount, int | float) and 0 <= amount < math.inf]
+    return round(float(sum(dollars)), 10) if dollars == amounts else None
 
 
 def _calls_in(delta: Json) -> list[Json]:

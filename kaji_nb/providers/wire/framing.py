@@ -6,11 +6,12 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from kaji_nb.core.http import MAX_MESSAGE_BYTES, TOO_LARGE
 from kaji_nb.providers.failures import Failure, ended_early
 
 DONE = "[DONE]"
 """The type of the event that stands for this marker."""
-MAX_EVENT_BYTES = 32 * 2**20
+_PINGS = ("ping", "keepalive", "keep-alive", "heartbeat")
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -26,13 +27,21 @@ class Framing:
         """Lines that are neither fields nor JSON. If nothing else comes, they show what answered."""
         self._name = b""
         self._is_document = False
+        self._events = 0
         self.first: dict[str, Any] | None = None
         """The first event. If no answer follows, it shows what came in its place."""
 
-    def feed(self, chunk: bytes) -> None:
+    def feed(self, chunk: bytes) -> bool:
+        """Whether it brought an event, or more of one. Comments, pings and white space are no progress."""
+        events = self._events
+        self._take(chunk)
+        is_unfinished = self._pending or self._line[:1] not in b":\r"
+        return self._events > events or bool(is_unfinished and chunk.strip())
+
+    def _take(self, chunk: bytes) -> None:
         self._line += chunk
-        if len(self._line) + len(self._pending) > MAX_EVENT_BYTES:
-            raise Failure(f"one event is larger than {MAX_EVENT_BYTES >> 20} MB", problem="unreadable")
+        if len(self._line) + len(self._pending) > MAX_MESSAGE_BYTES:
+            raise Failure(TOO_LARGE, problem="oversized")
         if b"\n" not in chunk and b"\r" not in chunk:
             return
         # A final CR may be half of a CRLF, so its line waits.
@@ -91,7 +100,9 @@ class Framing:
         except ValueError:
             try:  # Slower, but it lets half a surrogate pair, a raw line break or a broken byte through.
                 value = json.loads(data.decode(errors="replace"), strict=False)
-            except (ValueError, RecursionError):
+            except RecursionError:
+                raise Failure("a message nests too deep", problem="oversized") from None
+            except ValueError:
                 if data.strip() != DONE.encode():
                     return False
                 value = {"type": DONE}
@@ -102,5 +113,6 @@ class Framing:
                     self.first = event
                 if self._name and "type" not in event:
                     event["type"] = self._name.decode(errors="replace")
+                self._events += bool(event) and event.get("type") not in _PINGS
                 self._emit(event)
         return True

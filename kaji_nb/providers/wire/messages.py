@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from pydantic_core import to_json
 
+from kaji_nb.core.text import clip, well_formed
 from kaji_nb.events.extensions import Usage
 from kaji_nb.providers.failures import MAKE_ROOM
 from kaji_nb.providers.quirks import Quirk, Workarounds
@@ -19,6 +20,7 @@ from kaji_nb.providers.wire.base import (
     in_order,
     kept_for,
     present,
+    text_block,
 )
 from kaji_nb.providers.wire.reading import Json, Part, arguments_text, count
 from kaji_nb.runtime.provider import Message, Reply, Request
@@ -40,23 +42,29 @@ class MessagesFormat(WireFormat):
         self._counts: list[dict[str, int]] = [{}]
         """One for each leg of a response that paused."""
         self._is_paused = False
-        self._tools = [function_of(tool, "input_schema") for tool in self.request.tools]
+        # Without this, a long argument arrives only once it is whole.
+        is_eager = model.settings.stream and Quirk.NO_EAGER_INPUT not in self.quirks
+        eager = {"eager_input_streaming": True} if is_eager else {}
+        self._tools = [function_of(tool, "input_schema") | eager for tool in self.request.tools]
         self._history = _SignedHistory(self.system, self._tools, self.request.messages, model.spec)
+
+    @property
+    def marks_cache(self) -> bool:
+        return Quirk.NO_CACHE_CONTROL not in self.quirks
 
     def fields(self) -> Json:
         settings, schema = self.model.settings, self.output_schema
         effort = None if self.effort == "none" else self.effort
         cap = SMALL_MAX_TOKENS if Quirk.SMALL_CAP in self.quirks else DEFAULT_MAX_TOKENS
-        so_far = [_thought(p) or _text_block(p.text) for p in self.parts if _thought(p) or p.text.strip()]
+        so_far = [_thought(p) or text_block(p.text) for p in self.parts if _thought(p) or p.text.strip()]
         return {
             "system": self.system or None,
-            "messages": self._history.messages
-            + ([{"role": "assistant", "content": so_far}] if so_far else []),
+            **self.with_cache_marker(
+                self._history.messages + ([{"role": "assistant", "content": so_far}] if so_far else [])
+            ),
             "tools": self._tools or None,
             "tool_choice": {"type": "none"} if self.forbids_calls else None,
             "max_tokens": settings.max_tokens or cap,
-            # At the top level, the marker moves on with the conversation, and no message has to change.
-            "cache_control": None if Quirk.NO_CACHE_CONTROL in self.quirks else {"type": "ephemeral"},
             "thinking": self._thinking(),
             "output_config": present({"effort": effort, "format": schema and for_anthropic(schema)}) or None,
         }
@@ -64,7 +72,7 @@ class MessagesFormat(WireFormat):
     def _thinking(self) -> Json | None:
         settings = self.model.settings
         if self.effort == "none":
-            return {"type": "disabled"}
+            return {"type": "between_tools" if Quirk.THINKS_BETWEEN_TOOLS in self.quirks else "disabled"}
         by_default = _THINKING_MODEL.search(self.model.name) and settings.temperature is None
         if (self.effort or by_default) and Quirk.NO_ADAPTIVE_THINKING not in self.quirks:
             return {"type": "adaptive", "display": "summarized"}
@@ -91,13 +99,16 @@ class MessagesFormat(WireFormat):
 
     def _read_message(self, message: Json) -> None:
         content = message.get("content") or ()
-        for block in [_text_block(content)] if isinstance(content, str) else content:
+        for block in [text_block(content)] if isinstance(content, str) else content:
             self._start(block)
         self.served_by = self.served_by or str(message.get("model") or "")
         self._count(message.get("usage"))
         if reason := message.get("stop_reason"):
             self.stop(reason)
             self._is_paused = reason == "pause_turn"
+            details = (message.get("stop_details") or {}) if reason == "refusal" else {}
+            if why := ": ".join(str(details[key]) for key in ("category", "explanation") if details.get(key)):
+                self.reply.notice(f"The reason given for the refusal: {clip(well_formed(why), 1000)}")
             if reason == "model_context_window_exceeded":
                 self.reply.notice(f"The conversation has filled the model's context. {MAKE_ROOM}")
 
@@ -210,13 +221,9 @@ class _SignedHistory:
             if part is None:
                 yield entry
             elif isinstance(part, str):
-                yield _text_block(part)
+                yield text_block(part)
             else:
                 yield {"type": "tool_use", "id": call_id(part.id), "name": part.name, "input": part.arguments}
-
-
-def _text_block(text: str) -> Json:
-    return {"type": "text", "text": text}
 
 
 def _user(message: Message) -> list[Json]:
@@ -224,7 +231,7 @@ def _user(message: Message) -> list[Json]:
         {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}
         for image in message.images
     ]
-    blocks = [_text_block(content_of(message)), *images]
+    blocks = [text_block(content_of(message)), *images]
     if message.role == "user":
         return blocks
     result = {

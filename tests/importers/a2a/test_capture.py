@@ -186,7 +186,7 @@ def test_what_is_unknown_is_kept_raw():
 def test_values_that_a_log_cannot_hold_are_made_fit():
     text = json.dumps(chunk(artifact("a", "half \ud83d", {"data": [2**60, float("nan"), 3.0]})))
     (made,) = load(text).turns[0].artifacts
-    assert (made.text, made.data) == ("half \ufffd", [str(2**60), None, 3])
+    assert (made.text, made.data) == ("half \ufffd", [2**60, None, 3])
 
 
 def test_another_log_that_quotes_a2a_is_no_capture():

@@ -28,6 +28,8 @@ class FakeHub(ThreadingHTTPServer):
         self.release = threading.Event()
         self.honours_ranges = True
         self.corrupts = False
+        self.refusal = None
+        """A status and headers."""
 
     def handle_error(self, request, client_address):
         """Cancelled clients hang up."""
@@ -36,6 +38,9 @@ class FakeHub(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.headers)
+        if refusal := self.server.refusal:
+            self._send(refusal[0], b"", **refusal[1])
+            return
         url = urlsplit(self.path)
         match unquote(url.path).split("/")[1:]:
             case ["api", "models", owner, name, "tree", "main"] if (
@@ -124,6 +129,8 @@ def hub(cache_dir, monkeypatch):
     with FakeHub() as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         monkeypatch.delenv("HF_TOKEN", raising=False)
+        monkeypatch.delenv("HF_TOKEN_PATH", raising=False)
+        monkeypatch.setenv("HF_HOME", str(cache_dir.with_name("hf")))
         monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
         threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
         yield hub

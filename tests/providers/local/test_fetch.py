@@ -240,3 +240,23 @@ async def test_weights_that_cannot_be_converted_are_not_kept(hub, user, cache_di
     with pytest.raises(ProviderError, match="the weights are F16, not BF16"):
         await fetch(SMOL, user)
     assert held(cache_dir) == 0
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "said"),
+    [
+        (403, {"X-Error-Code": "GatedRepo"}, "Accept its licence at http"),
+        (429, {"RateLimit": '"api";r=0;t=55'}, "in 55 s"),
+    ],
+)
+async def test_a_gate_and_a_rate_limit_are_named(hub, user, status, headers, said):
+    hub.refusal = status, headers
+    with pytest.raises(ProviderError, match=said):
+        await fetch(CHAT, user)
+
+
+async def test_a_saved_login_is_used(hub, user, cache_dir):
+    (home := cache_dir.with_name("hf")).mkdir()
+    (home / "token").write_text("hf_saved_by_login\n")
+    await fetch(CHAT, user)
+    assert {headers["Authorization"] for headers in hub.requests} == {"Bearer hf_saved_by_login"}

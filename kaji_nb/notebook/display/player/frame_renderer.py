@@ -10,7 +10,7 @@ from kaji_nb.core.errors import KajiError
 from kaji_nb.core.keys import redact
 from kaji_nb.core.text import cut_middle
 from kaji_nb.events import models
-from kaji_nb.events.canonical import canonical
+from kaji_nb.events.canonical import exact_json
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.config.prompts import SMALL
 from kaji_nb.notebook.context.request import RequestSnapshot
@@ -115,7 +115,7 @@ def _snapshot_html(snapshot: RequestSnapshot) -> str:
 
 
 def _message_html(message: Message) -> str:
-    calls = [f"{call.name} {canonical(call.arguments)}" for call in message.tool_calls]
+    calls = [f"{call.name} {exact_json(call.arguments)}" for call in message.tool_calls]
     pictures = [f"[{image.media_type}]" for image in message.images]
     text = "\n".join(filter(None, [message.content, *calls, *pictures]))
     return _part(f"{message.role} {message.name}", text)
