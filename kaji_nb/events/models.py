@@ -24,6 +24,8 @@ from kaji_nb.events.canonical import canonical, narrowed, widened
 
 T = TypeVar("T")
 Risk = Literal["read", "write", "external_effect", "destructive", "admin"]
+WRITES_CELLS = "the notebook's cells"
+"""Among a prompt's attachments, it marks a turn with `--write`."""
 
 
 def _durable(value: T) -> T:
@@ -92,6 +94,12 @@ class PromptNotes(Notes):
     holds_results: bool = False
     """The model sees a result only once the user has released it."""
     inherited: bool = False
+    attachments: list[str] | None = None
+    """The names of what was attached."""
+
+    @property
+    def writes_cells(self) -> bool:
+        return WRITES_CELLS in (self.attachments or ())
 
 
 class CallNotes(Notes):

@@ -1,4 +1,4 @@
-"""The code of a turn, for keeping."""
+"""Kept code as a file for plain Python."""
 
 import ast
 import re
@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from textwrap import shorten
 
 from kaji_nb.core.text import plain
-from kaji_nb.events.calls import logged_calls
 from kaji_nb.events.models import Event
-from kaji_nb.transcript.blocks import look_of
+from kaji_nb.events.turn import Turn
+from kaji_nb.transcript.kept_code import kept_code
 
 _HEADER = '"""The code that worked in a kaji-nb session. It expects the variables that the notebook had."""'
 _SHELL = """from IPython.core.interactiveshell import InteractiveShell
@@ -19,14 +19,11 @@ _DISPLAY_MAGIC = re.compile(r"^(?=%(?:matplotlib|config InlineBackend)\b)", re.M
 
 
 def code_that_worked(events: Iterable[Event]) -> str:
-    """What `run_python` ran without an error, with the user's edits."""
     return "\n\n".join(snippets(events))
 
 
 def snippets(events: Iterable[Event]) -> list[str]:
-    worked = (call for call in logged_calls(events) if call.status == "completed" and not call.request.parent)
-    found = ((call.arguments, look_of(call.request.tool_name).cell) for call in worked)
-    return [str(arguments.get(name, "")).strip("\n") for arguments, name in found if name]
+    return [kept.code for kept in kept_code(Turn("", "", list(events))) if kept.code]
 
 
 def script(sections: Sequence[tuple[str, Sequence[str]]]) -> str:
