@@ -50,6 +50,8 @@ class Notes:
     """More on a failure than the contract's `error` has room for."""
     schema: str = ""
     """Of a refused answer: the schema that it does not fit."""
+    attachment_lost: bool = False
+    """Of a notice: something that the user attached did not reach the model."""
     interim: bool = False
     """Of a remote agent's message: its task has moved on since."""
     dropped: bool = False
@@ -94,6 +96,8 @@ class PromptNotes(Notes):
     holds_results: bool = False
     """The model sees a result only once the user has released it."""
     inherited: bool = False
+    request_digest: str = ""
+    """Of all that an `Agent` sent with it. Its tape finds the record by this."""
     attachments: list[str] | None = None
     """The names of what was attached."""
 

@@ -8,11 +8,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from kaji_nb.events.extensions import ResponseEnded, Status, TurnEnded, Usage
+from kaji_nb.events.calls import LoggedCall, logged_calls
+from kaji_nb.events.extensions import Notice, ResponseEnded, Status, TurnEnded, Usage
 from kaji_nb.events.models import (
     CancellationCompleted,
     Event,
     MessageCompleted,
+    ReasoningStarted,
     TurnExhausted,
     TurnFailed,
     UserMessage,
@@ -24,6 +26,18 @@ _ENDINGS: dict[type[Event], Status] = {
     TurnExhausted: "exhausted",
     CancellationCompleted: "cancelled",
 }
+_UNFINISHED: dict[Status, str] = {
+    "failed": "The turn failed.",
+    "cancelled": "The turn was stopped.",
+    "interrupted": "The turn was broken off.",
+    "exhausted": "The turn ran out of steps before it had an answer. Raise `max_steps`.",
+    "waiting": "The agent waits for an answer. Give it in the next turn.",
+}
+CUT_OFF = {
+    "length": "The answer was cut off at the model's output cap. Raise `max_tokens`, or ask for less.",
+    "refusal": "The answer ended in a refusal, by the model or its vendor's filter. Ask in other words.",
+}
+"""By a response's stop reason."""
 
 
 @dataclass(eq=False, repr=False)
@@ -55,11 +69,43 @@ class Turn:
 
     @property
     def value(self) -> Any:
-        """The answer: the object of the type that was asked for, an artifact's data, or the last message."""
-        if self._typed:
-            return self._typed[0]
-        answer = remote_answer(self.events)
-        return self._last_message if answer is None else answer
+        """The object of the type that was asked for, an artifact's data, or the last message.
+
+        Only a whole answer is a value. With a `shortfall` it is None.
+        """
+        if self.shortfall:
+            return None
+        return self._typed[0] if self._typed else self._answer
+
+    @property
+    def shortfall(self) -> str:
+        """Why the answer is not whole, and the cure, as sentences for the user. Empty if it is whole."""
+        if reason := _UNFINISHED.get(self.status) or self._loss:
+            return reason
+        is_blank = isinstance(answer := self._answer, str) and not answer.strip()
+        return "The model gave no answer. Ask in other words." if is_blank else ""
+
+    @property
+    def tool_calls(self) -> list[LoggedCall]:
+        """Its own calls in order, without those of subagents."""
+        return logged_calls(self._own)
+
+    @property
+    def _loss(self) -> str:
+        """What went missing between the prompt and the latest response."""
+        own = self._own
+        if any(isinstance(event, Notice) and event.notes.attachment_lost for event in own):
+            return "The model answered without seeing the attachment. Use a model that takes images."
+        reasons = (event.stop_reason for event in reversed(own) if isinstance(event, ResponseEnded))
+        return CUT_OFF.get(next(reasons, ""), "")
+
+    @property
+    def _answer(self) -> Any:
+        """Of the latest step alone: what an earlier one said is no answer."""
+        if (made := remote_answer(self.events)) is not None:
+            return made
+        marks = (e for e in reversed(self._own) if isinstance(e, MessageCompleted | ReasoningStarted))
+        return getattr(next(marks, None), "content", "")
 
     @property
     def _own(self) -> list[Event]:

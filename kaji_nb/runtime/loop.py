@@ -101,8 +101,6 @@ class Runtime:
                         scope.emit(models.SessionCreated())
                     for event in self.opening(prompt, preamble, answer, notes):
                         scope.emit(event)
-                    if answer:  # Until there is one. Text must not pass for a value of the type.
-                        scope.turn._typed = (None,)
                     status = await self.converse(scope, conversation, answer)
                     unchecked = self.unchecked(conversation) if status == "completed" else []
                 if timer.cancelled_caught and not scope.cancellation.requested:
@@ -172,8 +170,8 @@ class Runtime:
                 await self._seek_release(scope, conversation, calls)
             elif finish.reason == "waiting":
                 return "waiting"
-            elif answer and cut_off:
-                raise endings.answer_cut_off(finish)
+            elif answer and (loss := scope.turn._loss):  # Half a number may well fit the type.
+                raise KajiError("INVALID_ANSWER", loss)
             elif answer is None or accept(scope, answer, may_repair=repairs < REPAIRS):
                 return "completed"
             else:

@@ -11,8 +11,6 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.text import well_formed
 from kaji_nb.events.extensions import AnswerRefused, ContextAttached
-from kaji_nb.events.models import MessageCompleted, ReasoningStarted
-from kaji_nb.events.remote import remote_answer
 from kaji_nb.events.turn import Turn
 from kaji_nb.runtime.sessions import TurnScope
 
@@ -142,10 +140,4 @@ def accept(scope: TurnScope, answer: AnswerType, may_repair: bool) -> bool:
 
 
 def latest_text(turn: Turn) -> str:
-    """What an earlier step said is no answer."""
-    if (made := remote_answer(turn.events)) is not None:
-        return made if isinstance(made, str) else json.dumps(made)
-    for event in reversed(turn.events):
-        if isinstance(event, MessageCompleted | ReasoningStarted):
-            return getattr(event, "content", "")
-    return ""
+    return answer if isinstance(answer := turn._answer, str) else json.dumps(answer)
