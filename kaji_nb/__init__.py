@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from kaji_nb.runtime.approval import Decision as Decision
     from kaji_nb.runtime.approval import Policy as Policy
     from kaji_nb.runtime.cancellation import Cancellation as Cancellation
+    from kaji_nb.runtime.ledger import MemoryLedger as MemoryLedger
     from kaji_nb.runtime.limits import Limits as Limits
     from kaji_nb.runtime.sqlite_ledger import SQLiteLedger as SQLiteLedger
     from kaji_nb.runtime.tools import Tool as Tool
@@ -39,6 +40,7 @@ _HOMES = {
     "Integration": "integrations.pack",
     "KajiError": "core.errors",
     "Limits": "runtime.limits",
+    "MemoryLedger": "runtime.ledger",
     "Policy": "runtime.approval",
     "SQLiteLedger": "runtime.sqlite_ledger",
     "Tool": "runtime.tools",

@@ -34,7 +34,7 @@ def execute(
         key: Names this one action, such as `"refund-order-17"`.
         authorize: A function of the principal and the arguments. Anything but True denies.
         approve: Decides on a tool above risk `read`, as for `Agent`. In a notebook, buttons do by default.
-        ledger: By default, outcomes are kept for as long as this process lives.
+        ledger: By default, a private file in the user's data folder.
         timeout: Seconds for the whole, approval included.
     """
     cancellation = cancellation or Cancellation()

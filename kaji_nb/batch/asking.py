@@ -12,7 +12,6 @@ from kaji_nb.batch.throttle import Throttle
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.keys import redact
 from kaji_nb.events.extensions import Notice
-from kaji_nb.runtime import endings
 from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import Finish, Provider, ProviderError, Reply, Request, Setup
 from kaji_nb.runtime.typed import latest_text
@@ -115,11 +114,9 @@ class _TurnSlot:
             turn = await self._runtime.turn(
                 self._task.message(text), session="map", principal="user", answer=self._task.answer
             )
-            if self._finishes[-1].reason in endings.CUT_OFF:
-                raise endings.answer_cut_off(self._finishes[-1])
+            if turn.shortfall:
+                raise KajiError("INVALID_ANSWER", turn.shortfall)
             answer = latest_text(turn)
-            if turn.status != "completed" or not answer.strip():
-                raise KajiError("INVALID_ANSWER", "The model gave no answer", hint="Ask in other words.")
         except KajiError as error:
             return Outcome(key, self.info.spec, self._cost(), error=error)
         finally:

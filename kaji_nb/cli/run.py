@@ -65,7 +65,7 @@ def _execute(notebook: Any, path: Path, replay: str, trust: bool) -> None:
     )
     try:
         environment = {name: value for name, value in os.environ.items() if name != "JPY_SESSION_NAME"}
-        client.execute(cwd=str(path.parent), env=environment)
+        client.execute(cwd=str(path.parent), env=environment | {"KAJI_REPLAY": replay})
     except CellExecutionError as error:
         cause = error.evalue if error.ename == "KajiError" else f"{error.ename}: {error.evalue}"
         raise KajiError("REPLAY_DIFFERED", f"Cell {current} of {path.name} failed. {plain(cause)}") from None

@@ -65,6 +65,7 @@ ExtensionCode = Literal[
     "LEDGER_UNAVAILABLE",
     "REPLAY_DIFFERED",
     "REPLAY_MISSED",
+    "STORE_UNAVAILABLE",
     "UNKNOWN_TOOL",
 ]
 Code = ContractCode | ExtensionCode

@@ -57,6 +57,13 @@ class Compacted(Event):
     kept: int = 0
 
 
+class ResultsCut(Event):
+    """So that this turn fits the history window, the model gets its results so far cut to `characters`."""
+
+    type: Literal["agent.results.cut"] = "agent.results.cut"
+    characters: int
+
+
 class AnswerRefused(Event):
     """The answer was not of the type asked for. The model reads `feedback`, and tries again."""
 

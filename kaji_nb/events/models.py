@@ -96,6 +96,8 @@ class PromptNotes(Notes):
     holds_results: bool = False
     """The model sees a result only once the user has released it."""
     inherited: bool = False
+    principal: str = ""
+    request_id: str = ""
     request_digest: str = ""
     """Of all that an `Agent` sent with it. Its tape finds the record by this."""
     attachments: list[str] | None = None

@@ -6,8 +6,8 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any, Literal, Self, TypeVar
 
@@ -49,6 +49,7 @@ class Session:
         self._counted = 0
         self._lock = threading.RLock()
         self._waiters: list[asyncio.Future[None]] = []
+        self._watchers: dict[str | None, Callable[[Event], None]] = {}
 
     @property
     def events(self) -> Sequence[Event]:
@@ -126,6 +127,8 @@ class Session:
                 if event.turn_id not in self._turns:
                     self._turns[event.turn_id] = Turn(event.turn_id, self.id)
                 self._turns[event.turn_id].events.append(event)
+            if watcher := self._watchers.get(event.turn_id):
+                watcher(event)
             waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             with suppress(RuntimeError):  # Its loop has closed.
@@ -135,6 +138,20 @@ class Session:
     def subscribe(self, *, after: int | None = None, max_lag: int = 1024) -> Subscription:
         """Follow the log with `async for`: from now, or from the event that follows `after`."""
         return Subscription(self, self.last_sequence if after is None else max(after, 0), max_lag)
+
+    @contextmanager
+    def _watched(self, turn_id: str, watcher: Callable[[Event], None]) -> Iterator[None]:
+        """`watcher` runs inside each `append` to that turn, so it must only hand the event on."""
+        self._watchers[turn_id] = watcher
+        try:
+            yield
+        finally:
+            del self._watchers[turn_id]
+
+    def _clear(self) -> None:
+        """For a store, which then reads the log anew."""
+        with self._lock:
+            self._events, self._by_id, self._turns, self._counted = [], {}, {}, 0
 
     def _checked(self, draft: E) -> E:
         try:

@@ -1,5 +1,6 @@
 """One call through the pipeline, with no model: what `execute` runs."""
 
+import asyncio
 import copy
 import json
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,7 @@ from kaji_nb.events.models import CallNotes, Event, SessionCreated
 from kaji_nb.events.session import Session
 from kaji_nb.runtime.approval import Approver, Policy, check_approver
 from kaji_nb.runtime.cancellation import Cancellation
-from kaji_nb.runtime.ledger import Ledger, MemoryLedger, Settlement
+from kaji_nb.runtime.ledger import Ledger, Settlement
 from kaji_nb.runtime.limits import Limits, check_positive
 from kaji_nb.runtime.pipeline import Authorizer, Call, Pipeline
 from kaji_nb.runtime.portal import SharedSemaphore
@@ -28,7 +29,6 @@ from kaji_nb.runtime.tools import Tool, unclassified
 
 Status = Literal["succeeded", "denied", "rejected", "cancelled", "failed", "unknown"]
 
-PROCESS_LEDGER = MemoryLedger()
 LIMITS = Limits(
     turn_timeout=None,
     tool_timeout=None,
@@ -118,6 +118,10 @@ class Action:
         if not isinstance(self.ledger, Ledger | None):
             message = f"`ledger` cannot be a {type(self.ledger).__name__}"
             raise usage(message, "Give a kaji_nb.SQLiteLedger(path).")
+        if self.ledger is None:
+            from kaji_nb.runtime.sqlite_ledger import SQLiteLedger
+
+            self.ledger = SQLiteLedger.default()
 
     async def run(self, session: Session | None = None) -> Execution:
         """It is logged as a turn with no prompt, which no model is shown."""
@@ -125,7 +129,9 @@ class Action:
         scope = sessions.new_scope("executions", self.principal, LIMITS, self.cancellation, self.timeout)
         scope.timeout_code = "TOOL_TIMEOUT"
         request = ToolCall(sessions.ids("tool_call"), self.tool.name, dict(self.arguments))
-        ledger = PROCESS_LEDGER if self.ledger is None else self.ledger
+        scope.logs_crashes = session is None
+        ledger = self.ledger
+        assert ledger is not None
         call = Call(scope, request, self.tool, ledger, self.key)
         pipeline = Pipeline(scope, {}, Policy(), self.approver, SharedSemaphore(1), ledger, self.authorize)
         if not scope.session.last_sequence:
@@ -133,11 +139,20 @@ class Action:
         try:
             with scope.cancellation.scope(), anyio.CancelScope(deadline=scope.deadline):
                 await pipeline.carry([call])
+                await _await_record(call)
         finally:
             if call.settlement:
                 stopped = call.context.cancelled and call.settlement.error_code == "TOOL_CANCELLED"
                 scope.emit(TurnEnded(status="cancelled" if stopped else "completed"))
         return _execution(self, call, scope.turn.events)
+
+
+async def _await_record(call: Call) -> None:
+    if call.recorded and call.settlement:
+        try:
+            await asyncio.wrap_future(call.recorded)
+        except Exception as error:
+            call.settlement = call.unrecorded(call.settlement, error)
 
 
 def _from_a_frame(value: Any) -> Any:
@@ -151,7 +166,9 @@ def _execution(action: Action, call: Call, events: Sequence[Event]) -> Execution
     settlement = copy.deepcopy(call.settlement)  # The ledger and the log keep the original.
     assert settlement
     refused = settlement.error_code in ("IDEMPOTENCY_CONFLICT", "TOOL_NOT_ALLOWED")
-    if call.cause and not call.claim and not refused:  # The claim itself failed.
+    if (
+        call.cause and not call.claim and not (refused or action.cancellation.requested)
+    ):  # The claim itself failed.
         raise call.cause
     approval = CallNotes.read(settlement.notes.approval or {})
     return Execution(

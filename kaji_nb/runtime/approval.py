@@ -1,6 +1,7 @@
 """Whether a call may run: the policy, and asking for approval."""
 
 import copy
+import inspect
 import json
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any, Literal, Protocol, Self, runtime_checkable
 import anyio
 
 from kaji_nb.core.errors import Code, KajiError, usage
+from kaji_nb.core.text import cut_middle, suggest, well_formed
 from kaji_nb.events.canonical import exact_json
 from kaji_nb.events.models import (
     ApprovalApproved,
@@ -46,6 +48,13 @@ class Policy:
             if not all(isinstance(name, str) for name in names):  # It would match nothing, and deny nothing.
                 raise usage(f"`{key}` cannot be {given!r}", "List tools by name.")
             object.__setattr__(self, key, names)
+
+    def check_names(self, tools: Collection[Tool]) -> None:
+        """A misspelt name would deny nothing."""
+        known = [name for tool in tools for name in (tool.name, tool.catalog_name) if name]
+        for name in (*self.denied, *(self.allowed or ())):
+            if name not in known:
+                raise usage(f"The policy names `{name}`, which is not among the tools", suggest(name, known))
 
     def permits(self, tool: Tool) -> bool:
         return not tool.is_among(self.denied) and (self.allowed is None or tool.is_among(self.allowed))
@@ -116,9 +125,9 @@ class _Question:
         self._logged = self._logged or self._scope.emit(self._draft)
         return self._logged
 
-    def log_answer(self, decision: Decision, code: Code | None) -> None:
+    def log_answer(self, decision: Decision, code: Code | None, detail: str) -> None:
         self.log()
-        notes = decision.notes(self.call.arguments)
+        notes = decision.notes(self.call.arguments) | ({"detail": detail} if detail else {})
         if decision.granted:
             self._scope.emit(ApprovalApproved(**self._names, metadata=notes))
         else:
@@ -163,6 +172,14 @@ class ApprovalContext:
         return self.tool.risk
 
     @property
+    def principal(self) -> str:
+        return self.tool_context.principal
+
+    @property
+    def deps(self) -> Any:
+        return self.tool_context.deps
+
+    @property
     def arguments(self) -> dict[str, Any]:
         return copy.deepcopy(self._question.call.arguments)
 
@@ -182,7 +199,8 @@ class ApprovalHandler(Protocol):
     async def request(self, call: ToolCall, context: ApprovalContext) -> Decision: ...
 
 
-Approver = ApprovalHandler | Callable[[ToolCall], bool | Decision | Awaitable[bool | Decision]]
+Answer = bool | Decision | Awaitable[bool | Decision]
+Approver = ApprovalHandler | Callable[[ToolCall], Answer] | Callable[[ToolCall, ApprovalContext], Answer]
 
 
 def check_approver(approver: object) -> None:
@@ -203,6 +221,7 @@ async def seek_approval(
         question.log()
     decision = Decision("timeout", "Nobody answered in time")
     code: Code | None = None
+    detail = ""
     try:
         with anyio.move_on_after(scope.limits.approval_timeout) as timer:
             deadline = min(timer.deadline, scope.deadline)
@@ -212,13 +231,14 @@ async def seek_approval(
             decision = _checked(answer, event_backed, scope.limits.arguments_bytes)
     except Exception as error:
         decision = Decision("unavailable", f"The approval handler failed: {type(error).__name__}")
+        detail = cut_middle(well_formed(scope.crashed("The approval handler", error)), 10_000)
     except BaseException:
         code = scope.timeout_code if scope.timed_out else None
         decision = Decision("timeout", "Time ran out") if code else Decision("cancelled", "It was stopped")
         raise
     finally:
         if not (event_backed and question.stored_answers()):
-            question.log_answer(decision, code)
+            question.log_answer(decision, code, detail)
     return (event_backed and question.stored_decision()) or decision
 
 
@@ -233,7 +253,18 @@ async def _ask(approver: Approver | None, call: ToolCall, context: ApprovalConte
         return Decision("unavailable", "No approval handler registered")
     if isinstance(approver, ApprovalHandler):
         return await invoke(partial(approver.request, call, context))
-    return await invoke(partial(approver, call))
+    arguments: tuple[Any, ...] = (call, context) if _takes_context(approver) else (call,)
+    return await invoke(partial(approver, *arguments))
+
+
+def _takes_context(function: Callable[..., Any]) -> bool:
+    """A second parameter that has a default is the function's own, unless it is named for this."""
+    try:
+        _, second, *_ = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return False
+    is_positional = second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
+    return is_positional and (second.default is second.empty or second.name == "context")
 
 
 def _checked(answer: object, event_backed: bool, max_bytes: int) -> Decision:

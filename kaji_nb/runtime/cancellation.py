@@ -50,7 +50,8 @@ async def invoke(function: Callable[[], T | Awaitable[T]]) -> T:
     """Call foreign code, sync or async. Sync code may block, so it gets a thread."""
     if inspect.iscoroutinefunction(function):
         return cast(T, await function())
-    result = await anyio.to_thread.run_sync(function, abandon_on_cancel=True)
+    unshared = anyio.CapacityLimiter(1)  # With anyio's own, 40 waiting callers would starve all others.
+    result = await anyio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=unshared)
     return cast(T, await result if inspect.isawaitable(result) else result)
 
 

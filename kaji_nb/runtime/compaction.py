@@ -63,7 +63,7 @@ class Compactor:
         for part in _parts(old, room // 2):
             notes = f"Notes so far:\n{cut_middle(summary, length)}\n\n" if summary else ""
             prompt = f"{notes}<conversation>\n{part}\n</conversation>\n\nWrite the notes."
-            # Where the model writes none, an excerpt is better than nothing.
+            # Where the model writes none, or not to their end, an excerpt is better than nothing.
             written = await self._ask(Request(system, [Message("user", prompt)])) or f"{summary}\n{part}"
             summary = cut_middle(written.strip(), length)
         return summary
@@ -71,14 +71,14 @@ class Compactor:
     async def _ask(self, request: Request) -> str:
         """The notes stream into a log of their own. The turn's gets only what they cost."""
         await self.scope.checkpoint()
-        self.budget.check(self.scope.session, self.scope.turn)
+        self.budget.check(self.scope.session, self.scope.turn, self.provider.info.spec)
         self.scope.phase = "provider_open"
         aside = replace(self.scope, session=Session(self.scope.session.id))
         response = Response(aside)
         finish = await response.receive(self.provider, request)
         response.finish(finish, (), str)
         self.scope.emit(ResponseEnded(stop_reason="summary", usage=finish.usage, cost_usd=finish.cost_usd))
-        return "" if finish.reason == "refusal" else aside.turn.text.strip()
+        return "" if aside.turn._loss else aside.turn.text.strip()
 
 
 def _fitting(turns: list[HistoryTurn], room: float) -> int:

@@ -46,15 +46,6 @@ def timed_out(scope: TurnScope) -> KajiError:
 
 def calls_cut_off(finish: Finish) -> KajiError:
     hint = "Nothing ran. Make the call again, shorter if need be."
-    message = f"The response was cut off {_cause(finish)}"
+    cause = "at the output cap (max_tokens)" if finish.reason == "length" else "by a refusal"
+    message = f"The response was cut off {cause}"
     return KajiError("INVALID_TOOL_ARGUMENTS", message, hint=hint, outcome="not_started")
-
-
-def answer_cut_off(finish: Finish) -> KajiError:
-    """Half a number or a refusal may well fit the type, but it is no answer."""
-    hint = "Raise `max_tokens`, or ask for less." if finish.reason == "length" else "Ask in other words."
-    return KajiError("INVALID_ANSWER", f"The answer was cut off {_cause(finish)}", hint=hint)
-
-
-def _cause(finish: Finish) -> str:
-    return "at the output cap (max_tokens)" if finish.reason == "length" else "by a refusal"

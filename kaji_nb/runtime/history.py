@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from kaji_nb.core.errors import KajiError, explain
+from kaji_nb.core.text import cut_middle
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
 from kaji_nb.events.canonical import canonical, exact_json
@@ -15,6 +16,9 @@ IMAGES_PER_RESULT = 8
 IMAGE_SIZE = 4_000
 """What a picture counts for, in characters."""
 NEARLY_FULL = 0.85
+RESULTS_SHARE = 0.7
+"""Of the free room, what cut results take. The rest is for later steps, so that cuts are rare."""
+SHORTEST_RESULT = 150
 EDITED = "The user edited this call before approving it. Its arguments became: "
 WITHHELD = "The user has seen this call's result, and has not released it to you."
 
@@ -46,7 +50,7 @@ class _OpenCall:
 
 
 class History:
-    """Feed it each event once, in order. Earlier messages never change, so that prompts can be cached."""
+    """Feed it each event once, in order. Earlier messages seldom change, so that prompts can be cached."""
 
     def __init__(self, events: Iterable[models.Event] = ()) -> None:
         self.session_id: str | None = None
@@ -86,22 +90,34 @@ class History:
         turns, room = limits.history_turns or math.inf, limits.history_characters or math.inf
         return len(self.recent) > turns or self.size > NEARLY_FULL * room
 
+    def cut_needed(self, room: int | None) -> int | None:
+        """The length to which the latest turn's results must be cut for it to fit, if any."""
+        if room is None or (turn := self._turns[-1]).size <= room:
+            return None
+        lengths = sorted(len(message.content) for message in turn.messages if message.role == "tool")
+        left = RESULTS_SHARE * (room - turn.size + sum(lengths))
+        for position, length in enumerate(lengths):  # Short results stay whole, and the long share the rest.
+            if length > (share := int(left / (len(lengths) - position))):
+                if share >= SHORTEST_RESULT:
+                    return share
+                break
+            left -= length
+        raise KajiError(
+            "CONTEXT_WINDOW_OVERFLOW",
+            f"This turn holds {turn.size:,} characters, and at most {room:,} can be sent",
+            hint="Ask in smaller parts, or raise the limit `history_characters`.",
+        )
+
     def window(self, max_turns: int | None, max_characters: int | None) -> list[Message]:
-        """The newest whole turns that fit."""
+        """The latest turn, and as many whole ones before it as fit."""
         if unmatched := [*self._open, *self._stray]:
             raise KajiError("CONTEXT_INTEGRITY", f"Calls and results do not pair up: {', '.join(unmatched)}")
         kept: list[HistoryTurn] = []
         size = 0
         for turn in reversed(self.recent):
             size += turn.size
-            if max_characters is not None and size > max_characters:
-                if kept:
-                    break
-                raise KajiError(
-                    "CONTEXT_WINDOW_OVERFLOW",
-                    f"This turn holds {size:,} characters, and at most {max_characters:,} can be sent",
-                    hint="Ask in smaller parts, or raise the limit `history_characters`.",
-                )
+            if kept and max_characters is not None and size > max_characters:
+                break
             kept.append(turn)
             if len(kept) == max_turns:
                 break
@@ -132,6 +148,8 @@ class History:
             case remote.TaskUpdated() if self._turns:  # On the prompt, as a turn may end with no message.
                 task = event.model_dump(include={"agent", "task_id", "context_id", "state"})
                 self._turns[-1].messages[0].provider_data = {"a2a": task}
+            case ext.ResultsCut() if self._turns:
+                self._cut_results(event.characters)
             case ext.TurnsWithdrawn():
                 self._withdraw(event.turn_ids)
             case ext.ResponseEnded(stop_reason="summary"):
@@ -223,6 +241,15 @@ class History:
             prompt.content = with_context(prompt.content, context.text)
         prompt.images += context.images
         turn.size += len(context.text) + IMAGE_SIZE * len(context.images)
+
+    def _cut_results(self, characters: int) -> None:
+        turn = self._turns[-1]
+        for position, message in enumerate(turn.messages):
+            if message.role == "tool" and len(message.content) > characters:
+                turn.messages[position] = cut = replace(
+                    message, content=cut_middle(message.content, characters)
+                )
+                turn.size += _size(cut) - _size(message)
 
     def _withdraw(self, turn_ids: Collection[str]) -> None:
         """A summary that tells of a withdrawn turn goes with it."""

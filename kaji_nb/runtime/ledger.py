@@ -5,7 +5,7 @@ import hashlib
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, Self, runtime_checkable
@@ -64,9 +64,13 @@ class Ledger(Protocol):
     """Neither method awaits, so no cancellation can fall between a claim and the duty to settle it."""
 
     def claim(self, key: str, fingerprint: str, execution_id: str) -> Claim:
-        """Atomic. A key that is held under another fingerprint raises IDEMPOTENCY_CONFLICT."""
+        """Atomic. A key that is held under another fingerprint raises IDEMPOTENCY_CONFLICT.
 
-    def settle(self, key: str, settlement: Settlement) -> None: ...
+        A ledger that is busy raises a LEDGER_UNAVAILABLE that is `retryable`.
+        """
+
+    def settle(self, key: str, settlement: Settlement) -> Future[None] | None:
+        """A ledger that is busy goes on trying, and returns the future of that."""
 
 
 def fingerprint(tool_name: str, arguments: dict[str, Any], principal: str) -> str:
@@ -133,7 +137,7 @@ class MemoryLedger:
 
 
 class CallLedger(MemoryLedger):
-    """For a model's calls: bounded, and a known failure frees its key.
+    """For the calls of one turn: bounded, and a known failure frees its key.
 
     Completed entries expire, or make room for new ones. Running and unknown ones never do.
     """
@@ -166,19 +170,11 @@ class CallLedger(MemoryLedger):
             elif settlement.outcome != "unknown":
                 self._drop(key)
 
-    def purge(self, keys: Iterable[str]) -> None:
-        """Drop those of these entries that are settled."""
-        with self._lock:
-            for key in keys:
-                if key in self._entries and self._entries[key].settlement is not None:
-                    self._drop(key)
-
     def _make_room(self) -> None:
         if not self._expiry:
             raise KajiError(
                 "IDEMPOTENCY_CAPACITY_EXCEEDED",
                 f"The ledger is full of {self._capacity:,} calls that are running or of unknown outcome",
-                hint="Forget some sessions.",
                 retryable=True,
                 outcome="not_started",
             )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import get_args
 
-from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.core.errors import KajiError, explain, usage
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn, answered, known_cost
 
@@ -18,6 +18,9 @@ class Limits:
     approval_timeout: float | None = 300
     cancellation_grace: float = 5
     parallel_tools: int = 4
+    """In one turn."""
+    parallel_tools_overall: int | None = None
+    """In all turns together."""
 
     text_bytes: int = 262_144
     arguments_bytes: int = 65_536
@@ -64,7 +67,8 @@ class Budget:
             if dollars != 0:  # Nothing may be spent, which is a budget too.
                 check_positive(name, dollars)
 
-    def check(self, session: Session, turn: Turn) -> None:
+    def check(self, session: Session, turn: Turn, model: str) -> None:
+        self.check_price(turn, model, goes_on=True)
         for what, log, dollars, setting in (
             ("turn", turn, self.turn, "budget"),
             ("session", session, self.session, "session_budget"),
@@ -74,13 +78,15 @@ class Budget:
                 message, hint = f"{cause}, so no request was sent", f"Raise `{setting}` to go on."
                 raise KajiError("BUDGET_EXCEEDED", message, hint=hint, outcome="not_started")
 
-    def gap(self, turn: Turn) -> str:
-        """Why the latest request cannot be counted, if it is the turn's first such."""
+    def check_price(self, turn: Turn, model: str, goes_on: bool) -> str:
+        """A request of unknown cost is the last that a budget allows. Returns a remark on it."""
         if self.turn is None and self.session is None:
             return ""
-        *earlier, last = (each for each in answered(turn.events) if each.stop_reason != "summary")
-        if last.cost_usd is not None or any(each.cost_usd is None for each in earlier):
+        if not (unpriced := [response for response in answered(turn.events) if response.cost_usd is None]):
             return ""
-        return (
-            "has no known price. Set one with the `price` setting" if last.usage else "sent no token counts"
-        )
+        cause = "has no known price" if unpriced[-1].usage else "sent no token counts"
+        message = f"The budget cannot be enforced: {model} {cause}"
+        hint = "Set `price`, if the server counts tokens, or leave out the budget."
+        if goes_on or self.session is not None:
+            raise KajiError("BUDGET_EXCEEDED", message, hint=hint)
+        return explain(message, hint)

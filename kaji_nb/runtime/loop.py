@@ -1,5 +1,6 @@
 """The turn loop: ask the model, run the calls that it makes, and ask again."""
 
+import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -22,6 +23,7 @@ from kaji_nb.runtime.approval import Approver, Policy, check_approver
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.compaction import Compactor
 from kaji_nb.runtime.history import History
+from kaji_nb.runtime.ledger import CallLedger
 from kaji_nb.runtime.limits import Budget, Limits, check_positive
 from kaji_nb.runtime.pipeline import Pipeline
 from kaji_nb.runtime.portal import SharedSemaphore
@@ -52,12 +54,16 @@ class Runtime:
     sessions: Sessions = field(default_factory=Sessions)
     release: Callable[[Message], Awaitable[bool]] | None = None
     """If given, the model sees only the results for which it says yes."""
-    summarises: bool = False
-    """Old turns are summarised, where otherwise they would only leave the history window."""
+    summarises: bool = True
+    """Off, old turns only leave the history window, as the kaji contract has it."""
+    offers_denied_tools: bool = False
+    """As the kaji contract does."""
+    logs_crashes: bool = False
+    """For where no card shows them."""
 
     def __post_init__(self) -> None:
         check_approver(self.approver)
-        self.pool = SharedSemaphore(self.limits.parallel_tools)
+        self.pool = SharedSemaphore(self.limits.parallel_tools_overall or sys.maxsize)
 
     async def turn(
         self,
@@ -72,10 +78,13 @@ class Runtime:
         timeout: float | None = None,
         request_id: str | None = None,
         trace_id: str | None = None,
+        deps: object = None,
+        watch: Callable[[models.Event], None] | None = None,
     ) -> Turn:
         """Run one turn. A failure is logged, then raised.
 
-        `notes` go into the prompt's metadata, and `preamble` is logged behind it.
+        `notes` go into the prompt's metadata, and `preamble` is logged behind it. `watch` gets each event
+        of the turn, on the thread that logs it.
         """
         if not isinstance(prompt, str):
             raise usage(f"A prompt cannot be a {type(prompt).__name__}", "Give a string.")
@@ -83,19 +92,21 @@ class Runtime:
             raise KajiError("MISSING_TOOL_IDENTITY", "Tools need a principal", hint="Say whom they act for.")
         check_positive("timeout", timeout)
         protect_environment()
-        conversation = self.sessions.open(session, self.limits)
         scope = self.sessions.new_scope(
             session, principal, self.limits, cancellation or Cancellation(), timeout
         )
         scope.request_id, scope.trace_id = request_id or scope.request_id, trace_id or scope.trace_id
+        scope.deps, scope.logs_crashes, conversation = deps, self.logs_crashes, scope.conversation
         # The lease outlasts the `try`, so that a turn's last events come before the next turn's first.
         async with AsyncExitStack() as held:
             measured = held.enter_context(scope.measure("turn", {}))
+            if watch:
+                held.enter_context(scope.session._watched(scope.turn_id, watch))
             status: ext.Status = "cancelled"
             unchecked: list[str] = []
             try:
                 with scope.cancellation.scope(), anyio.CancelScope(deadline=scope.deadline) as timer:
-                    await held.enter_async_context(conversation.lease)
+                    await held.enter_async_context(conversation.held())
                     measured.dequeued = time.perf_counter()
                     if not scope.session.last_sequence:
                         scope.emit(models.SessionCreated())
@@ -132,13 +143,16 @@ class Runtime:
         asked = models.UserMessage(content=well_formed(prompt), metadata=metadata)
         return [asked, *preamble, *(answer.instructions(info.small, bool(self.tools)) if answer else ())]
 
+    def offered_tools(self) -> list[Tool]:
+        return [tool for tool in self.tools.values() if self.offers_denied_tools or self.policy.permits(tool)]
+
     def request(self, history: History, answer: AnswerType | None, answer_now: bool = False) -> Request:
         if self.provider.info.is_agent:  # It is sent only the newest, and finds its context among the rest.
             messages = history.messages
         else:
             messages = history.window(self.limits.history_turns, self.limits.history_characters)
         schema = redact(answer.schema) if answer else None
-        tools = list(self.tools.values())
+        tools = self.offered_tools()
         return Request(
             redact(self.system),
             [*self.examples, *messages],
@@ -151,7 +165,7 @@ class Runtime:
     async def converse(
         self, scope: TurnScope, conversation: Conversation, answer: AnswerType | None
     ) -> ext.Status:
-        pipeline = Pipeline(scope, self.tools, self.policy, self.approver, self.pool, self.sessions.ledger)
+        pipeline = Pipeline(scope, self.tools, self.policy, self.approver, self.pool, CallLedger())
         calls: list[ToolCall] = []
         repairs = 0
         for step in count():
@@ -159,10 +173,9 @@ class Runtime:
             if step >= self.limits.max_steps + repairs:
                 break
             calls, finish = await self._ask(scope, conversation, answer, repairs > 0)
-            if gap := self.budget.gap(scope.turn):
-                scope.emit(
-                    ext.Notice(text=f"The budget cannot be enforced: {self.provider.info.spec} {gap}.")
-                )
+            info = self.provider.info  # A remote agent bills its own owner.
+            if not info.is_agent and (remark := self.budget.check_price(scope.turn, info.spec, bool(calls))):
+                scope.emit(ext.Notice(text=remark))
             if cut_off := endings.CUT_OFF.get(finish.reason):
                 scope.emit(ext.Notice(text=cut_off))
             if calls:
@@ -199,16 +212,21 @@ class Runtime:
     async def _ask(
         self, scope: TurnScope, conversation: Conversation, answer: AnswerType | None, answer_now: bool
     ) -> tuple[list[ToolCall], Finish]:
-        # A remote agent has a memory of its own, and would take a request for a summary as a task.
-        summarises = self.summarises and not self.provider.info.is_agent
+        info = self.provider.info
+        # A remote agent has a memory of its own. A small model's summary misleads it more than a gap does.
+        summarises = self.summarises and not (info.is_agent or info.small)
+        room = None if info.is_agent else self.limits.history_characters
+        if characters := conversation.history().cut_needed(room):  # It may refuse, before anything is paid.
+            scope.emit(ext.ResultsCut(characters=characters))
         compactor = Compactor(scope, conversation, self.provider, self.budget)
         if summarises and conversation.history().is_nearly_full(self.limits):
             await compactor.shrink()
         while True:
             await scope.checkpoint()
-            self.budget.check(scope.session, scope.turn)
+            self.budget.check(scope.session, scope.turn, info.spec)
             scope.phase = "provider_open"
             scope.emit(models.ReasoningStarted())
+            await conversation.save()
             history, response = conversation.history(), Response(scope)
             try:
                 finish = await response.receive(self.provider, self.request(history, answer, answer_now))

@@ -2,9 +2,11 @@
 
 import copy
 import inspect
+import sys
 import time
-import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -30,11 +32,13 @@ from kaji_nb.runtime.limits import shortest
 from kaji_nb.runtime.output import CallOutput, fitted
 from kaji_nb.runtime.portal import SharedSemaphore
 from kaji_nb.runtime.provider import ToolCall
-from kaji_nb.runtime.results import InvalidResult, Verbatim, to_json
+from kaji_nb.runtime.results import InvalidResult, Verbatim, collected, to_json
 from kaji_nb.runtime.sessions import TurnScope
 from kaji_nb.runtime.tools import Tool, ToolContext, ToolError
 
-_OUR_FRAMES = ("kaji_nb.", "anyio.", "asyncio.", "concurrent.")
+LEDGER_PATIENCE = 30
+"""Seconds for which a claim waits for a busy ledger, unless its deadline comes sooner."""
+POLL_INTERVAL = 0.02
 
 
 class Call:
@@ -56,17 +60,23 @@ class Call:
             trace_id=scope.trace_id,
             idempotency_key=key or call_key(scope.session.id, request.id),
             _output=self.output,
+            deps=scope.deps,
         )
         self.keywords: dict[str, Any] = {}
         self.approval: dict[str, Any] = {}
         """Who approved, and with what edit."""
         self.fingerprint = ""
         self.claim: Claim | None = None
-        self.started = False
+        self.tool_is_parallel_safe = bool(tool and tool.parallel_safe)
+        self.holds_thread = False
+        self.recorded: Future[None] | None = None
+        """Set while a busy ledger has yet to take the outcome."""
         self.settlement: Settlement | None = None
         self.cause: Exception | None = None
+        self._stage: dict[str, bool] = {}
         self._scope = scope
         self._ledger = ledger
+        self.has_key = bool(key)
         self._origin = {"idempotency_key": key, "principal": scope.principal} if key else {}
 
     def announce(self) -> None:
@@ -78,19 +88,37 @@ class Call:
             await anyio.sleep_forever()
         await self._scope.checkpoint()
 
-    def claim_key(self) -> Claim:
+    async def claim_key(self) -> Claim:
         self.fingerprint = fingerprint(self.request.name, self.request.arguments, self._scope.principal)
-        self.claim = self._ledger.claim(self.context.idempotency_key, self.fingerprint, self.request.id)
-        return self.claim
+        give_up = anyio.current_time() + LEDGER_PATIENCE
+        while True:
+            try:
+                self.claim = self._ledger.claim(
+                    self.context.idempotency_key, self.fingerprint, self.request.id
+                )
+            except KajiError as error:
+                is_busy = error.code == "LEDGER_UNAVAILABLE" and error.retryable
+                if not is_busy or anyio.current_time() > give_up:
+                    raise
+                self.cause = error  # For the caller, should time run out.
+                await anyio.sleep(POLL_INTERVAL)
+            else:
+                self.cause = None
+                return self.claim
 
-    def start(self) -> None:
+    async def log_start(self) -> bool:
         """Nothing runs unless the log says so first."""
         try:
             self._scope.emit(CallStarted(**self._fields()))
-            self.started = True
+            await self._scope.conversation.save()
         except KajiError as error:
             message = "The call's start could not be recorded"
             self.fail(KajiError("TOOL_START_RECORD_FAILED", message, hint=str(error), retryable=True))
+        return self.settlement is None
+
+    def begin(self) -> bool:
+        """False if it has been reported as not started. `setdefault` settles the race between the threads."""
+        return self._stage.setdefault("began", True)
 
     def repeat(self, settlement: Settlement) -> None:
         self.end(replace(settlement, metadata={**settlement.metadata, "repeated": True}))
@@ -101,12 +129,14 @@ class Call:
 
     def crash(self, error: Exception) -> None:
         """Foreign code raised. The model learns why only from a `ToolError`."""
-        protect_environment()  # The tool may just have loaded a key.
         if isinstance(error, ToolError):
+            protect_environment()  # The tool may just have loaded a key.
             return self.fail(error)
         self.cause = error
         hidden = KajiError("TOOL_EXECUTION_FAILED", "Tool execution failed", outcome=self._outcome)
-        return self.end(Settlement.failure(hidden, describe(error)))
+        return self.end(
+            Settlement.failure(hidden, self._scope.crashed(f"The tool {self.request.name}", error))
+        )
 
     def cut_short(self, *, timed_out: bool = False) -> None:
         if self.settlement:
@@ -129,15 +159,21 @@ class Call:
             settlement = replace(settlement, metadata={**settlement.metadata, "approval": self.approval})
         if self.claim and self.claim.kind == "owner":
             try:
-                self._ledger.settle(self.context.idempotency_key, settlement)
+                self.recorded = self._ledger.settle(self.context.idempotency_key, settlement)
             except Exception as error:
-                self.cause = error
-                lost = KajiError("LEDGER_UNAVAILABLE", "The outcome was not recorded", outcome="unknown")
-                settlement = Settlement.failure(lost, describe(error))
+                settlement = self.unrecorded(settlement, error)
         self.settlement = settlement
         self.output.close()
         ok = not settlement.error and not settlement.notes.is_error
         self._scope.emit(CallFinished(**self._fields(), ok=ok))
+
+    def unrecorded(self, settlement: Settlement, error: Exception) -> Settlement:
+        """No repeat will learn the outcome, but this caller still gets the result."""
+        self.cause = error
+        lost = KajiError("LEDGER_UNAVAILABLE", "The outcome was not recorded", outcome="unknown")
+        return replace(
+            Settlement.failure(lost, self._scope.crashed("The ledger", error)), result=settlement.result
+        )
 
     def log_terminal(self) -> ToolEvent:
         self.cut_short()
@@ -152,11 +188,16 @@ class Call:
     @property
     def _outcome(self) -> Outcome:
         runs_elsewhere = self.claim and self.claim.kind != "owner"
-        return "unknown" if self.started or runs_elsewhere else "not_started"
+        return "unknown" if self._stage.setdefault("began", False) or runs_elsewhere else "not_started"
 
     def _terminal(self, settlement: Settlement) -> ToolEvent:
         if not settlement.error:
-            return CallCompleted(**self._fields(**settlement.metadata), result=settlement.result)
+            result = (
+                fitted(settlement.result, self._scope.limits.result_bytes)
+                if self.has_key
+                else settlement.result
+            )
+            return CallCompleted(**self._fields(**settlement.metadata), result=result)
         return CallFailed(
             **self._fields(**settlement.metadata),
             error=settlement.error,
@@ -171,14 +212,6 @@ class Call:
         if self.tool and self.tool.catalog_name:
             metadata["catalog_name"] = self.tool.catalog_name
         return {"tool_name": self.request.name, "tool_call_id": self.request.id, "metadata": metadata}
-
-
-def describe(error: Exception) -> str:
-    """The exception as its author would want it: from their own frames on."""
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_OUR_FRAMES):
-        frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames))
 
 
 Authorizer = Callable[[str, dict[str, Any]], bool | Awaitable[bool]]
@@ -208,6 +241,7 @@ class Pipeline:
             for call in batch:
                 call.announce()
                 calls.append(call)
+            await self.scope.conversation.save()
             self.scope.phase = "approval"
             for call in calls:
                 await self._admit(call, refused)
@@ -239,7 +273,9 @@ class Pipeline:
         call.keywords = tool.validate(copy.deepcopy(arguments))  # Foreign code never holds the log's copy.
         if not self.policy.permits(tool):
             raise _not_permitted()
-        if (claim := call.claim_key()).kind != "owner":  # Before approval, so that a repeat asks nothing.
+        if (
+            claim := await call.claim_key()
+        ).kind != "owner":  # Before approval, so that a repeat asks nothing.
             return await self._follow(call, claim)
         if not await self._authorized(call, arguments) or not self.policy.needs_approval(tool):
             return None
@@ -269,24 +305,26 @@ class Pipeline:
                 return True
             detail = f"`authorize` returned {'False' if answer is False else 'something other than a bool'}"
         except Exception as error:
-            call.cause, detail = error, describe(error)
+            call.cause, detail = error, self.scope.crashed("`authorize`", error)
         call.end(Settlement.failure(_not_permitted(), detail))
         return False
 
     async def _execute_together(self, calls: list[Call]) -> None:
         if len(calls) == 1:
-            return await self._execute(calls[0])
+            return await self._execute(calls[0], nullcontext())
+        slots = SharedSemaphore(self.scope.limits.parallel_tools)
         async with anyio.create_task_group() as group:
             for call in calls:
-                group.start_soon(self._execute, call)
+                group.start_soon(self._execute, call, slots)
         return None
 
-    async def _execute(self, call: Call) -> None:
+    async def _execute(self, call: Call, slots: AbstractAsyncContextManager[None]) -> None:
         attributes = {"tool.name": call.request.name, "tool.call_id": call.request.id}
         with self.scope.measure("tool", attributes) as measured:
             try:
                 with call.cancellation.scope(), anyio.move_on_after(self._timeout(call)):
-                    async with self.pool:
+                    await self._outwait_abandoned(call)
+                    async with slots, self.pool:
                         measured.dequeued = time.perf_counter()
                         await call.checkpoint()
                         await self._start(call)
@@ -297,9 +335,17 @@ class Pipeline:
                 measured.outcome = call.settlement.outcome or "completed"
                 measured.error_code = call.settlement.error_code
 
+    async def _outwait_abandoned(self, call: Call) -> None:
+        """A thread cannot be stopped, so a call that timed out may still be running."""
+        abandoned = self.scope.conversation.abandoned
+        while abandoned:
+            abandoned[:] = [other for other in abandoned if other.holds_thread]
+            if all(call.tool_is_parallel_safe and other.tool_is_parallel_safe for other in abandoned):
+                return
+            await anyio.sleep(POLL_INTERVAL)
+
     async def _start(self, call: Call) -> None:
-        call.start()
-        if not call.started:
+        if not await call.log_start():
             return
         try:
             call.end(await supervised(self._invoke(call), self.scope.limits.cancellation_grace))
@@ -312,18 +358,31 @@ class Pipeline:
         assert call.tool
         function = call.tool.bind(call.keywords, call.context)
 
-        async def finish(result: Awaitable[Any]) -> Settlement:
-            return self._settlement(call, await result)
+        async def finish(result: Any) -> Settlement:
+            result = await result if inspect.isawaitable(result) else result
+            if inspect.isasyncgen(result):
+                result = await collected(result)
+            return self._settlement(call, result)
 
         def run() -> Settlement | Awaitable[Settlement]:
-            # A blocking tool's result is converted in its thread: it may be a generator, or a large figure.
-            result = function()
-            return finish(result) if inspect.isawaitable(result) else self._settlement(call, result)
+            call.holds_thread = True
+            try:
+                if not call.begin():
+                    return Settlement()
+                # The result is converted in this thread: it may be a generator, or a large figure.
+                result = function()
+                is_async = inspect.isawaitable(result) or inspect.isasyncgen(result)
+                return finish(result) if is_async else self._settlement(call, result)
+            finally:
+                call.holds_thread = False
 
         try:
-            return await (finish(function()) if inspect.iscoroutinefunction(function) else invoke(run))
+            if inspect.iscoroutinefunction(function) and call.begin():
+                return await finish(function())
+            return await invoke(run)
         except anyio.get_cancelled_exc_class():
             call.context.cancelled = True
+            self.scope.conversation.abandoned.append(call)
             raise
 
     def _settlement(self, call: Call, value: Any) -> Settlement:
@@ -331,13 +390,15 @@ class Pipeline:
         if isinstance(value, Verbatim):
             notes = {"verbatim": True, "is_error": True} if value.is_error else {"verbatim": True}
         result = well_formed(value.text) if notes else to_json(value, call.output.display)
-        return Settlement(result=fitted(result, self.scope.limits.result_bytes), metadata=notes)
+        room = sys.maxsize if call.has_key else self.scope.limits.result_bytes  # Code gets the whole value.
+        return Settlement(result=fitted(result, room), metadata=notes)
 
     def _timeout(self, call: Call) -> float | None:
         return shortest(self.scope.limits.tool_timeout, call.tool.timeout if call.tool else None)
 
     def _unknown(self, name: str) -> KajiError:
-        hint = f"The tools are: {', '.join(self.tools)}." if self.tools else "Answer without tools."
+        names = [name for name, tool in self.tools.items() if self.policy.permits(tool)]
+        hint = f"The tools are: {', '.join(names)}." if names else "Answer without tools."
         return KajiError("UNKNOWN_TOOL", f"There is no tool named {name}", hint=hint, outcome="not_started")
 
 
@@ -345,7 +406,7 @@ def _overlapping(calls: list[Call]) -> Iterator[list[Call]]:
     """Adjacent parallel-safe calls form a group. Any other runs alone."""
     group: list[Call] = []
     for call in calls:
-        if group and not all(c.tool and c.tool.parallel_safe for c in (call, group[-1])):
+        if group and not (call.tool_is_parallel_safe and group[-1].tool_is_parallel_safe):
             yield group
             group = []
         group.append(call)

@@ -3,7 +3,8 @@
 import dataclasses
 import enum
 import math
-from collections.abc import Callable, Mapping, Set
+from collections.abc import AsyncGenerator, Callable, Mapping, Set
+from contextlib import aclosing
 from itertools import islice
 from typing import Any
 
@@ -13,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from kaji_nb.core.errors import KajiError
 from kaji_nb.core.text import well_formed
 from kaji_nb.events.canonical import MAX_SAFE_INTEGER
+from kaji_nb.events.turn import Turn
 from kaji_nb.runtime.images import recognised, rendered
 
 MAX_DEPTH = 64
@@ -37,6 +39,17 @@ class InvalidResult(KajiError):
 def to_json(value: Any, display: Callable[[dict[str, Any]], None]) -> Any:
     """Pictures inside `value` go to `display`."""
     return _Converter(display).convert(value, 0)
+
+
+async def collected(values: AsyncGenerator[Any, Any]) -> list[Any]:
+    """All that an async generator yields, or one value too many."""
+    found = []
+    async with aclosing(values):
+        async for value in values:
+            found.append(value)
+            if len(found) > MAX_VALUES:
+                break
+    return found
 
 
 class _Converter:
@@ -72,6 +85,8 @@ class _Converter:
         if image := recognised(value if isinstance(value, bytes) else rendered(value)):
             self._display({image.media_type: image.data, "text/plain": f"<{kind}>"})
             return "[image]"
+        if isinstance(value, Turn):  # Of an agent that the tool asked.
+            return f"{value.text}\n\n[{value.shortfall}]".lstrip() if value.shortfall else value.value
         if isinstance(value, BaseModel):
             return value.model_dump()
         if dataclasses.is_dataclass(value) and not isinstance(value, type):

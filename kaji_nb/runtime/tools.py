@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
-import json
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from types import SimpleNamespace
-from typing import Annotated, Any, Literal, NoReturn, get_args, get_type_hints
+from typing import Any, Literal, NoReturn, get_args
+from weakref import WeakKeyDictionary
 
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
-from pydantic.fields import FieldInfo
-from pydantic_core import PydanticSerializationError
+from pydantic import ValidationError
 
 from kaji_nb.core.errors import Code, KajiError, Outcome, usage
 from kaji_nb.core.keys import protect_environment, redact
 from kaji_nb.core.text import cut_middle
 from kaji_nb.events.models import Risk
-from kaji_nb.events.schema import Untitled
 from kaji_nb.runtime.limits import check_positive
 from kaji_nb.runtime.output import CallOutput
 from kaji_nb.runtime.provider import PARSE_ERROR
+from kaji_nb.runtime.signature import Signature, bound_keywords
 
 RISKS: tuple[Risk, ...] = get_args(Risk)
+_versions: dict[tuple[str, str, str], WeakKeyDictionary[Tool, object]] = {}
 
 
 class ToolError(KajiError):
@@ -58,6 +56,8 @@ class ToolContext:
     trace_id: str
     idempotency_key: str
     _output: CallOutput = field(repr=False)
+    deps: Any = field(default=None, repr=False)
+    """Whatever the caller passed as `deps=`. It is never logged or sent."""
     cancelled: bool = False
     """Set once nobody waits for the result. A thread cannot be stopped, so a long tool should look."""
 
@@ -116,6 +116,7 @@ class Tool:
     _signature: Signature | None = None
     _traits: ToolTraits = field(default_factory=ToolTraits)
     _schema: Schema = field(init=False)
+    _bound: set[str] = field(init=False)
     _serial: int = field(init=False, default_factory=itertools.count().__next__)
     """Which of two tools of one name was defined later."""
 
@@ -134,7 +135,8 @@ class Tool:
             )
         protect_environment()  # A parameter's default may be a key, and the model reads the schema.
         vars(self).update(
-            _schema=Schema(self.parameters),
+            _schema=Schema(self.parameters, local_times=self._signature is not None),
+            _bound=bound_keywords(self.function),
             parameters=redact(self.parameters),
             description=redact(self.description),
             # For `help`, and for libraries that take functions.
@@ -164,7 +166,17 @@ class Tool:
         if PARSE_ERROR in arguments:
             raise invalid_arguments("JSON", "/", "Send the arguments again, as one whole JSON object.")
         self._schema.check(arguments)
-        return self._signature.convert(arguments) if self._signature else arguments
+        if bound := self._bound & arguments.keys():
+            raise invalid_arguments("additionalProperties", "/", f"`{min(bound)}` cannot be set.")
+        if not self._signature:
+            return arguments
+        try:
+            values = self._signature.model.model_validate(arguments)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise invalid_arguments("type", pointer(first["loc"]), first["msg"]) from None
+        given = (*arguments, *self._signature.field_defaults)  # The function keeps its own defaults.
+        return {name: getattr(values, f"field_{name}") for name in given}
 
     def bind(self, keywords: dict[str, Any], context: ToolContext) -> Callable[[], Any]:
         if self._signature and self._signature.context_parameter:
@@ -206,8 +218,8 @@ def tool(
         raise unclassified(getattr(function, "__name__", "the tool"))
 
     def decorate(function: Callable[..., Any]) -> Tool:
-        signature = Signature(function)
-        return Tool(
+        signature = Signature(function, ToolContext)
+        made = Tool(
             name or getattr(function, "__name__", ""),
             description or signature.description,
             signature.parameters,
@@ -217,8 +229,23 @@ def tool(
             timeout=timeout,
             _signature=signature,
         )
+        _update_earlier(made)
+        return made
 
     return decorate
+
+
+def _update_earlier(new: Tool) -> None:
+    """When its module is reloaded, a tool that was imported from it becomes new too, as a function does."""
+    module, name = getattr(new.function, "__module__", ""), getattr(new.function, "__qualname__", "<")
+    spec = getattr(sys.modules.get(module), "__spec__", None)
+    if spec is None or module == "__main__" or "<" in name:
+        return
+    versions = _versions.setdefault((module, name, new.name), WeakKeyDictionary())
+    for old, old_spec in versions.items():
+        if old_spec is not spec:  # A reload gives the module a new one.
+            vars(old).update(vars(new), _serial=old._serial)
+    versions[new] = spec
 
 
 def unclassified(name: str) -> KajiError:
@@ -234,14 +261,18 @@ def unclassified(name: str) -> KajiError:
 class Schema:
     """jsonschema-rs has every format built in, so what is asserted does not depend on what is installed."""
 
-    def __init__(self, schema: dict[str, Any]) -> None:
+    def __init__(self, schema: dict[str, Any], local_times: bool = False) -> None:
+        """With `local_times`, pydantic is left to judge a time, and needs no offset."""
         from jsonschema_rs import Draft202012Validator, ValidationError
 
         if not isinstance(schema, dict):
             raise _invalid_schema("/", f"Give a JSON Schema as a dict, not a {type(schema).__name__}.")
-        self._source = schema
+        self._source = schema, local_times
+        lenient: Any = dict.fromkeys(("date-time", "time"), bool) if local_times else None
         try:
-            self._validator = Draft202012Validator(schema, validate_formats=True, retriever=_never_fetch)
+            self._validator = Draft202012Validator(
+                schema, formats=lenient, validate_formats=True, retriever=_never_fetch
+            )
         except ValidationError as fault:
             cure = ". A $ref must point inside the schema" if fault.kind.name == "$ref" else ""
             raise _invalid_schema(pointer(fault.instance_path), fault.message + cure) from None
@@ -250,7 +281,7 @@ class Schema:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A validator cannot be pickled, and a function that calls a tool may be sent to a worker."""
-        return Schema, (self._source,)
+        return Schema, self._source
 
     def check(self, arguments: Any) -> None:
         if self._validator.is_valid(arguments):
@@ -259,7 +290,14 @@ class Schema:
             self._validator.iter_errors(arguments),
             key=lambda fault: (pointer(fault.instance_path), pointer(fault.evaluation_path)),
         )
-        raise invalid_arguments(fault.kind.name, pointer(fault.instance_path), fault.message)
+        raise invalid_arguments(fault.kind.name, pointer(fault.instance_path), _reason(fault))
+
+
+def _reason(fault: Any) -> str:
+    """Of a union, what is wrong in the branches whose type fits, or else in all."""
+    faults = [each for branch in getattr(fault.kind, "context", None) or () for each in branch]
+    near = [each for each in faults if each.kind.name != "type" or each.instance_path != fault.instance_path]
+    return "; or ".join(map(_reason, near or faults)) or fault.message
 
 
 def pointer(path: Iterable[object]) -> str:
@@ -280,87 +318,3 @@ def _invalid_schema(path: str, hint: str) -> KajiError:
 
 def _never_fetch(uri: str) -> NoReturn:
     raise LookupError("remote references are never fetched")
-
-
-class _Generator(Untitled):
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
-
-    def encode_default(self, dft: Any) -> Any:
-        """A default that JSON cannot hold, such as infinity, is left out of the schema."""
-        encoded = super().encode_default(dft)
-        try:
-            json.dumps(encoded, allow_nan=False)
-        except ValueError as error:
-            raise PydanticSerializationError(str(error)) from None
-        return encoded
-
-
-class Signature:
-    """A plain function's signature and docstring, read as a tool's schema."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        import docstring_parser
-
-        docstring = docstring_parser.parse(inspect.getdoc(_innermost(function)) or "")
-        self.description = (docstring.description or "").strip()
-        self.context_parameter: str | None = None
-        notes = {parameter.arg_name: parameter.description for parameter in docstring.params}
-        self._field_defaults: list[str] = []
-        _refuse_unbound(function)
-        fields: dict[str, Any] = {}
-        try:
-            for name, parameter in inspect.signature(function).parameters.items():
-                hint = _resolved(parameter, function)
-                if hint in (ToolContext, ToolContext | None):
-                    self.context_parameter = name
-                    continue
-                if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                    raise TypeError(f"a model cannot pass `{parameter}` by name")
-                described = Field(description=notes[name]) if notes.get(name) else Field()
-                default = ... if parameter.default is parameter.empty else parameter.default
-                if isinstance(default, FieldInfo):
-                    self._field_defaults.append(name)
-                # Under an alias, a parameter may have any name, even one that pydantic reserves.
-                fields[f"field_{name}"] = (Annotated[hint, described, Field(alias=name)], default)
-            self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-            self.parameters = self._model.model_json_schema(schema_generator=_Generator)
-        except (PydanticUserError, NameError, TypeError, ValueError) as error:
-            cause = str(error).splitlines()[0].split(". ")[0]
-            raise KajiError(
-                "INVALID_TOOL_SCHEMA",
-                f"{getattr(function, '__name__', function)} cannot be a tool: {cause}",
-                hint="Give it named parameters of types that JSON can hold, such as str or list[int].",
-            ) from error
-        del self.parameters["title"]
-
-    def convert(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Turn JSON into the annotated types. The function keeps its own defaults."""
-        try:
-            values = self._model.model_validate(arguments)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise invalid_arguments("type", pointer(first["loc"]), first["msg"]) from None
-        return {name: getattr(values, f"field_{name}") for name in (*arguments, *self._field_defaults)}
-
-
-def _refuse_unbound(function: Callable[..., Any]) -> None:
-    if inspect.isfunction(function) and function.__code__.co_varnames[:1] == ("self",):
-        raise KajiError(
-            "INVALID_TOOL_SCHEMA",
-            f"{function.__name__} is a method, and a model cannot pass `self`",
-            hint=f"Make the tool from an object: kaji_nb.tool(risk=...)(your_object.{function.__name__}).",
-        )
-
-
-def _innermost(function: Callable[..., Any]) -> Callable[..., Any]:
-    return _innermost(function.func) if isinstance(function, partial) else function
-
-
-def _resolved(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
-    """One annotation at a time, since the return type may name something that was never imported."""
-    if parameter.annotation is parameter.empty:
-        return Any
-    source = inspect.unwrap(_innermost(function))
-    names = getattr(source, "__globals__", None) or vars(inspect.getmodule(source) or inspect)
-    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
-    return get_type_hints(holder, dict(names), include_extras=True)["hint"]

@@ -4,9 +4,16 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import (
+    PydanticInvalidForJsonSchema,
+    PydanticSchemaGenerationError,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+)
 
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.text import well_formed
@@ -18,6 +25,17 @@ REPAIRS = 2
 """How often the model may correct an answer that does not fit."""
 
 _FENCED = re.compile(r"```[\w-]*[ \t\r]*\n(.*?)```", re.DOTALL)
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+_OPENER = re.compile(r"[\[{]")
+_BEGINS_AS_JSON = re.compile(r'[\[{]\s*["\[{]|\[\s*[-\d.]+\s*,')
+_MATHS = re.compile(r"\$[^\s$][^$]*+(?<!\s)\$")
+_ENDS_LINE = re.compile(r"[ \t\r.!`*]*(\n|$)")
+# TeX commands that JSON reads as a control character and letters. Nobody means the first kind that way.
+_SURELY_TEX = re.compile(
+    r"\\(?:[bfr][a-z]|(?:t(?:ext(?:bf|it|rm|tt|sf|style)|heta|imes|ilde|frac|riangle|herefore)|n(?:abla|eq|otin|[lg]eq))(?![a-z])"
+    r"|t(?:ext|anh?)[{(])"
+)
+_MAYBE_TEX = re.compile(r"\\(?:t(?:au|anh?|op?|ext)|n(?:[eiu]|eg|ot))(?![a-z])")
 _WRAPPER = "value"
 _BEHIND = "Give your final answer as one JSON object, and nothing else. Its JSON Schema: {}"
 _AHEAD = (
@@ -39,9 +57,12 @@ class AnswerType:
             # A default may be infinite, which JSON cannot say.
             schema = json.loads(json.dumps(self._adapter.json_schema()), parse_constant=str)
         except (PydanticUserError, TypeError, NameError, SyntaxError) as error:
+            is_unknown = isinstance(error, PydanticSchemaGenerationError | PydanticInvalidForJsonSchema)
+            cause = "JSON has no form for it" if is_unknown else str(error).partition("\n")[0]
             raise usage(
-                f"An answer cannot be of the type {type!r:.100}: {str(error).partition(chr(10))[0]:.200}",
-                "Use a type that pydantic can read from JSON, such as list[int] or a BaseModel.",
+                f"An answer cannot be of the type {type!r:.100}: {cause:.200}",
+                "Use a type such as list[int] or a dataclass. For a table, ask for `list[Row]`, "
+                "where `Row` is a dataclass, and pass the value to `pd.DataFrame`.",
             ) from None
         # Vendors take only an object with named fields at the top.
         if root := schema.get("$defs", {}).get(schema.get("$ref", "").removeprefix("#/$defs/")):
@@ -80,10 +101,7 @@ class AnswerType:
 
     def _candidates(self, text: str) -> Iterator[str]:
         """The JSON that the model meant, though it may have fenced it, or put words around it."""
-        spans = [
-            text[text.find(left) : text.rfind(right) + 1] for left, right in ("{}", "[]") if left in text
-        ]
-        for piece in (text, *reversed(_FENCED.findall(text)), *sorted(spans, key=len, reverse=True)):
+        for piece in map(_as_meant, chain([text], reversed(_FENCED.findall(text)), _set_apart(text))):
             with suppress(ValueError, RecursionError):
                 value = json.loads(piece)
                 break
@@ -107,6 +125,42 @@ class AnswerType:
         meant = [choice for choice in self._choices if _bare(str(choice)) == _bare(text)]
         if len(meant) == 1:
             yield json.dumps(meant[0])
+
+
+def _set_apart(text: str) -> Iterator[str]:
+    """The JSON that stands by itself among prose, the last first. `[1]` inside a sentence does not."""
+    found, position = [], 0
+    for _ in range(200):
+        if not (opener := _OPENER.search(text, position)):
+            break
+        start = opener.start()
+        lead = text[text.rfind("\n", 0, start) + 1 : start].rstrip(" \t`*")
+        try:
+            position = json.JSONDecoder(strict=False).raw_decode(text, start)[1]
+        except (ValueError, RecursionError):
+            if _BEGINS_AS_JSON.match(text, start):  # It is broken, so no part of it counts.
+                return
+            position = start + 1
+            continue
+        piece = text[start:position]
+        has_fields, ends_line = bool(re.search(r'\{\s*"', piece)), bool(_ENDS_LINE.match(text, position))
+        if (has_fields and (ends_line or not lead)) or (ends_line and lead[-1:] in ("", ":")):
+            found.append((has_fields, start, piece))
+    yield from (piece for *_, piece in sorted(found, reverse=True))
+
+
+def _as_meant(text: str) -> str:
+    """JSON in whose strings a raw line break is a line break, and a TeX command keeps its backslash."""
+
+    def mend(string: re.Match[str]) -> str:
+        body = string[0]
+        pieces = body.split("\\\\")  # What the model did escape is left alone.
+        is_tex = any(map(_SURELY_TEX.search, pieces)) or (len(pieces) == 1 and _MATHS.search(body))
+        for pattern in (_SURELY_TEX, _MAYBE_TEX) if is_tex else ():
+            pieces = "\\\\".join(pattern.sub(r"\\\g<0>", piece) for piece in pieces).split("\\\\")
+        return re.sub(r"[\x00-\x1f]", lambda raw: f"\\u{ord(raw[0]):04x}", "\\\\".join(pieces))
+
+    return _STRING.sub(mend, text)
 
 
 def _choices(schema: dict[str, Any], definitions: dict[str, Any]) -> list[object]:

@@ -76,6 +76,6 @@ def test_a_turn_adds_up_and_an_unknown_price_is_not_zero():
         session.append(MessageCompleted(content=text), "t")
         session.append(ResponseEnded(stop_reason="stop", usage=usage, cost_usd=cost), "t")
     turn = session.turn("t")
-    assert (turn.text, turn.value, turn.status, turn.cost) == ("One.\n\nTwo.", "Two.", "waiting", 0.3)
+    assert (turn.text, turn.value, turn.status, turn.cost) == ("One.\n\nTwo.", None, "waiting", 0.3)
     session.append(ResponseEnded(stop_reason="stop", usage=usage), "t")
     assert (turn.cost, turn.usage) == (None, Usage(input=9, output=3))

@@ -62,7 +62,10 @@ class Stage(ScriptedProvider):
 
     def set_up(self, *tools, **options):
         tools = {tool.name: tool for tool in tools}
-        self.runtime = Runtime(provider=self, tools=tools, sessions=counting_sessions(), **options)
+        contract = {"summarises": False, "offers_denied_tools": True}
+        self.runtime = Runtime(
+            provider=self, tools=tools, sessions=counting_sessions(), **contract, **options
+        )
         return self
 
     async def respond(self, request, reply):

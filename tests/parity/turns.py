@@ -80,10 +80,10 @@ async def fail():
 
 async def interrupted_call(suffix, prompt, started):
     """A call that really waits, for a slot or in its body, until its time runs out or it is cancelled."""
-    stage, cancellation = one_call(body=forever), Cancellation()
+    stage, cancellation = one_call(body=forever, limits=Limits(parallel_tools_overall=1)), Cancellation()
     limits = stage.runtime.limits
     async with AsyncExitStack() as elsewhere:
-        for _ in range(0 if started else limits.parallel_tools):
+        if not started:
             await elsewhere.enter_async_context(stage.runtime.pool)
         stage.start(prompt, f"session-{suffix}", cancellation=cancellation)
         await idle()

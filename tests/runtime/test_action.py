@@ -197,7 +197,7 @@ def test_a_failing_claim_raises_and_a_failing_record_is_unknown():
 
     shop = Shop(ledger := Broken())
     unrecorded = shop.execute()
-    assert (unrecorded.status, unrecorded.result) == ("unknown", None)
+    assert (unrecorded.status, unrecorded.result) == ("unknown", {"share": 20})
     assert "disk full" in str(unrecorded.error)
     ledger.claim = lambda *_: 1 / 0
     with pytest.raises(ZeroDivisionError):

@@ -7,8 +7,10 @@ from kaji_nb.events import models
 from kaji_nb.events.remote import ArtifactUpdated, Part, TaskUpdated
 from kaji_nb.events.session import Session
 from kaji_nb.runtime.history import History
-from kaji_nb.testing import ScriptedProvider
-from tests.runtime.kit import Speaking
+from kaji_nb.runtime.loop import Runtime
+from kaji_nb.runtime.provider import Finish
+from kaji_nb.testing import ScriptedProvider, call
+from tests.runtime.kit import Speaking, as_tool, ask
 
 CALL = {"tool_name": "act", "tool_call_id": "c1"}
 
@@ -30,9 +32,10 @@ def log(*drafts, id="s"):
 )
 def test_the_window_keeps_the_newest_whole_turns(turns, characters, sent):
     provider = ScriptedProvider("1", "2", "3")
-    agent = Agent(provider, limits=Limits(history_turns=turns, history_characters=characters))
+    limits = Limits(history_turns=turns, history_characters=characters)
+    runtime = Runtime(provider=provider, limits=limits, summarises=False)
     for prompt in ("aa", "bb", "cc"):
-        agent.run(prompt)
+        ask(runtime, prompt)
     assert "".join(message.content for message in provider.requests[-1].messages) == sent
 
 
@@ -41,6 +44,43 @@ def test_a_turn_that_cannot_fit_fails_alone():
     with pytest.raises(KajiError, match="history_characters"):
         agent.run("too long")
     assert agent.run("short").text == "ok"
+
+
+def test_a_prompt_that_cannot_fit_is_refused_before_any_summary_is_paid_for():
+    agent = Agent(provider := ScriptedProvider("1", "2", "3", "4"))
+    for prompt in "abc":
+        agent.run(prompt)
+    with pytest.raises(KajiError, match="at most 100,000"):
+        agent.run("word " * 100_000)
+    agent.run("d")
+    assert "".join(message.content for message in provider.requests[3].messages) == "a1b2c3d"
+
+
+def test_results_are_cut_to_fit_the_window_and_the_next_turn_knows_of_them():
+    provider = ScriptedProvider([call("act", n=n) for n in (60_000, 5, 60_000)], "done", "on")
+    agent = Agent(provider, tools=[as_tool(lambda n: "x" * n)])
+    turn = agent.run("go")
+    assert [len(each.result) for each in turn.tool_calls] == [60_000, 5, 60_000]
+    assert agent.run("go on").value == "on"
+    for request in provider.requests[1:]:
+        first, short, last = (m.content for m in request.messages if m.role == "tool")
+        assert short == '"xxxxx"' and "left out" in first and 60_000 < len(first + last) < 100_000
+
+
+@pytest.mark.parametrize(
+    ("reason", "kept"), [("stop", "The user said"), ("length", "Never refund order 17.")]
+)
+def test_an_agent_summarises_old_turns_and_a_cut_summary_is_none(reason, kept):
+    async def speak(reply):
+        is_summary = "<conversation>" in provider.requests[-1].messages[0].content
+        reply.text("The user said" if is_summary else "ok")
+        return Finish(reason if is_summary else "stop")
+
+    agent = Agent(provider := Speaking(*[speak] * 40))
+    for prompt in ["Never refund order 17.", *["go"] * 33]:
+        agent.run(prompt)
+    earlier = provider.requests[-1].messages[0].content
+    assert kept in earlier and ("The user said" in earlier) is (reason == "stop")
 
 
 def test_history_folds_calls_and_results():

@@ -63,9 +63,3 @@ def test_the_least_recently_used_completed_entry_makes_room_and_no_other_does():
     with pytest.raises(KajiError) as caught:
         kind(ledger, "e")
     assert (caught.value.code, caught.value.retryable) == ("IDEMPOTENCY_CAPACITY_EXCEEDED", True)
-
-
-def test_a_purge_keeps_what_is_running():
-    ledger = filled(CallLedger(), a=None, b=DONE, c=UNKNOWN)
-    ledger.purge("abcz")
-    assert [kind(ledger, key) for key in "abc"] == ["waiter", "owner", "owner"]

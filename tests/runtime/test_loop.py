@@ -263,11 +263,18 @@ def test_a_session_budget_spans_turns():
     assert (len(provider.requests), agent.session().cost) == (2, 2)
 
 
-def test_a_budget_without_a_price_says_so_once():
-    turn = Agent(priced(None), tools=[as_tool(dict)], budget=1).run("go")
-    (notice,) = of_type(turn, "agent.notice")
-    assert "cannot be enforced" in notice.text
-    assert turn.cost is None
+@pytest.mark.parametrize("setting", ["budget", "session_budget"])
+def test_a_budget_that_cannot_be_enforced_stops_the_turn(setting):
+    with pytest.raises(KajiError, match="cannot be enforced") as caught:
+        Agent(provider := priced(None), tools=[as_tool(dict)], **{setting: 1}).run("go")
+    assert (len(provider.requests), caught.value.turn.tool_calls) == (1, [])
+
+
+def test_an_unpriced_answer_ends_a_turn_but_would_escape_a_session_budget():
+    assert Agent(ScriptedProvider("paid for"), budget=1).run("go").value == "paid for"
+    with pytest.raises(KajiError, match="cannot be enforced") as caught:
+        Agent(ScriptedProvider("paid for"), session_budget=1).run("go")
+    assert caught.value.turn.text == "paid for"
 
 
 @manual_time

@@ -85,8 +85,8 @@ def test_a_tool_cannot_change_the_log_through_its_arguments():
         (Policy(allowed=["act"]), True),
         (Policy(allowed=["pack.act"]), True),
         (Policy(allowed=[]), False),
-        (Policy(allowed="action"), False),
-        (Policy(denied=iter(["other", "pack.act"])), False),
+        (Policy(denied="act"), False),
+        (Policy(denied=iter(["pack.act"])), False),
         (Policy(allowed=["act"], denied=["act"]), False),
     ],
 )
@@ -167,7 +167,7 @@ async def test_a_thread_that_is_left_behind_is_told_and_no_longer_heard():
     await until(lambda: contexts)
     (context,) = contexts
     assert (context.principal, context.request_id, context.trace_id) == ("sales", "r1", "t1")
-    assert (context.idempotency_key, context.cancelled) == (f"default:{context.tool_call_id}", False)
+    assert (context.idempotency_key, context.cancelled) == (f"principal:sales:{context.tool_call_id}", False)
     advance(30)
     assert endings(await turn) == [("TOOL_TIMEOUT", "unknown")]
     context.write("late")

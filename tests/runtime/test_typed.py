@@ -4,6 +4,7 @@ from decimal import Decimal
 from typing import Annotated, Literal
 
 import jsonschema_rs
+import pandas as pd
 import pytest
 from pydantic import AfterValidator
 
@@ -45,6 +46,15 @@ def test_what_the_schema_asks_for_becomes_the_value(case):
         (dict[str, int], '{"a": 1, "value": 2}', {"a": 1, "value": 2}),
         (list[int], "Here you are: [1, 2].", [1, 2]),
         (list[int], 'As [1] says: {"value": [2, 3]}', [2, 3]),
+        (list[int], "As note [1] says: [4, 9]", [4, 9]),
+        (list[int], 'It is 5" wide [a].\n[4, 9]\nSee also [2].', [4, 9]),
+        (int, '{"value": 3} I hope that helps.', 3),
+        (str, r'{"value": "\frac{1}{2} \times \nu"}', r"\frac{1}{2} \times \nu"),
+        (str, r'{"value": "so $a \to b$"}', r"so $a \to b$"),
+        (str, r'{"value": "\\frac{1}{2}\nu = 3"}', "\\frac{1}{2}\nu = 3"),
+        (str, r'{"value": "a\textra\ni = 0\r\nnot this"}', "a\textra\ni = 0\r\nnot this"),
+        (str, '{"value": "one\ntwo"}', "one\ntwo"),
+        (dict[str, list[str]], 'Here:\n{"a": ["one\n\ttwo"]}', {"a": ["one\n\ttwo"]}),
         (list[Reading], 'So [{"value": 1}]', [Reading(value=1)]),
         (int, 'First\n```json\n{"value": 1}\n```\nNo:\n```json\r\n{"value": 2}\r\n```', 2),
     ],
@@ -66,8 +76,13 @@ def test_an_answer_whose_meaning_is_clear_needs_no_repair(kind, text, value):
         (Tree, '{"value": 1}'),
         (Literal["spam", "ham"], "not spam"),
         (Literal["us", "US"], "Us"),
+        (list[int], "As note [1] says, the sizes are 4 and 9."),
+        (list[int], "The sizes are 4 and 9 [1]."),
+        (list[int], "[1] says that they are 4 and 9."),
+        (int, 'You might expect {"value": 3} here, but it is 4.'),
+        (list[int], '{"sizes": [4, 9],, "notes": [1]\n}'),
     ],
-    ids=range(10),
+    ids=range(15),
 )
 def test_an_unclear_answer_is_not_guessed_at(kind, text):
     with pytest.raises(Misfit):
@@ -78,6 +93,11 @@ def test_an_unclear_answer_is_not_guessed_at(kind, text):
 def test_a_type_that_json_cannot_fill_is_refused_before_any_request(kind):
     with pytest.raises(KajiError, match="An answer cannot be of the type"):
         Agent(ScriptedProvider()).run("go", type=kind)
+
+
+def test_a_frame_as_the_type_is_shown_the_way():
+    with pytest.raises(KajiError, match=r"JSON has no form for it.*list\[Row\].*pd.DataFrame"):
+        AnswerType(pd.DataFrame)
 
 
 def test_a_misfit_is_repaired_without_tools_and_beyond_the_last_step():

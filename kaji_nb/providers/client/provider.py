@@ -13,7 +13,7 @@ import anyio
 
 from kaji_nb.core.keys import redact
 from kaji_nb.events import pricing
-from kaji_nb.events.extensions import Usage
+from kaji_nb.events.extensions import Notice, Usage
 from kaji_nb.providers.client import credentials, transport
 from kaji_nb.providers.client.advice import explain
 from kaji_nb.providers.failures import Failure
@@ -159,8 +159,9 @@ class RemoteProvider:
 
     def _tell_what_was_left_out(self, workarounds: Workarounds, request: Request, reply: Reply) -> None:
         new = list(takewhile(lambda message: message.role != "assistant", reversed(request.messages)))
-        if any(map(workarounds.withholds_image, new)):
-            reply.notice(f"{self._model.name} refused an image, so it answered without seeing it.")
+        if roles := {message.role for message in new if workarounds.withholds_image(message)}:
+            text = f"{self._model.name} refused an image, so it answered without seeing it."
+            reply.log(Notice(text=text, metadata={"attachment_lost": True} if "user" in roles else {}))
         if any(message.role == "user" for message in new):
             model, quirks = self._model, workarounds.quirks
             for quirk, name in ((Quirk.NO_TEMPERATURE, "temperature"), (Quirk.NO_EFFORT, "effort")):
