@@ -12,10 +12,11 @@ class ConsoleSetup:
     def __init__(self) -> None:
         self._bar: Any = None
 
-    async def confirm(self, question: str) -> bool:
+    async def confirm(self, question: str, *, unattended: bool = False) -> bool:
         if not (sys.stdin and sys.stdin.isatty()):
-            print(f"{question} Nobody can answer here, so going ahead.", file=sys.stderr)
-            return True
+            if unattended:
+                print(f"{question} Nobody can answer here, so going ahead.", file=sys.stderr)
+            return unattended
         answer = await anyio.to_thread.run_sync(input, f"{question} [y/N] ", abandon_on_cancel=True)
         return answer.strip().lower() in ("y", "yes")
 

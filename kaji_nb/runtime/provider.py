@@ -112,8 +112,8 @@ class ModelInfo:
 class Setup(Protocol):
     """The user, as a provider sees them while it gets ready."""
 
-    async def confirm(self, question: str) -> bool:
-        """Where nobody can answer, state the question and say yes."""
+    async def confirm(self, question: str, *, unattended: bool = False) -> bool:
+        """`unattended` is the answer where nobody can give one. It is no for all that sends data."""
 
     async def inquire(self, question: str) -> str | None:
         """The user's answer in their own words, or None if they give none."""

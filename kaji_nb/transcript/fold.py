@@ -266,7 +266,7 @@ def _payload(event: models.Event) -> dict[str, Any]:
 def _update_call(call: Call, event: models.ToolEvent) -> None:
     match event:
         case models.CallRequested():
-            call.state, call.final_arguments = "queued", event.tool_args
+            call.state, call.final_arguments = "queued", event.arguments
             call.title, call.language = event.notes.title, event.notes.language
         case models.ApprovalRequested():
             call.state, call.reason = "asking", event.notes.reason

@@ -15,7 +15,7 @@ SMALL_MODEL = "local:SmolLM2-360M-Instruct"
 
 
 class Consenting(ConsoleSetup):
-    async def confirm(self, question):
+    async def confirm(self, question, unattended):
         return True
 
 

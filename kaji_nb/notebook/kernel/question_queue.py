@@ -12,7 +12,7 @@ from typing import Any
 from kaji_nb.core.errors import KajiError
 from kaji_nb.core.keys import MASK, redact
 from kaji_nb.core.text import well_formed
-from kaji_nb.events.canonical import canonical
+from kaji_nb.events.canonical import exact_json
 from kaji_nb.runtime.approval import ApprovalContext, Decision
 from kaji_nb.runtime.cancellation import invoke
 from kaji_nb.runtime.provider import Message, ToolCall
@@ -31,6 +31,8 @@ class Question:
 @dataclass(eq=False)
 class Consent(Question):
     text: str
+    unattended: bool = False
+    """The answer where nobody can give one."""
 
 
 @dataclass(eq=False)
@@ -100,7 +102,7 @@ class Approval(Question):
             arguments: dict[str, Any] = {self.code_name: text} if self.code_name else json.loads(text)
             if not isinstance(arguments, dict):
                 raise ValueError("the arguments must be one JSON object")
-            canonical(arguments)
+            exact_json(arguments)
             self.tool.validate(arguments)
         except (ValueError, KajiError) as error:
             self.problem = f"That edit is not valid: {error}"
@@ -160,8 +162,9 @@ class QuestionQueue:
             self.unanswered.append(call.name)
         return decision
 
-    async def confirm(self, question: str) -> bool:
-        return (await self._ask(Consent(redact(question)))).code != "rejected"
+    async def confirm(self, question: str, *, unattended: bool = False) -> bool:
+        decision = await self._ask(Consent(redact(question), unattended))
+        return decision.granted or (unattended and decision.code != "rejected")
 
     async def inquire(self, question: str) -> str | None:
         await self._ask(inquiry := Inquiry(redact(question)))

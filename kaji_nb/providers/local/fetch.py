@@ -72,7 +72,8 @@ class _Download:
         kept = f", and {_bytes(converted)} once converted" if converted else ""
         if not await self._setup.confirm(
             f"Download {self._name} ({_bytes(size)}{resumed}) from {self._remote.host}? "
-            f"It needs {_bytes(size + converted)} of disk space in {self._home.parent}{kept}."
+            f"It needs {_bytes(size + converted)} of disk space in {self._home.parent}{kept}.",
+            unattended=True,  # It sends nothing of the user's.
         ):
             raise ProviderError("config", f"{self._name} was not downloaded", hint=OTHER_WAYS)
 

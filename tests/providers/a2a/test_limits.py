@@ -5,6 +5,7 @@ import json
 import pytest
 
 from kaji_nb import Agent, KajiError
+from tests.support.a2a import start_remote
 
 
 def failure(remote, **settings):
@@ -68,3 +69,10 @@ def test_a_required_extension_is_named_with_its_header(remote):
     remote.intercept = lambda seen: seen.method and "a2a-extensions" not in seen.headers and (200, refusal)
     assert "{'A2A-Extensions': 'urn:x'}" in failure(remote)
     assert Agent(remote.spec, headers={"A2A-Extensions": "urn:x"}).run("hi").text == "You said: hi"
+
+
+def test_where_nobody_can_answer_nothing_goes_to_another_origin(remote):
+    with start_remote() as other:
+        remote.card["supportedInterfaces"] = [other.interface()]
+        assert f"use a2a:{other.url}/rpc" in failure(remote)
+        assert not other.seen

@@ -99,7 +99,7 @@ class User:
         self.reports = []
         self.on_progress = lambda label: None
 
-    async def confirm(self, question):
+    async def confirm(self, question, unattended):
         self.questions.append(question)
         return self.agrees
 

@@ -77,7 +77,7 @@ class View:
             self.ask(question)
 
     def ask(self, question: Question) -> None:
-        if isinstance(question, Consent):
+        if isinstance(question, Consent) and question.unattended:
             print(f"{question.text} Nobody can answer here, so going ahead.", file=sys.stderr)
         self.context.questions.answer(question.id, "nobody")
 
