@@ -1,6 +1,5 @@
 """The cell's thread. While it waits for the turn, it runs all code that touches the user's objects."""
 
-import _thread
 import asyncio
 import signal
 import threading
@@ -113,7 +112,7 @@ class MainThread:
         if hasattr(signal, "pthread_kill"):  # Only a real signal ends a sleep or a blocking read.
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
         else:
-            _thread.interrupt_main()
+            signal.raise_signal(signal.SIGINT)  # On Windows, its C handler is what wakes a sleep.
 
     def _on_signal(self, *_: object) -> None:
         self._interrupted = self._interruptible  # Before the cancellation, which would send a second signal.

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import anyio
 
@@ -30,22 +31,37 @@ def tools(toolbox: Toolbox, profile: Profile) -> list[Tool]:
     return [shell]
 
 
-@ToolTraits(thread="loop", undo="none").declare
-@tool(risk="external_effect")
-async def shell(context: ToolContext, command: str) -> Verbatim:
-    """Run a shell command in the working directory. Returns its output and exit code.
+def _description(platform: str) -> str:
+    name = "cmd.exe (Windows)" if platform == "win32" else "bash" if shutil.which("bash") else "sh"
+    return (
+        f"Run a {name} command in the working directory. Returns its output and exit code.\n\n"
+        "It gets no input, so pass flags such as --yes. Each call starts a new shell."
+    )
 
-    It gets no input, so pass flags such as --yes. Each call starts a new shell.
-    """
+
+def _invocation(command: str, platform: str) -> dict[str, Any]:
+    """On Windows, programs write to a pipe in a local code page unless they are told otherwise."""
+    env = {"PYTHONUNBUFFERED": "1", **os.environ}
+    if platform != "win32":
+        return {"args": command, "executable": shutil.which("bash"), "env": env}
+    no_window = 0x08000000  # It gets a console of its own, so that the kernel's keeps its code page.
+    return {
+        "args": f"chcp 65001 >nul & {command}",
+        "env": {"PYTHONUTF8": "1", **env},
+        "creationflags": no_window,
+    }
+
+
+@ToolTraits(thread="loop", undo="none").declare
+@tool(risk="external_effect", description=_description(sys.platform))
+async def shell(context: ToolContext, command: str) -> Verbatim:
     try:
         process = subprocess.Popen(
-            command,
+            **_invocation(command, sys.platform),
             shell=True,
-            executable=None if sys.platform == "win32" else shutil.which("bash"),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={"PYTHONUNBUFFERED": "1", **os.environ},
             start_new_session=True,  # It then has no terminal to ask for a password on, either.
         )
     except (OSError, ValueError) as error:
