@@ -96,6 +96,8 @@ class PromptNotes(Notes):
     holds_results: bool = False
     """The model sees a result only once the user has released it."""
     inherited: bool = False
+    result_bytes: int = 0
+    """Results were cut to this, to suit the model's context."""
     principal: str = ""
     request_id: str = ""
     request_digest: str = ""

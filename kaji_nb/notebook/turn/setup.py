@@ -102,6 +102,7 @@ class TurnSetup:
     grants: Grants
     kernel_tools: dict[str, Tool]
     outside_tools: dict[str, Tool]
+    record: Record | None
 
     @classmethod
     def resolve(cls, kernel: KernelState, options: TurnOptions, record: Record | None = None) -> Self:
@@ -119,7 +120,9 @@ class TurnSetup:
             if options.no_tools or options.cell or provider.info.is_agent:
                 tools, outside = {}, {}
         answer = options.answer_type(kernel.shell.user_ns)
-        return cls(kernel, session, options, settings, provider, profile, answer, grants, tools, outside)
+        return cls(
+            kernel, session, options, settings, provider, profile, answer, grants, tools, outside, record
+        )
 
     @property
     def tools(self) -> dict[str, Tool]:
@@ -143,7 +146,18 @@ class TurnSetup:
             overrides["history_characters"] = min(
                 self.profile.history_characters, tokens * CHARACTERS_PER_TOKEN
             )
+        if result_bytes := self._result_bytes():
+            overrides["result_bytes"] = result_bytes
         return self.kernel.limits(self.profile, **overrides)
+
+    def _result_bytes(self) -> int:
+        """Each result's share of a context that one of them could fill. A replay cuts them alike."""
+        if self.record:
+            return max(self.record.notes.result_bytes, 0)
+        tokens = self.provider.context_tokens() if isinstance(self.provider, Bounded) else None
+        share = (tokens or 0) * CHARACTERS_PER_TOKEN // 3
+        is_ours_to_set = "result_bytes" not in self.settings["limits"]
+        return share if share < self.profile.result_characters and is_ours_to_set else 0
 
     def runtime_fields(self, main: MainThread) -> dict[str, Any]:
         profile, info = self.profile, self.provider.info
@@ -167,6 +181,7 @@ class TurnSetup:
         """Run the loop. `past` is the digest of the conversation so far."""
         info, session_id = self.provider.info, self.session.log.id
         notes = {"place": list(place), "after": past, "small": info.small, "agent": info.is_agent}
+        notes["result_bytes"] = self._result_bytes()
         return await runtime.turn(
             self.options.prompt,
             session=session_id,

@@ -113,3 +113,16 @@ def test_questions_that_come_at_once_are_asked_in_turn():
         return asked.result()
 
     assert asyncio.run(main()) == ["FIRST", "SECOND"]
+
+
+@pytest.mark.parametrize("unattended", [False, True])
+def test_consent_that_nobody_can_give_is_a_no_unless_nothing_is_sent(unattended):
+    async def asked():
+        questions = QuestionQueue(Grants())
+        answer = asyncio.ensure_future(questions.confirm("Go on?", unattended=unattended))
+        while questions.question is None:
+            await asyncio.sleep(0)
+        questions.answer(questions.question.id, "nobody")
+        return await answer
+
+    assert asyncio.run(asked()) is unattended
