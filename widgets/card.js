@@ -1,8 +1,9 @@
 // The live card. The kernel renders and sanitises all HTML; this module patches it in and sends clicks back.
 
 const WIDGET = "application/vnd.jupyter.widget-view+json";
-// Attributes that belong to the reader once an element is on the page.
-const READERS = new Set(["open", "data-mode"]);
+// The folds of which a saved card has as many as the live one, in the same order.
+const FOLDS = [".k-call", ".k-thought", ".k-context"];
+const TITLE_MARK = "● ";
 
 /**
  * @typedef {object} Patch
@@ -27,7 +28,8 @@ function morph(node, goal) {
     return node;
   }
   for (const name of new Set([...node.getAttributeNames(), ...goal.getAttributeNames()])) {
-    if (READERS.has(name) || node.getAttribute(name) === goal.getAttribute(name)) continue;
+    const isReaders = name === "data-mode" || (name === "open" && node.kajiChosen) || (name === "style" && node.matches(".k-status"));
+    if (isReaders || node.getAttribute(name) === goal.getAttribute(name)) continue;
     if (goal.hasAttribute(name)) node.setAttribute(name, goal.getAttribute(name));
     else node.removeAttribute(name);
   }
@@ -75,33 +77,147 @@ function serveSavedCards() {
   }
 }
 
-/**
- * After a page reload, JupyterLab no longer routes the running cell's outputs, and may not even have saved the
- * card. So we put them in ourselves. The notebook model is no public interface: without it, nothing happens.
- */
-function mendOutput(model, { source, output }) {
-  const notebook = model.widget_manager?.context?.model;
+/** The notebook's model is no public interface. Without it, what rests on it does not happen. */
+const notebookOf = (model) => model.widget_manager?.context?.model;
+
+/** The outputs that hold this card, and its place among them. */
+function findCard(model) {
+  for (const { outputs } of notebookOf(model)?.cells ?? []) {
+    for (let index = 0; index < (outputs?.length ?? 0); index++) {
+      if (outputs.get(index).data[WIDGET]?.model_id === model.get("cell").widget) return { outputs, index };
+    }
+  }
+  return undefined;
+}
+
+/** After a reload, JupyterLab routes nothing to the running cell, and may not even have saved its card. */
+function restoreCard(model, source) {
+  const notebook = notebookOf(model);
   const { id, widget } = model.get("cell");
   if (!notebook?.cells || !id) return;
   const find = () => [...notebook.cells].find((cell) => cell.id === id);
-  if (!find() && !output) notebook.sharedModel.addCell({ cell_type: "code", id, source });
+  if (!find()) notebook.sharedModel.addCell({ cell_type: "code", id, source });
   const cell = find();
-  if (!cell?.outputs) return;
-  const index = cell.outputs.toJSON().findIndex(({ data }) => data?.[WIDGET]?.model_id === widget);
-  if (output) {
-    if (index >= 0) cell.outputs.set(index, { output_type: "display_data", ...output });
-    return;
-  }
-  if (index >= 0 && cell.trusted) return;
+  if (!cell?.outputs || (findCard(model) && cell.trusted)) return;
   cell.outputs.clear(); // They are from an earlier run.
   cell.trusted = true;
   const view = { model_id: widget, version_major: 2, version_minor: 1 };
   cell.outputs.add({ output_type: "display_data", data: { [WIDGET]: view }, metadata: {} });
 }
 
+function replaceCard(model, [first, ...rest]) {
+  const card = findCard(model);
+  card?.outputs.set(card.index, first ?? { output_type: "display_data", data: { "text/plain": "" }, metadata: {} });
+  for (const output of rest) card?.outputs.add(output);
+}
+
+/** Without its kernel, a card keeps what it had shown and says that the turn is over. */
+function endedCard(live) {
+  const card = live.cloneNode(true);
+  card.classList.remove("kaji-live");
+  for (const control of card.querySelectorAll(".k-status, .k-ask, .k-copy, .k-progress")) control.remove();
+  for (const step of card.querySelectorAll(".k-writing, .k-asking, .k-queued, .k-running")) {
+    const [mark, meta] = [".k-mark", ".k-meta"].map((part) => step.querySelector(`:scope > summary > ${part}`));
+    if (meta) meta.textContent = step.matches(".k-running") ? "stopped" : "not run";
+    if (mark) mark.textContent = "■";
+    step.className = "k-call k-stopped";
+  }
+  const textContent = "The turn ended, because the kernel was restarted or shut down. Run the cell to ask again.";
+  card.append(Object.assign(document.createElement("p"), { className: "k-note k-warning", textContent }));
+  return card;
+}
+
+/**
+ * What only this page knows stays out of the saved card, so that Run All leaves the file as it was: which folds
+ * the reader opened, and that the turn was a replay.
+ */
+function adorn({ ended, replayed }, live) {
+  const opened = FOLDS.map((fold) => [...(live?.querySelectorAll(fold) ?? [])].map((each) => each.kajiChosen && each.open));
+  if (!ended || !(replayed || opened.flat().includes(true))) return;
+  const look = () => {
+    const card = [...document.querySelectorAll(`.kaji[data-turn="${CSS.escape(ended)}"]`)].find((each) => !each.kajiAdorned);
+    if (!card) return;
+    card.kajiAdorned = true;
+    observer.disconnect();
+    FOLDS.forEach((fold, kind) =>
+      card.querySelectorAll(fold).forEach((each, index) => {
+        for (let up = opened[kind][index] && each; up; up = up.parentNode.closest("details")) up.open = true;
+      }),
+    );
+    const facts = card.querySelector(":scope > .k-foot > *");
+    if (replayed && !facts?.textContent.includes("Replayed")) facts?.prepend("Replayed, no request sent. First run: ");
+  };
+  const observer = new MutationObserver(look);
+  observer.observe(document.body, { childList: true, subtree: true });
+  setTimeout(() => observer.disconnect(), 10_000);
+  look();
+}
+
+function isInSight(element) {
+  const { left, width, bottom } = element.getBoundingClientRect();
+  return width > 0 && element.contains(document.elementFromPoint(left + Math.min(20, width / 2), bottom - 10));
+}
+
+/** Bring a question into view and give it the focus. */
+function reveal(model, question) {
+  const detail = { path: model.widget_manager?.context?.path, cell: model.get("cell").id };
+  document.dispatchEvent(new CustomEvent("kaji:reveal", { detail })); // Our extension reaches a cell that is not drawn.
+  const panel = question()?.closest(".jp-NotebookPanel.lm-mod-hidden");
+  const tab = panel && document.querySelector(`.lm-TabBar-tab[data-id="${panel.id}"]`);
+  const { x, y, height } = tab?.getBoundingClientRect() ?? {};
+  for (const kind of ["pointerdown", "pointerup"]) {
+    tab?.dispatchEvent(new PointerEvent(kind, { bubbles: true, clientX: x + 12, clientY: y + height / 2 }));
+  }
+  const go = () => {
+    question()?.scrollIntoView({ block: "center" });
+    const controls = [...(question()?.querySelectorAll("button:not(.k-copy), input, textarea") ?? [])];
+    controls.find((control) => control.offsetParent)?.focus();
+  };
+  go();
+  setTimeout(() => question()?.contains(document.activeElement) && isInSight(question()) || go(), 300);
+}
+
+function makeSign(text) {
+  const sign = Object.assign(document.createElement("div"), { className: "kaji k-sign", role: "alert", textContent: text });
+  return document.body.appendChild(sign);
+}
+
+/** While a question waits: a mark in the tab's title, a shortcut, and a sign if it is out of sight. */
+function attention(model, question) {
+  const waiting = (document.kajiWaiting ??= new Set());
+  let sign;
+  const shortcut = (event) => {
+    if (!event.altKey || event.ctrlKey || event.metaKey || event.code !== "KeyK") return;
+    event.preventDefault();
+    event.stopImmediatePropagation();
+    reveal(model, question);
+  };
+  return (waits) => {
+    if (!waits && !waiting.delete(shortcut)) return;
+    if (waits) waiting.add(shortcut);
+    window[waits ? "addEventListener" : "removeEventListener"]("keydown", shortcut, true);
+    const title = document.title.startsWith(TITLE_MARK) ? document.title.slice(TITLE_MARK.length) : document.title;
+    document.title = (waiting.size ? TITLE_MARK : "") + title;
+    if (!waits || (question() && isInSight(question()))) sign = sign?.remove();
+    else if (!sign) {
+      sign = makeSign("kaji is waiting for you");
+      const show = { className: "k-primary", textContent: "Show (Alt+K)", onclick: () => reveal(model, question) };
+      sign.append(Object.assign(document.createElement("button"), show));
+    }
+  };
+}
+
+/** In a long turn, Stop stays at the top of the window. JupyterLab's scrolling outputs rule out `sticky`. */
+function keepStatusInView(root) {
+  const status = root.querySelector(".k-status");
+  const top = root.closest(".jp-WindowedPanel-outer")?.getBoundingClientRect().top ?? 0;
+  const card = root.getBoundingClientRect();
+  if (status) status.style.top = `${Math.max(0, Math.min(top - card.top, card.height - 120))}px`;
+}
+
 /** The Markdown cells above ours, as they are now, saved or not. */
 function markdownAbove(model) {
-  const cells = [...(model.widget_manager?.context?.model?.cells ?? [])];
+  const cells = [...(notebookOf(model)?.cells ?? [])];
   const index = cells.findIndex((cell) => cell.id === model.get("cell").id);
   if (index < 0) return undefined;
   const above = cells.slice(0, index).filter((cell) => cell.type === "markdown");
@@ -119,8 +235,8 @@ function rememberCell(root) {
 }
 
 function listen(root, model) {
-  const answer = (box, action) => {
-    const text = box.querySelector(`[data-for="${action}"] :is(textarea, input)`)?.value;
+  const answer = (box, action, choice) => {
+    const text = choice || box.querySelector(`[data-for="${action}"] :is(textarea, input)`)?.value;
     model.send({ action, question: box.dataset.question, text });
   };
   const show = (box, mode) => {
@@ -136,36 +252,42 @@ function listen(root, model) {
   root.addEventListener("click", (event) => {
     const asking = event.target.closest(".k-asking > summary");
     if (asking) event.preventDefault(); // What awaits approval stays in view.
+    else if (event.target.closest("summary")) event.target.closest("details").kajiChosen = true;
     const button = event.target.closest("button");
     // The second half of a double click could hit a question that has only just appeared.
     if (!button || event.detail > 1) return;
     const box = button.closest(".k-ask");
     if (button.dataset.show) show(box, button.dataset.show);
-    else if (box) answer(box, button.dataset.action);
+    else if (box) answer(box, button.dataset.action, button.value);
     else if (button.dataset.action) model.send({ action: button.dataset.action });
   });
   root.addEventListener("keydown", (event) => {
     const box = event.target.closest('.k-ask[data-mode], .k-ask:has([data-for="answer"])');
     if (!box || event.isComposing) return;
-    const submits = event.target.matches("input") || event.ctrlKey || event.metaKey || event.shiftKey;
+    const submits = event.target.matches(event.ctrlKey || event.metaKey || event.shiftKey ? "input, textarea" : "input");
     if (event.key === "Escape" && box.dataset.mode) show(box, "choose");
     else if (event.key === "Enter" && submits) answer(box, box.dataset.mode ?? "answer");
     else return;
     event.preventDefault();
     event.stopPropagation();
   });
-  const toggled = ({ target }) =>
-    target.parentNode === root && model.send({ action: "fold", key: target.kajiKey, open: target.open });
-  root.addEventListener("click", (event) => {
-    const details = event.target.closest("summary")?.parentNode;
-    details?.addEventListener("toggle", toggled, { once: true });
-  });
+}
+
+/** Out of habit, these keys would press the focused button, or run the cell again and so end its turn. */
+function ignoreRunKeys(root, event) {
+  const runs = event.key === "Enter" && (event.shiftKey || event.ctrlKey || event.metaKey || event.altKey);
+  if (!runs || !root.contains(event.target) || (event.target.matches("input, textarea") && !event.repeat)) return;
+  event.preventDefault();
+  event.stopPropagation();
 }
 
 export default () => {
   /** @type {Map<string, string>} */
   const parts = new Map();
-  const views = new Set();
+  /** @type {Map<HTMLElement, (keys: string[]) => void>} How to draw each view. */
+  const views = new Map();
+  let lastView;
+  let watch = () => {};
   let order = [];
   let serial = -1;
 
@@ -179,20 +301,66 @@ export default () => {
     serial = patch.serial;
     if (patch.order) order = [...order.slice(0, patch.order[0]), ...patch.order[1]];
     for (const [key, keep, rest] of patch.parts) parts.set(key, (parts.get(key) ?? "").slice(0, keep) + rest);
-    for (const draw of views) draw(patch.parts.map(([key]) => key));
+    for (const draw of views.values()) draw(patch.parts.map(([key]) => key));
+    if (patch.order) watch();
+  }
+
+  /** Looks after a turn until it ends, so that nobody waits for a card that is gone or dead. Gives the way to end. */
+  function supervise(model) {
+    const question = () => [...views.keys()].map((root) => root.querySelector(".k-ask")).find(Boolean);
+    const callUser = attention(model, question);
+    const kernel = model.widget_manager?.kernel;
+    let goneSince;
+    watch = () => {
+      const isOpen = !model.widget_manager?.context?.isDisposed;
+      const waits = isOpen && order.some((key) => parts.get(key).startsWith('<div class="k-ask'));
+      const isGone = waits && notebookOf(model) && !views.size && !findCard(model);
+      goneSince = isGone ? (goneSince ?? Date.now()) : undefined;
+      callUser(waits && !isGone);
+      if (!isGone || Date.now() - goneSince < 500) return;
+      end();
+      model.send({ action: "stop" });
+      const sign = makeSign("kaji stopped the turn, because its cell was cleared or run again while it waited for you.");
+      setTimeout(() => sign.remove(), 8000);
+    };
+    const timer = setInterval(() => watch(), 300);
+    const onKernel = (_, state = "dead") => {
+      if (!/restarting|terminating|dead/.test(state)) return;
+      end();
+      if (!lastView || model.widget_manager.context?.isDisposed) return;
+      const card = endedCard(lastView);
+      const data = { "text/html": card.outerHTML, "text/plain": card.lastChild.textContent };
+      lastView.replaceWith(card);
+      replaceCard(model, [{ output_type: "display_data", data, metadata: {} }]);
+    };
+    function end() {
+      clearInterval(timer);
+      callUser(false);
+      watch = () => {};
+      kernel?.statusChanged.disconnect(onKernel);
+      kernel?.disposed.disconnect(onKernel);
+    }
+    kernel?.statusChanged.connect(onKernel);
+    kernel?.disposed.connect(onKernel);
+    return end;
   }
 
   return {
     initialize({ model }) {
       const page = (document.kajiPage ??= Math.random().toString(36).slice(2));
+      const end = supervise(model);
       let reloaded = false;
       const receive = (message) => {
         if (message.parts) apply(message, model);
         if (message.reloaded === page && !reloaded) {
           reloaded = true;
-          mendOutput(model, message);
+          restoreCard(model, message.source);
         }
-        if (message.output && reloaded) mendOutput(model, message);
+        if (message.ended === undefined) return;
+        end();
+        serial = -2;
+        if (message.outputs && reloaded) replaceCard(model, message.outputs);
+        adorn(message, lastView);
       };
       const hello = () => model.send({ action: "hello", page, markdown: markdownAbove(model) });
       model.on("msg:custom", receive);
@@ -206,6 +374,7 @@ export default () => {
         hello();
       }, 1000);
       serveSavedCards();
+      return end;
     },
 
     render({ model, el }) {
@@ -245,10 +414,15 @@ export default () => {
       }
 
       draw(order);
-      views.add(draw);
+      views.set((lastView = root), draw);
+      const listening = new AbortController();
+      const options = { capture: true, signal: listening.signal };
+      addEventListener("keydown", (event) => ignoreRunKeys(root, event), options);
+      addEventListener("scroll", () => keepStatusInView(root), options);
       const handBackFocus = rememberCell(root);
       return () => {
-        views.delete(draw);
+        views.delete(root);
+        listening.abort();
         handBackFocus();
       };
     },

@@ -2,6 +2,7 @@
 
 const LONGEST_WAIT = 1500; // Milliseconds. Nobody wants to sit through an approval again.
 const SHORTEST_WAIT = 4; // For logs that have no times.
+const ORPHANED = "The kernel that this player ran on has ended. Run this cell again to play.";
 
 const CONTROLS = `
 <div class="k-row">
@@ -29,7 +30,7 @@ function draw(screen, parts) {
     if (html === null) return old.get(key);
     template.innerHTML = html;
     const node = Object.assign(template.content.firstElementChild, { kajiKey: key });
-    if (old.get(key)?.matches("details")) node.open = old.get(key).open;
+    if (old.get(key)?.kajiChosen) Object.assign(node, { open: old.get(key).open, kajiChosen: true });
     return node;
   });
   for (const node of old.values()) if (!nodes.includes(node)) node.remove();
@@ -92,7 +93,29 @@ function build(model) {
   }
 
   slider.oninput = () => seek(Number(slider.value));
+  // JupyterLab cancels arrow keys in a cell before the slider gets them.
+  slider.onkeydown = (event) => {
+    const step = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, Home: -Infinity, End: Infinity }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    event.stopPropagation();
+    pause();
+    seek(index + step);
+  };
+  const kernel = model.widget_manager?.kernel;
+  const orphan = (_, state = "dead") => {
+    if (!/restarting|terminating|dead/.test(state)) return;
+    pause();
+    times = [];
+    for (const control of root.querySelectorAll(".k-row > :not(output)")) control.disabled = true;
+    screen.before(Object.assign(document.createElement("p"), { className: "k-note k-warning", role: "alert", textContent: ORPHANED }));
+    kernel.statusChanged.disconnect(orphan);
+    kernel.disposed.disconnect(orphan);
+  };
+  kernel?.statusChanged.connect(orphan);
+  kernel?.disposed.connect(orphan);
   root.onclick = ({ target, clientX }) => {
+    if (target.closest("summary")) target.closest("details").kajiChosen = true;
     const lane = target.closest(".k-lanes svg")?.getBoundingClientRect();
     if (lane) seek(times.findLastIndex((time) => time <= ((clientX - lane.left) / lane.width) * times.at(-1)));
     if (target === play) ticker ? pause() : start();
@@ -148,7 +171,7 @@ export default () => {
   return {
     initialize({ model }) {
       root = build(model);
-      return () => root.remove();
+      return () => root.querySelector("[role=alert]") || root.remove();
     },
     render({ model, el }) {
       el.append(root);

@@ -5,11 +5,12 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.events.models import Event
-from kaji_nb.formats.records import TURN, Record, format_of
+from kaji_nb.formats.records import PICTURE_PLACE, PICTURES, TURN, Record, format_of
 
 _PICTURE = re.compile(r'<img data-place="([\d.]+)" src="data:([\w/+]+);base64,([A-Za-z0-9+/=]*)"')
 
@@ -31,9 +32,19 @@ class Cell:
         for entry, output in self.entries():
             if entry["format"] == TURN:
                 try:
-                    yield Record.read({**entry, "pictures": _pictures(html_of(output))})
+                    yield Record.read({**entry, "pictures": self._pictures(output)})
                 except KajiError as error:
                     warn(f"{error.message}. It is left out.")
+
+    def _pictures(self, card: dict[str, Any]) -> dict[str, str]:
+        """Those in the card, and in the outputs between it and the next one."""
+        pictures = _inline_pictures(html_of(card))
+        after = self.outputs[next(n for n, output in enumerate(self.outputs, 1) if output is card) :]
+        for output in takewhile(lambda output: "kaji" not in output["metadata"], after):
+            place, data = output["metadata"].get(PICTURE_PLACE), output["data"]
+            if isinstance(place, str) and (kind := next((kind for kind in PICTURES if kind in data), None)):
+                pictures[place] = _joined(data[kind]).strip()
+        return pictures
 
 
 def parse(text: str) -> dict[str, Any]:
@@ -90,7 +101,7 @@ def read(lines: Iterable[str], warn: Callable[[str], None]) -> Iterator[Event]:
         yield from record.turn.events
 
 
-def _pictures(html: str) -> dict[str, str]:
+def _inline_pictures(html: str) -> dict[str, str]:
     return {
         place: base64.b64decode(data + "===").decode(errors="replace") if kind == "image/svg+xml" else data
         for place, kind, data in _PICTURE.findall(html)

@@ -17,6 +17,8 @@ from kaji_nb.transcript.outputs import bundle_html, foldable, printed, printed_h
 MAX_STATUS_LINES = 50
 MAX_EMBEDDED_BYTES = 1_000_000
 """A larger file gets no link, since a link holds the bytes once more."""
+MAX_MARKDOWN = 60_000
+"""Characters. A longer text is cut, as a call's output is."""
 _DROPPED = "dropped by the agent"
 _STATES = {
     "input-required": "waits for input",
@@ -28,7 +30,7 @@ _STATES = {
 class RemoteBlock(Block):
     """A block that draws itself."""
 
-    def html(self, opened: bool | None = None) -> str:
+    def html(self) -> str:
         raise NotImplementedError
 
     def plain(self) -> str:
@@ -43,10 +45,10 @@ class TaskStatus(RemoteBlock):
     state: remote.State = "submitted"
     lines: list[str] = field(default_factory=list)
 
-    def html(self, opened: bool | None = None) -> str:
+    def html(self) -> str:
         body = "\n".join([f"Task {self.id}", *self.lines[-MAX_STATUS_LINES:]])
         head = f'{self._label} <span class="k-meta">{text_html(self._latest)}</span>'
-        return foldable("k-aside", head, f"<p>{text_html(body)}</p>", bool(opened))
+        return foldable("k-aside", head, f"<p>{text_html(body)}</p>", False)
 
     def plain(self) -> str:
         return plain(f"[{': '.join(filter(None, [self._label, self._latest]))}]")
@@ -69,7 +71,7 @@ class Answered(RemoteBlock):
     question: str
     answer: str
 
-    def html(self, opened: bool | None = None) -> str:
+    def html(self) -> str:
         answer = f'<blockquote class="k-prompt">{text_html(self.answer)}</blockquote>'
         return f'<div class="k-prose">{markdown_html(self.question)}</div>{answer}'
 
@@ -84,14 +86,14 @@ class ArtifactBlock(RemoteBlock):
     _markdown: StreamedMarkdown = field(default_factory=StreamedMarkdown)
     _rendered: str = ""
 
-    def html(self, opened: bool | None = None) -> str:
+    def html(self) -> str:
         artifact, data = self.artifact, self.artifact.data
         body = self._text_html(artifact.text)
         body += "" if data is None else code_html(printed(pretty(data)), "json")
         body += "".join(map(_file_html, artifact.files))
         kind = _DROPPED if self.is_dropped else "artifact"
         head = f'<b>{escape(self.title)}</b> <span class="k-meta">{kind}</span>'
-        return foldable("k-call k-artifact", head, body, opened is not False)
+        return foldable("k-call k-artifact", head, f'<div class="k-body">{body}</div>', True)
 
     def plain(self) -> str:
         body = f"[{_DROPPED}]" if self.is_dropped else printed(parts_text(self.artifact.parts))
@@ -105,7 +107,7 @@ class ArtifactBlock(RemoteBlock):
         """Agents write Markdown and call it plain text, so only a file name or a type says otherwise."""
         kind = next((part.media_type for part in self.artifact.parts if part.text), None) or "text/plain"
         is_file = re.search(r"\.(?!md$|markdown$)\w{1,5}$", self.artifact.name)
-        if not text or not (
+        if not 0 < len(text) <= MAX_MARKDOWN or not (
             kind.startswith("text/markdown") or (kind.startswith("text/plain") and not is_file)
         ):
             return printed_html(text)

@@ -9,7 +9,9 @@ from typing import Any, Literal, Protocol
 import jiter
 
 from kaji_nb.core.text import well_formed
+from kaji_nb.events.extensions import IMAGE_TYPES
 
+_PICTURES = (*IMAGE_TYPES, "image/svg+xml")
 _OBJECTS = re.compile(r"\s*(\[\s*)?\{")
 _VALUE = re.compile(r"\s*[{\[]")
 # Vendors take only an object, so a value of any other type is asked for as its one field.
@@ -135,7 +137,20 @@ class Display:
 
     bundle: dict[str, Any]
     picture: str = ""
-    """Its place in the turn, by which a record finds its picture in the saved card."""
+    """Its place in the turn, by which a record finds its picture in the saved notebook."""
+
+    @property
+    def picture_type(self) -> str:
+        return next(
+            (kind for kind in _PICTURES if isinstance(data := self.bundle.get(kind), str) and data), ""
+        )
+
+    @property
+    def is_document(self) -> bool:
+        """Such as a table."""
+        return not self.picture_type and any(
+            f"text/{kind}" in self.bundle for kind in ("html", "markdown", "latex")
+        )
 
 
 CallState = Literal["writing", "queued", "asking", "running", "done", "failed", "refused", "stopped"]
@@ -171,6 +186,10 @@ class Call(Block):
     """Such as "exit code 1"."""
     problem: str = ""
     changes: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    """Those that it wrote."""
+    repeated: str = ""
+    """Its whole result, if that repeats its outputs for the model."""
     withheld: bool = False
     skipped: str | None = None
     recorded: str | None = None
@@ -197,9 +216,15 @@ class ToolLook:
     """The argument that reads well in the call's heading."""
     cell: str = ""
     """The argument that can be kept as a cell."""
+    shows_result: bool = False
+    """Its result is short, and belongs in the heading."""
 
 
-_BUILT_IN = {"run_python": ToolLook(cell="code"), "inspect_variable": ToolLook(title="name")}
+_BUILT_IN = {
+    "run_python": ToolLook(title="title", cell="code"),
+    "ask_user": ToolLook(title="question", shows_result=True),
+    "inspect_variable": ToolLook(title="name"),
+}
 
 
 def look_of(tool: str) -> ToolLook:

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from kaji_nb.core.text import plain, revealed
 from kaji_nb.transcript import blocks
@@ -12,21 +13,27 @@ from kaji_nb.transcript.artifacts import RemoteBlock
 from kaji_nb.transcript.blocks import pretty
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.outputs import DIFF, bundle_text, picture_of, printed
-from kaji_nb.transcript.text import MARKS, block_text, call_parts, call_remarks, call_summary, footer
+from kaji_nb.transcript.text import MARKS, block_text, call_parts, call_remarks, call_summary, doubts, footer
 
 _END = "kaji-nb-end"
-_CODE_OR_ACTIVE = re.compile(
-    r"(?P<code>^(?P<fence>```+|~~~+).*?(?:^(?P=fence)|\Z)|`[^`\n]+`)"
-    r"|<|(?<=!)\[|(?<=\]):|(?<=\])\((?!https?://|mailto:)",
-    re.MULTILINE | re.DOTALL,
-)
+_CODE = r"(?P<code>^(?P<fence>```+|~~~+).*?(?:^(?P=fence)|\Z)|`[^`\n]+`)"
+_ACTIVE = r"<|(?<=!)\[|(?<=\]):|(?<=\])\((?!https?://|mailto:)"
+_CODE_OR_ACTIVE = re.compile(f"{_CODE}|{_ACTIVE}", re.MULTILINE | re.DOTALL)
+_MATHS_OPENS = re.compile(r"\$|\\(?=[(\[]|begin\{)")
+_MATHS_CLOSES = re.compile(r"\$|\\[)\]]|\\end\{")
+_CODE_OR_MATHS = re.compile(rf"{_CODE}|\\?\$|{_MATHS_OPENS.pattern}", re.MULTILINE | re.DOTALL)
+_DISPLAY_OPENS = re.compile(r"\$\$|\\\\\[|\\begin\{")
+_DISPLAY = re.compile(r"(?<!\\)\$\$[^$`]+(?<!\\)\$\$|\\begin\{([\w*]+)\}[^$`]*?\\end\{\1\}")
 _OTHER_SCHEME = re.compile(r"(?!https?:|mailto:)[^/?#]*:", re.IGNORECASE)
 
 
 def turn_markdown(transcript: Transcript) -> str:
     foot = literal(footer(transcript))
     return _joined(
-        _quoted(harmless(transcript.prompt)), _blocks(transcript, transcript.ended), foot and f"*{foot}*"
+        _quoted(harmless(transcript.prompt)),
+        _blocks(transcript, transcript.ended),
+        *map(harmless, doubts(transcript)),
+        foot and f"*{foot}*",
     )
 
 
@@ -39,7 +46,9 @@ def harmless(text: str) -> str:
     """Markdown as it is if it can be, else with its active parts escaped, else as code."""
     text = plain(text).strip("\n").rstrip()
     escaped = _CODE_OR_ACTIVE.sub(lambda match: match["code"] or f"\\{match[0]}", text)
-    return next(filter(_is_inert, dict.fromkeys([text, escaped, f"{escaped}\n```"])), fenced(text))
+    no_maths = _CODE_OR_MATHS.sub(lambda match: match["code"] or f"&#{ord(match[0][-1])};", escaped)
+    candidates = [text, escaped, f"{escaped}\n```", no_maths, f"{no_maths}\n```"]
+    return next(filter(_is_inert, dict.fromkeys(candidates)), fenced(text))
 
 
 def fenced(text: str, language: str = "") -> str:
@@ -78,7 +87,7 @@ def _block(block: blocks.Block, now: float) -> str:
 
 
 def _call(call: blocks.Call) -> str:
-    title, arguments = call_parts(call)
+    title, arguments = call_parts(call, look.title if (look := blocks.look_of(call.name)).cell else "")
     about = literal(" · ".join(filter(None, [title, call_summary(call)])))
     parts = [f"{MARKS.get(call.state, '●')} **{literal(revealed(call.name)) or 'call'}** {about}".rstrip()]
     if code := blocks.code_argument(arguments):
@@ -121,7 +130,25 @@ def _is_inert(text: str) -> bool:
         return False
     if any(_OTHER_SCHEME.match(str(token.attrs.get("href", ""))) for token in inline):
         return False
+    if _maths_may_end_in_code(text, [*tokens, *inline]):
+        return False
     return not found.get("references") and tokens[-1].type == "paragraph_close" and tokens[-2].content == _END
+
+
+def _maths_may_end_in_code(text: str, tokens: list[Token]) -> bool:
+    """A viewer with maths would then take the rest of that code for Markdown.
+
+    Viewers differ in where maths begins and ends, so any sign of it counts. Display maths that is left open
+    can reach the code of a later call.
+    """
+    prose = (token.content for token in tokens if token.type == "inline")
+    if any(_DISPLAY_OPENS.search(_DISPLAY.sub("", part)) for part in prose):
+        return True
+    code = "\n".join(
+        token.content for token in tokens if token.type in ("code_inline", "fence", "code_block")
+    )
+    opens_outside = len(_MATHS_OPENS.findall(text)) > len(_MATHS_OPENS.findall(code))
+    return opens_outside and bool(_MATHS_CLOSES.search(code) and re.search(_ACTIVE, code))
 
 
 @cache

@@ -13,13 +13,13 @@ from kaji_nb.core.text import counted
 from kaji_nb.events import frames
 from kaji_nb.events.extensions import SessionTitled
 from kaji_nb.events.session import Session
-from kaji_nb.events.turn import Turn
+from kaji_nb.events.turn import Turn, as_recorded, total_cost, total_usage
 from kaji_nb.transcript.document import literal, turn_markdown
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.html import ROOT_CLASSES, styles_for, turn_html
 from kaji_nb.transcript.outputs import text_html
 from kaji_nb.transcript.script import script, snippets
-from kaji_nb.transcript.text import card_text, dollars, tokens
+from kaji_nb.transcript.text import card_text, dollars, first_cost, tokens
 
 _WITHDRAWN = {"undo": "withdrawn: undone", "rerun": "withdrawn: its cell was run again"}
 _PAGE = """<!doctype html>
@@ -82,6 +82,7 @@ def _title(session: Session) -> str:
 
 def _totals(session: Session) -> str:
     spent = [session.usage and tokens(session.usage), session.cost is not None and dollars(session.cost)]
+    spent.append(first_cost(session.events) or None)
     return " · ".join(
         [counted(len(session.turns), "turn"), *(part for part in spent if isinstance(part, str))]
     )
@@ -126,7 +127,8 @@ def _json(session: Session) -> str:
 
 
 def _turn_json(part: _Part) -> dict[str, Any]:
-    row = frames.turn_row(part.turn)
+    row, recorded = frames.turn_row(part.turn), as_recorded(part.turn.events)
+    first = total_usage(recorded)
     calls = [
         {k: v for k, v in call.items() if k not in ("session", "turn_id")}
         for call in frames.call_rows(part.turn)
@@ -135,6 +137,7 @@ def _turn_json(part: _Part) -> dict[str, Any]:
         "id": part.turn.id,
         **{name: row[name] for name in ("prompt", "status", "text", "error", "model", "seconds", "cost")},
         "usage": part.turn.usage and part.turn.usage.model_dump(),
+        **({"first_run": {"usage": first.model_dump(), "cost": total_cost(recorded)}} if first else {}),
         "withdrawn": part.withdrawn,
         "inherited": row["inherited"],
         "tool_calls": [call for call in calls if not call["parent"]],

@@ -5,14 +5,12 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, TypeVar
 
-from kaji_nb.core.errors import explain
-from kaji_nb.core.text import as_printed, shared_start
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
 from kaji_nb.transcript import blocks
 from kaji_nb.transcript.artifacts import RemoteBlocks
 from kaji_nb.transcript.blocks import Block, Call, Context, Note, Prose, Retry, Stream, Thinking, pretty
-from kaji_nb.transcript.outputs import bundle_text
+from kaji_nb.transcript.fold_call import update_call
 
 B = TypeVar("B", bound=Block)
 S = TypeVar("S", bound=Stream)
@@ -20,17 +18,6 @@ S = TypeVar("S", bound=Stream)
 MAX_DEPTH = 16
 """What is nested deeper is shown at this level."""
 MAX_SKIPPED_CALLS = 16
-_RECOGNISED = 40
-"""So many characters tell that a text begins or ends as a display does."""
-_FAILURES: dict[str | None, blocks.CallState] = {
-    "APPROVAL_REJECTED": "refused",
-    "APPROVAL_TIMEOUT": "refused",
-    "APPROVAL_UNAVAILABLE": "refused",
-    "TOOL_NOT_ALLOWED": "refused",
-    "TOOL_NOT_STARTED": "refused",
-    "TOOL_CANCELLED": "stopped",
-    "TOOL_OUTCOME_UNKNOWN": "stopped",
-}
 
 
 class Transcript:
@@ -41,6 +28,9 @@ class Transcript:
         self.changed: set[Block] = set()
         """Blocks that a live view has yet to draw. The view empties it."""
         self.prompt = self.model = self.host = ""
+        self.id = ""
+        """That of the turn, or of the one that it replays."""
+        self.unchecked: list[str] = []
         self.replayed = self.is_typed = self._holds_results = False
         self.is_execution = False
         """One call that no model made."""
@@ -59,6 +49,11 @@ class Transcript:
         """By the id of a call that holds others or lies within one: the nest, and the block that shows it."""
         for event in events:
             self.apply(event)
+
+    @property
+    def calls(self) -> list[Call]:
+        """Without nested ones."""
+        return [block for block in self.blocks if isinstance(block, Call)]
 
     @cached_property
     def _remote(self) -> RemoteBlocks:
@@ -117,7 +112,7 @@ class Transcript:
             case models.TurnFailed():
                 self._add(Note(event.notes.detail or event.error, "error"))
             case ext.TurnEnded():
-                self.status = event.status
+                self.status, self.unchecked = event.status, event.unchecked
                 self._abandon_drafts()
                 is_blank = all(isinstance(block, Context | Thinking | Note) for block in self.blocks)
                 if is_blank and self.responses and self.status == "completed":
@@ -137,6 +132,7 @@ class Transcript:
             self._is_asked, self.prompt = True, event.content
             notes = event.notes
             self.model, self.host, self.is_typed = notes.model, notes.host, bool(notes.type)
+            self.id = notes.replayed or event.turn_id or ""
             self.replayed |= bool(notes.replayed)
             self._holds_results = notes.holds_results
 
@@ -169,7 +165,7 @@ class Transcript:
     def _apply_to_call(self, event: models.ToolEvent) -> None:
         call = self._calls.get(event.tool_call_id) or self._open(event)
         self.changed.add(call)
-        _update_call(call, event)
+        update_call(call, event)
         if isinstance(event, models.CallStarted):
             call.withheld = self._holds_results
             if self.replayed or self.is_execution:  # With no times, the card is the same on every run.
@@ -261,88 +257,3 @@ def _payload(event: models.Event) -> dict[str, Any]:
     data = event.to_json()
     envelope = set(models.Event.model_fields) - ({"metadata"} if event.metadata else set())
     return {name: value for name, value in data.items() if name not in envelope}
-
-
-def _update_call(call: Call, event: models.ToolEvent) -> None:
-    match event:
-        case models.CallRequested():
-            call.state, call.final_arguments = "queued", event.arguments
-            call.title, call.language = event.notes.title, event.notes.language
-        case models.ApprovalRequested():
-            call.state, call.reason = "asking", event.notes.reason
-        case models.ApprovalApproved():
-            call.state = "queued"
-            call.approval = "approved" if event.notes.by in (None, "user") else "allowed"
-            if (edit := event.notes.arguments) is not None:
-                call.proposed, call.final_arguments = call.final_arguments, edit
-                call.approval = "edited and approved"
-        case models.ApprovalRejected():
-            call.state = _FAILURES.get(event.error_code, "refused")
-            if event.error_code == "APPROVAL_REJECTED":  # Its terminal event waits for the whole batch.
-                call.problem = f"Rejected: {event.reason}"
-        case models.CallStarted():
-            call.state, call.started = "running", event.timestamp
-        case ext.OutputDelta():
-            if not call.outputs or not isinstance(call.outputs[-1], Stream):
-                call.outputs.append(Stream())
-            call.outputs[-1].pieces.append(event.delta)  # type: ignore[union-attr]
-        case ext.OutputDisplayed():
-            _display(call, event)
-        case ext.EffectsObserved():
-            call.changes += event.changes
-        case ext.ResultReleased():
-            call.withheld = not event.released
-        case ext.CallReplayed():
-            call.skipped, call.recorded = event.skipped, event.recorded
-        case ext.CallFinished():
-            call.ended = event.timestamp
-            if call.state not in ("refused", "stopped"):
-                call.state = "done" if event.ok else "failed"
-        case models.CallCompleted():
-            _complete(call, event)
-        case models.CallFailed():
-            call.state, call.ended = _FAILURES.get(event.error_code, "failed"), call.ended or event.timestamp
-            call.problem = event.notes.detail or _problem(event)
-
-
-def _display(call: Call, event: ext.OutputDisplayed) -> None:
-    if shown := call.displays.get(event.display_id or ""):
-        shown.bundle = event.data
-    else:
-        display = blocks.Display(event.data, f"{call.number}.{len(call.displays)}")
-        call.displays[event.display_id or display] = display
-        call.outputs.append(display)
-
-
-def _complete(call: Call, event: models.CallCompleted) -> None:
-    call.state = "failed" if event.notes.is_error else "done"
-    call.ended, call.verdict = call.ended or event.timestamp, event.notes.verdict
-    call.result = event.result if isinstance(event.result, str) else pretty(event.result)
-    if event.notes.verbatim:  # It repeats the outputs, though a record has none that streamed.
-        displays = [output for output in call.outputs if isinstance(output, blocks.Display)]
-        shown = [as_printed(bundle_text(display.bundle)) for display in displays]
-        call.result = _without(shown, call.result) if len(displays) == len(call.outputs) else ""
-
-
-def _without(shown: list[str], result: str) -> str:
-    """Only whole lines go, and the start and the end of a display whose middle was cut from the result."""
-    result, torn = f"\n{result}\n", []
-    for text in (f"\n{text}\n" for text in shown):
-        torn += [] if text in result else [text]
-        result = result.replace(text, "\n\n", 1)
-    for text in torn:
-        before, start, rest = result.partition(text[:_RECOGNISED])
-        if start:
-            result = before + "\n" + (start + rest)[shared_start(start + rest, text) :].lstrip("\n")
-        rest, end, after = result.rpartition(text[-_RECOGNISED:])
-        if end:
-            kept = (rest + end)[: -shared_start((rest + end)[::-1], text[::-1])].rstrip("\n")
-            result = "" if start and not (before + after).strip() else f"{kept}\n{after}"
-    return result[1:-1]
-
-
-def _problem(event: models.CallFailed) -> str:
-    feedback = event.notes.feedback
-    if feedback and event.error_code == "APPROVAL_REJECTED":
-        return f"Rejected: {feedback}"
-    return explain(event.error, feedback)

@@ -6,7 +6,8 @@ from html import escape
 from typing import Any
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_inline import StateInline
+from markdown_it.rules_core import StateCore
+from markdown_it.rules_inline import StateInline, emphasis
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from kaji_nb.core.text import plain
@@ -27,6 +28,16 @@ _BREAK = re.compile(r"<br ?/?>\n?")
 _BETWEEN_BLOCKS = re.compile(r"(<br>|</?(?:p|li|[ou]l|h\d|t[rdh]|thead|tbody|table|blockquote)>)\n")
 _FENCE = re.compile(r"\n*(?P<marker>`{3,}|~{3,})(?P<language>[\w+#-]*)\n")
 _PRICE = re.compile(rf"\$\d[^$]{{0,{MAX_TEX}}}[(\[\"“]\$")
+_CJK = re.compile("[\u1100-\u11ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
+_FENCED_OR_TABLE = re.compile(
+    r"^[ >]*(?P<fence>```|~~~)(?s:.*?)(?:^[ >]*(?P=fence)|\Z)"
+    r"|^.+\n(?P<rule>(?=.*\|)(?=.*-)[ >|:-]+)$(?:\n.*\|.*)*",
+    re.MULTILINE,
+)
+_SPAN = re.compile(
+    r"`[^`]+`|\$\$[^$]+\$\$|(?<![\d\\])\$(?![\s|]\s)[^\s$](?:[^$]*[^\s$])?\$(?!\d)|\\\(.{1,500}?\\\)"
+)
+_BAR = re.compile(r"(?<!\\)\|")
 # Models write these often, and latex2mathml knows none of them.
 _ROWS = re.compile(r"\\(begin|end)\{(?:aligned|eqnarray|gather|gathered|multline)\*?\}")
 _TEXT = re.compile(r"<mtext[^<]*")
@@ -96,6 +107,8 @@ def _parser() -> MarkdownIt:
     parser.inline.ruler.before("escape", "math_brackets", _bracketed_math)
     parser.inline.ruler.before("math_inline", "price", _price)
     parser.inline.ruler.before("autolink", "break_tag", _break_tag)
+    parser.inline.ruler.at("emphasis", _emphasis)
+    parser.core.ruler.after("normalize", "bars_in_cells", _escape_bars_in_cells)
     parser.add_render_rule("td_open", _cell)
     parser.add_render_rule("th_open", _cell)
     for kind in ("math_inline", "math_inline_double", "math_block"):
@@ -104,6 +117,35 @@ def _parser() -> MarkdownIt:
     parser.add_render_rule("code_block", _code)
     parser.add_render_rule("image", _image)
     return parser
+
+
+def _emphasis(state: StateInline, silent: bool) -> bool:
+    """Chinese, Japanese and Korean put no space beside punctuation, which CommonMark's rule counts on."""
+    start, known = state.pos, len(state.delimiters)
+    if not emphasis.tokenize(state, silent):
+        return False
+    before, after = state.src[start - 1 : start], state.src[state.pos : min(state.pos + 1, state.posMax)]
+    if state.src[start] == "*" and _CJK.search(before + after):
+        for delimiter in state.delimiters[known:]:
+            delimiter.open, delimiter.close = bool(after.strip()), bool(before.strip())
+    return True
+
+
+def _escape_bars_in_cells(state: StateCore) -> None:
+    """Models leave a bar in a cell's maths or code unescaped. It shows in a row that has too many cells."""
+
+    def cells(row: str) -> int:
+        return len(_BAR.split(row.strip(" >").strip("|")))
+
+    def escaped(row: str, columns: int) -> str:
+        return _SPAN.sub(lambda span: _BAR.sub(r"\\|", span[0]), row) if cells(row) > columns else row
+
+    def mended(table: re.Match[str]) -> str:
+        rule = table["rule"]
+        return "\n".join(escaped(row, cells(rule)) for row in table[0].split("\n")) if rule else table[0]
+
+    if "|" in state.src:
+        state.src = _FENCED_OR_TABLE.sub(mended, state.src)
 
 
 def _bracketed_math(state: StateInline, silent: bool) -> bool:

@@ -6,10 +6,10 @@ from html import escape
 from typing import Any
 
 from kaji_nb.core.text import as_printed, plain
-from kaji_nb.events.extensions import IMAGE_TYPES
+from kaji_nb.transcript.blocks import Display
 from kaji_nb.transcript.code import code_html
 from kaji_nb.transcript.markdown import markdown_html
-from kaji_nb.transcript.sanitize import sanitize
+from kaji_nb.transcript.sanitize import sanitize, with_cell_styles
 
 ERROR = "application/vnd.jupyter.stderr"
 DIFF = "text/x-diff"
@@ -27,7 +27,10 @@ def printed(text: str) -> str:
 
 def printed_html(text: str, error: bool = False) -> str:
     text = escape(printed(text), quote=False)
-    return f'<pre class="k-out{" k-bad" if error else ""}">{text}</pre>' if text else ""
+    scrolls = (
+        ' tabindex="0"' if text.count("\n") + len(text) // 40 > 12 else ""
+    )  # So that keys can scroll it.
+    return f'<pre class="k-out{" k-bad" if error else ""}"{scrolls}>{text}</pre>' if text else ""
 
 
 def bundle_text(bundle: dict[str, Any]) -> str:
@@ -36,15 +39,14 @@ def bundle_text(bundle: dict[str, Any]) -> str:
 
 def picture_of(bundle: dict[str, Any]) -> str:
     """The bundle's picture as a `data:` address, if it has one."""
-    for kind in (*IMAGE_TYPES, "image/svg+xml"):
-        if (data := bundle.get(kind)) and isinstance(data, str):
-            if kind == "image/svg+xml":  # Inside an <img>, an SVG runs no script and loads nothing.
-                data = base64.b64encode(data.encode()).decode()
-            return f"data:{kind};base64,{re.sub(r'[^A-Za-z0-9+/=]', '', data)}"
-    return ""
+    if not (kind := Display(bundle).picture_type):
+        return ""
+    # Inside an <img>, an SVG runs no script and loads nothing.
+    data = base64.b64encode(bundle[kind].encode()).decode() if kind == "image/svg+xml" else bundle[kind]
+    return f"data:{kind};base64,{re.sub(r'[^A-Za-z0-9+/=]', '', data)}"
 
 
-def bundle_html(bundle: dict[str, Any], place: str = "") -> str:
+def bundle_html(bundle: dict[str, Any], place: str = "", style: str = "") -> str:
     if address := picture_of(bundle):
         label = escape(as_printed(bundle_text(bundle))[:200] or "Image")
         return f'<div class="k-rich"><img data-place="{place}" src="{address}" alt="{label}"></div>'
@@ -52,16 +54,15 @@ def bundle_html(bundle: dict[str, Any], place: str = "") -> str:
     if DIFF in data:
         return code_html(printed(data[DIFF]), "diff")
     if "text/html" in data:
-        html = sanitize(plain(data["text/html"]))
+        html = sanitize(with_cell_styles(plain(data["text/html"])))
     elif markdown := data.get("text/markdown") or data.get("text/latex"):
         html = markdown_html(markdown)
     else:
         html = ""
-    return (
-        f'<div class="k-rich">{html}</div>'
-        if html.strip()
-        else printed_html(bundle_text(bundle), ERROR in data)
-    )
+    if not html.strip():
+        return printed_html(bundle_text(bundle), ERROR in data)
+    styled = style and f' style="{style}"'
+    return f'<div class="k-rich" tabindex="0"{styled}>{html}</div>'
 
 
 def text_html(text: str) -> str:

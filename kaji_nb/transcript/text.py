@@ -1,17 +1,20 @@
 """A turn in plain words: whole for terminals, and as the headings and footer of every other look."""
 
 import math
+import re
+from collections.abc import Iterable
 from textwrap import indent
 from typing import Any
 
-from kaji_nb.core.text import plain, revealed
+from kaji_nb.core.text import clip, counted, plain, revealed
 from kaji_nb.events.extensions import Usage
-from kaji_nb.events.turn import answered, total_cost, total_usage
+from kaji_nb.events.models import Event
+from kaji_nb.events.turn import answered, as_recorded, total_cost, total_usage
 from kaji_nb.transcript import blocks
 from kaji_nb.transcript.artifacts import RemoteBlock
-from kaji_nb.transcript.blocks import Block, Call, CallState, code_argument, pretty
+from kaji_nb.transcript.blocks import Block, Call, CallState, code_argument, look_of, pretty
 from kaji_nb.transcript.fold import Transcript
-from kaji_nb.transcript.outputs import bundle_text, printed
+from kaji_nb.transcript.outputs import ERROR, bundle_text, printed
 
 MARKS: dict[CallState, str] = {"done": "✓", "failed": "✗", "refused": "⊘", "stopped": "■"}
 _STATES: dict[CallState, str] = {
@@ -20,6 +23,11 @@ _STATES: dict[CallState, str] = {
     "refused": "not run",
     "done": "",
 }
+UNCHECKED = "Not found in any result, prompt or context"
+MAX_GIST = 64
+MAX_LISTED = 8
+_SETTING_UP = re.compile(r"(?:import|from|try)\b|[@%]")
+_EXCEPTION = re.compile(r"^[\w.]*?(\w{1,40})(?::|$)", re.MULTILINE)
 _ENDINGS = {"failed": "Failed", "cancelled": "Stopped", "interrupted": "Interrupted"}
 _MODELS = {"scripted": "scripted answers, not a model's", "a2a": "A2A agent"}
 
@@ -27,7 +35,9 @@ _MODELS = {"scripted": "scripted answers, not a model's", "a2a": "A2A agent"}
 def card_text(transcript: Transcript, prompt: bool = False) -> str:
     parts = [block_text(block, transcript.ended) for block in transcript.blocks]
     asked = indent(plain(transcript.prompt), "> ") if prompt else ""
-    return "\n\n".join(filter(None, [asked, *parts, plain(footer(transcript))]))
+    return "\n\n".join(
+        filter(None, [asked, *parts, *map(plain, doubts(transcript)), plain(footer(transcript))])
+    )
 
 
 def block_text(block: Block, now: float) -> str:
@@ -40,7 +50,8 @@ def block_text(block: Block, now: float) -> str:
             outputs = (
                 o.text if isinstance(o, blocks.Stream) else bundle_text(o.bundle) for o in block.outputs
             )
-            title, arguments = call_parts(block)
+            look = look_of(block.name)
+            title, arguments = call_parts(block, look.title if look.cell else "")
             head = call_text(f"{block.name}: {title}" if title else block.name, arguments)
             nested = block_text(block.nest, now) if block.nest else ""
             return "\n".join(filter(None, [head, nested, *map(printed, outputs), call_ending(block)]))
@@ -108,7 +119,62 @@ def dollars(cost: float | None) -> str:
 def call_summary(call: Call) -> str:
     ran = duration(call.ended - call.started) if call.started and call.ended else ""
     withheld = "not sent to the model" if call.withheld and call.ended else ""
-    return _joined(call.approval, call.verdict or _STATES.get(call.state, call.state), ran, withheld)
+    outcome = call.verdict or _exception(call) or _STATES.get(call.state, call.state)
+    return _joined(call.approval, outcome, ran, withheld)
+
+
+def _exception(call: Call) -> str:
+    errors = (str(display.bundle.get(ERROR, "")) for display in call.displays.values())
+    names = _EXCEPTION.findall("\n".join(errors)) if call.state == "failed" else []
+    return next((f"failed: {name}" for name in reversed(names) if name.endswith(("Error", "Exception"))), "")
+
+
+def call_gist(call: Call) -> str:
+    """For a call with no title: its code's opening comment or longest line, else its first text."""
+    arguments = call.arguments
+    if code := code_argument(arguments):
+        lines = [line.strip() for line in arguments[code[0]][:5_000].split("\n") if line.strip()]
+        working = [line for line in lines if not _SETTING_UP.match(line)] or lines or [""]
+        is_titled = working[0].startswith("# ") or code[1] != "python"
+        gist = working[0].lstrip("# ") if is_titled else max(working, key=len)
+    else:
+        gist = next((value for value in arguments.values() if isinstance(value, str)), "")
+    return revealed(clip(" ".join(gist[:200].split()), MAX_GIST))
+
+
+def closing_remarks(transcript: Transcript) -> list[str]:
+    """What stands beside the answer, since the steps are folded. Names stand in backticks."""
+    changes = list(dict.fromkeys(change for call in transcript.calls for change in _changes(call)))
+    more = f"; and {len(changes) - MAX_LISTED:,} more" * (len(changes) > MAX_LISTED)
+    changed = [f"Changed: {'; '.join(changes[:MAX_LISTED])}{more}"] * bool(changes and transcript.prompt)
+    skipped = sum(call.skipped is not None for call in transcript.calls)
+    return [*changed, *[f"Not run again: {counted(skipped, 'step')}."] * bool(skipped), *doubts(transcript)]
+
+
+def doubts(transcript: Transcript) -> list[str]:
+    """Reasons not to take the answer at its word."""
+    remarks, calls, numbers = [], transcript.calls, transcript.unchecked
+    if (
+        calls
+        and calls[-1].state in ("failed", "refused")
+        and transcript.status == "completed"
+        and transcript.prompt
+    ):
+        how = "failed" if calls[-1].state == "failed" else "was not run"
+        if _changes(calls[-1]):
+            remarks.append(f"The last step {how} midway, and nothing was changed after it.")
+        elif any(call.state == "done" or _changes(call) for call in calls):
+            remarks.append(f"The last step {how}: nothing was changed by it, or after it.")
+        else:
+            remarks.append(f"The last step {how}, so nothing was changed.")
+    if numbers:
+        more = f" and {len(numbers) - MAX_LISTED:,} more" * (len(numbers) > MAX_LISTED)
+        remarks.append(f"{UNCHECKED}: {'; '.join(numbers[:MAX_LISTED])}{more}")
+    return remarks
+
+
+def _changes(call: Call) -> list[str]:
+    return [*call.changes, *(f"wrote `{path}`" for path in call.files)]
 
 
 def call_remarks(call: Call) -> list[str]:
@@ -136,7 +202,8 @@ def footer(transcript: Transcript, now: float | None = None) -> str:
     ending = "Waiting" if waits else _ENDINGS.get(transcript.status, "")
     model = _MODELS.get(transcript.model, transcript.model)
     if transcript.replayed:
-        return _joined(ending, "Replayed", model, "no request sent")
+        first = first_cost(transcript.responses) if not is_remote else ""
+        return _joined(ending, "Replayed", model, "no request sent", first)
     if now is None and transcript.is_execution:
         return ending
     responses = answered(transcript.responses)
@@ -151,6 +218,13 @@ def footer(transcript: Transcript, now: float | None = None) -> str:
         seconds = int(now - (transcript.started or now))
         elapsed = f"{seconds} s" if seconds < 60 else duration(seconds)
     return _joined(ending, model, transcript.host, *spent, elapsed)
+
+
+def first_cost(events: Iterable[Event]) -> str:
+    """What replayed requests cost when they were recorded."""
+    responses = answered(as_recorded(events))
+    usage = total_usage(responses)
+    return f"first run: {tokens(usage)}, {dollars(total_cost(responses))}" if usage else ""
 
 
 def _joined(*parts: str) -> str:

@@ -35,6 +35,8 @@ class Cell:
     comm_id: str | None = None
     parts: dict = field(default_factory=dict)
     order: list = field(default_factory=list)
+    replayed: bool = False
+    """The page was told to mark the card as a replay. The saved output does not say so."""
 
     @property
     def status(self):
@@ -47,9 +49,9 @@ class Cell:
 
     @property
     def text(self):
-        return "\n".join(
-            o.get("text") or o.get("data", {}).get("text/plain", "") for o in self.outputs
-        ).strip()
+        """As the page shows it."""
+        texts = [o.get("text") or o.get("data", {}).get("text/plain", "") for o in self.outputs]
+        return "\n".join([*texts, "Replayed" * self.replayed]).strip()
 
     @property
     def html(self):
@@ -177,6 +179,8 @@ class Kernel:
                 self.send(cell, action="hello")
         elif kind == "comm_msg" and "parts" in (patch := content["data"].get("content", {})):
             cell.apply(patch)
+        elif kind == "comm_msg" and "ended" in patch:
+            cell.replayed = patch["replayed"]
 
 
 @contextmanager

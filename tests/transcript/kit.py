@@ -1,3 +1,4 @@
+import re
 from html.parser import HTMLParser
 
 from kaji_nb.events import extensions as ext
@@ -40,9 +41,10 @@ def active_parts(html):
         def handle_starttag(self, tag, attributes):
             if tag in ("script", "iframe", "object", "embed", "link", "form", "svg", "base"):
                 found.append(tag)
-            allowed = {"src": ("data:image/",), "href": ("http://", "https://", "mailto:", "#"), "style": ()}
+            allowed = {"src": ("data:image/",), "href": ("http://", "https://", "mailto:", "#")}
             for name, value in attributes:
-                if name.startswith("on") or not (value or "").startswith(allowed.get(name, "")):
+                loads = name == "style" and re.search(r"url|image|position|\\", value)
+                if name.startswith("on") or loads or not (value or "").startswith(allowed.get(name, "")):
                     found.append(f"{name}={value}")
 
     Finder().feed(html)

@@ -5,7 +5,7 @@ import pytest
 from kaji_nb.core.text import cut_middle
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
-from kaji_nb.transcript.blocks import Call, Prose, Retry, Thinking
+from kaji_nb.transcript.blocks import Call, Prose, Retry, Stream, Thinking
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.html import card_html
 from kaji_nb.transcript.text import card_text, footer
@@ -41,7 +41,8 @@ def test_a_turn_as_text():
 
 def result_beside(display, result):
     shown = ext.OutputDisplayed(**named(), data={"text/plain": display})
-    return folded(*call({}, result, shown, verbatim=True)).blocks[0].result.strip()
+    [block] = folded(*call({}, result, shown, verbatim=True)).blocks
+    return "".join([*(output.text for output in block.outputs if isinstance(output, Stream)), block.result])
 
 
 def test_a_result_loses_only_the_whole_lines_that_a_display_shows():
@@ -99,7 +100,7 @@ def test_an_edited_call_shows_what_ran_and_what_was_proposed():
 
 def test_a_diff_takes_the_place_of_the_arguments():
     diff = ext.OutputDisplayed(**named(), data={"text/x-diff": "+new"})
-    html = card_html(folded(*call({"path": "a.py", "content": "new"}, "ok", diff)))
+    html = card_html(folded(*call({"path": "a.py", "content": "new"}, "ok", diff, name="write_file")))
 
     assert '<span class="k-title">a.py</span>' in html and '"k-aside"><summary>Arguments' in html
 

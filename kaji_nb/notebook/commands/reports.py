@@ -86,7 +86,7 @@ def show_turns(
         gone = " (taken out of the conversation)" if turn.prompt and turn.id not in standing else ""
         transcript.prompt = f"[{number}]{gone} {transcript.prompt}"
         if transcript.replayed:
-            make_steady(transcript, {})
+            make_steady(transcript)
         if not context:
             transcript.blocks = [block for block in transcript.blocks if not isinstance(block, Context)]
         transcripts.append(transcript)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from anyio import CapacityLimiter, to_thread
@@ -17,7 +18,7 @@ from kaji_nb.notebook.display.views.terminal import TerminalView
 from kaji_nb.notebook.display.views.updating import UpdatingView
 from kaji_nb.notebook.kernel.main_thread import MainThread, on_main_thread
 from kaji_nb.notebook.kernel.pump import can_pump, cell_request, is_in_output_widget
-from kaji_nb.notebook.kernel.question_queue import Grants, QuestionQueue
+from kaji_nb.notebook.kernel.question_queue import Grants, QuestionQueue, current_questions
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation
 
@@ -96,17 +97,22 @@ class ForegroundRunner:
             exits.callback(self.view.release)
             self.view.open()
             with self._drawing():
-                future = portal.start(work)
+                future = portal.start(partial(self._with_questions, work))
                 try:
                     self.main.serve(future, self.view.on_idle)
                 finally:
                     if not future.done():
                         self.cancellation.cancel()
+            self.view.error = Stopped() if self.main.stopped_by_user else future.exception()
             with self.view.lock:
                 self.view.close(seal)
         if self.main.stopped_by_user:
             raise Stopped
         return future.result()
+
+    async def _with_questions(self, work: Callable[[], Awaitable[T]]) -> T:
+        current_questions.set(self.questions)
+        return await work()
 
     @contextmanager
     def _drawing(self) -> Iterator[None]:

@@ -3,8 +3,10 @@
 import asyncio
 import json
 import os
+from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,7 +19,7 @@ from kaji_nb.runtime.approval import ApprovalContext, Decision
 from kaji_nb.runtime.cancellation import invoke
 from kaji_nb.runtime.provider import Message, ToolCall
 from kaji_nb.runtime.tools import RISKS, Preview, Tool
-from kaji_nb.transcript.blocks import code_argument
+from kaji_nb.transcript.blocks import code_argument, look_of
 
 _UNANSWERED = Decision("unavailable", "Nobody is there to approve it")
 
@@ -37,9 +39,12 @@ class Consent(Question):
 
 @dataclass(eq=False)
 class Inquiry(Question):
-    """A remote agent needs the user's own words."""
+    """A model or a remote agent needs the user's own words."""
 
     text: str
+    choices: Sequence[str] = ()
+    can_wait: bool = True
+    """Left unanswered, it can be answered in a later turn."""
     answer: str | None = None
 
 
@@ -74,7 +79,9 @@ class Approval(Question):
     def code_name(self) -> str | None:
         """The argument to edit as plain code, if that is all there is to the call."""
         code = code_argument(self.call.arguments)
-        return code[0] if code and len(self.call.arguments) == 1 else None
+        look = look_of(self.call.name)
+        others = self.call.arguments.keys() - ({look.title} if look.cell else set())
+        return code[0] if code and len(others) == 1 else None
 
     @property
     def editable(self) -> str:
@@ -99,9 +106,13 @@ class Approval(Question):
         try:
             if MASK in text and redact(self.call.arguments) != self.call.arguments:
                 raise ValueError(f"{MASK} stands for a secret. Replace it, or approve the call as it is.")
+            if not text.strip():
+                raise ValueError("nothing is left of it. To run nothing, go back and reject the call.")
             arguments: dict[str, Any] = {self.code_name: text} if self.code_name else json.loads(text)
             if not isinstance(arguments, dict):
                 raise ValueError("the arguments must be one JSON object")
+            if (code := code_argument(arguments)) and not arguments[code[0]].strip():
+                raise ValueError(f"its {code[0]} is empty. To run nothing, go back and reject the call.")
             exact_json(arguments)
             self.tool.validate(arguments)
         except (ValueError, KajiError) as error:
@@ -170,6 +181,11 @@ class QuestionQueue:
         await self._ask(inquiry := Inquiry(redact(question)))
         return inquiry.answer
 
+    async def ask_user(self, question: str, choices: Sequence[str]) -> Inquiry | None:
+        """None if nobody is there."""
+        inquiry = Inquiry(redact(question), [redact(choice) for choice in choices], can_wait=False)
+        return None if await self._ask(inquiry) is _UNANSWERED else inquiry
+
     async def release(self, message: Message) -> bool:
         return (await self._ask(Release(message))).granted
 
@@ -210,6 +226,10 @@ class QuestionQueue:
                 return await asyncio.wrap_future(question.decision)
             finally:
                 self.question = None
+
+
+current_questions = ContextVar[QuestionQueue]("current_questions")
+"""That of the running turn, for its tools."""
 
 
 async def _preview(call: ToolCall, tool: Tool) -> Preview:

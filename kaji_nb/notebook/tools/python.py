@@ -4,8 +4,9 @@ import ast
 import inspect
 import linecache
 import zlib
-from contextlib import nullcontext
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from kaji_nb.core.text import as_printed, cut_middle
 from kaji_nb.notebook.config.prompts import SMALL, Profile
@@ -18,16 +19,19 @@ from kaji_nb.runtime.tools import Tool, ToolTraits, tool
 
 MAX_TRACEBACK = 10_000
 
+Title = Annotated[str, Field(description="What this step does, in two to six words, for the user.")]
+
 
 def tools(toolbox: Toolbox, profile: Profile) -> list[Tool]:
-    @ToolTraits(undo="code").declare
-    @tool(risk="write", description=profile.run_python)
-    def run_python(code: str) -> Verbatim:
-        # A small model would answer a warning, and not the question.
-        with toolbox.capture.warnings_unread() if profile is SMALL else nullcontext():
-            return _run(toolbox.shell, code, toolbox.capture, toolbox.awaiter)
+    def run_titled(code: str, title: Title = "") -> Verbatim:
+        return _run(toolbox.shell, code, toolbox.capture, toolbox.awaiter)
 
-    return [run_python]
+    def run_for_small_model(code: str) -> Verbatim:
+        with toolbox.capture.warnings_unread():  # It would answer a warning, and not the question.
+            return run_titled(code)
+
+    declare = tool(risk="write", name="run_python", description=profile.run_python)
+    return [ToolTraits(undo="code").declare(declare(run_for_small_model if profile is SMALL else run_titled))]
 
 
 def _run(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> Verbatim:

@@ -28,6 +28,7 @@ BUILT_IN = (
     "reading",
     "writing",
     "shell",
+    "ask",
 )
 """Modules of this package, each with `tools(toolbox, profile)`. A small model gets only the first."""
 

@@ -10,6 +10,7 @@ from kaji_nb.events.extensions import Notice
 from kaji_nb.events.turn import Turn
 from kaji_nb.formats.records import Place, Record, can_replay
 from kaji_nb.notebook.display.runner import ForegroundRunner
+from kaji_nb.notebook.display.steady import show_as_recorded
 from kaji_nb.notebook.state.session_state import Step
 from kaji_nb.notebook.turn.prompt_context import Attachment, PromptContext
 from kaji_nb.runtime.loop import Runtime
@@ -52,6 +53,7 @@ class Live:
         if not can_replay(turn):
             return None
         self.setup.kernel.tapes.keep(record := Record.of(turn), self.place)
+        show_as_recorded(transcript, record)
         return record
 
     def check(self) -> None:

@@ -1,12 +1,10 @@
 """A turn that comes from its record."""
 
-import os
-
 from kaji_nb.core.errors import KajiError
 from kaji_nb.events.turn import Turn
 from kaji_nb.formats.records import Place, Record
 from kaji_nb.notebook.display.runner import ForegroundRunner
-from kaji_nb.notebook.display.steady import make_steady
+from kaji_nb.notebook.display.steady import make_steady, show_as_recorded
 from kaji_nb.notebook.state.session_state import Step
 from kaji_nb.notebook.turn.prompt_context import PromptContext
 from kaji_nb.replay.runtime import ReplayRuntime, remark
@@ -50,9 +48,10 @@ class Replayed:
         if turn.status == "cancelled":
             cells.leave_unfinished()
         (tapes.keep if self.runtime.vouched_for else tapes.remember)(self.record, self.place)
-        # nbval leaves pictures out of its comparison, but cannot see that a card's HTML holds one.
-        in_nbval = cells.is_headless and ".ipynb::" in os.environ.get("PYTEST_CURRENT_TEST", "")
-        make_steady(transcript, self.record.pictures if in_nbval else {})
+        if self.runtime.differences or not self.runtime.same_past or turn.status != self.record.turn.status:
+            make_steady(transcript)
+        else:
+            show_as_recorded(transcript, self.record)
         return self.record
 
     def check(self) -> None:

@@ -20,12 +20,17 @@ class Timeline:
         self.spans: dict[Lane, list[tuple[float, float]]] = {lane: [] for lane in LANES}
         self._open: dict[tuple[Lane, str], float] = {}
         now, last = 0.0, None
+        anchor: tuple[float, float] | None = None
         for index, event in enumerate(events):
             if last is None or event.turn_id != last.turn_id:
                 self.turn_starts.append(index)
                 self._end_all(now)
+                anchor = None
             elif last.timestamp and event.timestamp:
                 now += max(event.timestamp - last.timestamp, 0)
+            if recorded := event.notes.recorded_at:  # A replay is paced as its record was.
+                now = max(now, anchor[0] + recorded - anchor[1]) if anchor else now
+                anchor = now, recorded
             self.times.append(now)
             if not event.parent:  # A subagent's time is that of its call.
                 self._follow(event, now)

@@ -5,21 +5,31 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from kaji_nb.events.models import Event
 from kaji_nb.events.session import Session
+from kaji_nb.formats.records import PICTURE_PLACE
 from kaji_nb.notebook.kernel.main_thread import MainThread
 from kaji_nb.notebook.kernel.question_queue import Consent, Question, QuestionQueue
 from kaji_nb.providers.console import ConsoleSetup
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.transcript.blocks import Context, Note
 from kaji_nb.transcript.fold import Transcript
-from kaji_nb.transcript.html import card_html, standalone
+from kaji_nb.transcript.html import cell_html, standalone
+from kaji_nb.transcript.layout import plots
+from kaji_nb.transcript.outputs import bundle_text, picture_of, printed
 from kaji_nb.transcript.text import card_text
 
 Seal = Callable[[Transcript], dict[str, Any]]
 """Gets the finished transcript, which it may tidy, and gives the output's metadata."""
+
+
+class Output(NamedTuple):
+    """One `display_data` of the cell."""
+
+    data: dict[str, Any]
+    metadata: dict[str, Any]
 
 
 class Panel(Protocol):
@@ -51,7 +61,9 @@ class View:
     def __init__(self, context: ViewContext) -> None:
         self.context = context
         self.transcript = Transcript()
-        self.opened: dict[str, bool] = {}
+        self.was_replayed = False
+        self.error: BaseException | None = None
+        """What the cell will raise, once the work is over."""
         self.markdown: Future[list[str] | None] | None = None
         """The Markdown cells above, from a page that may tell them."""
         self.lock = threading.RLock()
@@ -92,6 +104,8 @@ class View:
         if self._console:
             self._console.close()
         self.catch_up()
+        self.was_replayed = self.transcript.replayed
+        metadata = seal(self.transcript)
         # The cell's own error says why it failed, right below.
         blocks = [b for b in self.transcript.blocks if not (isinstance(b, Note) and b.tone == "error")]
         # The context can be long, and hold values. The notebook keeps only a few words on it.
@@ -99,20 +113,25 @@ class View:
         for block in blocks:
             if isinstance(block, Context):
                 block.texts = []
-        metadata = seal(self.transcript)
-        self.finish(self.output() if self.transcript.started or self.context.panel else {}, metadata)
+        self.finish(self._saved_outputs(metadata) if self.transcript.started or self.context.panel else [])
 
-    def finish(self, output: dict[str, str], metadata: dict[str, Any]) -> None:
-        if output:
-            self.publish(output, metadata)
+    def finish(self, outputs: list[Output]) -> None:
+        """The first is the card, if there is any."""
+        for output in outputs:
+            self.publish(*output)
 
-    def output(self) -> dict[str, str]:
+    def card(self, draw: Callable[[Transcript], str]) -> dict[str, str]:
         if panel := self.context.panel:
             return {"text/html": standalone(panel.html()), "text/plain": panel.text()}
-        return {
-            "text/html": card_html(self.transcript, self.opened),
-            "text/plain": card_text(self.transcript),
-        }
+        return {"text/html": draw(self.transcript), "text/plain": card_text(self.transcript)}
+
+    def _saved_outputs(self, metadata: dict[str, Any]) -> list[Output]:
+        outputs = [Output(self.card(cell_html), metadata)]
+        for plot in () if self.context.panel else plots(self.transcript):
+            picture = picture_of(plot.bundle).partition(",")[2]
+            data = {plot.picture_type: picture, "text/plain": printed(bundle_text(plot.bundle))}
+            outputs.append(Output(data, {PICTURE_PLACE: plot.picture}))
+        return outputs
 
     def catch_up(self) -> None:
         while events := self.context.session.page(self._position):

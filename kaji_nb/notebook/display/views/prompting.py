@@ -37,7 +37,10 @@ def _read_answer(question: Question, shown: str) -> tuple[str, str]:
         again = "That is none of the choices.\n" if attempt else ""
         line = input(again + shown + _prompt(question)).strip()
         if isinstance(question, Inquiry):
-            return "answer" if line else "reject", line
+            numbered = {str(number): choice for number, choice in enumerate(question.choices, 1)}
+            return "answer" if line else "reject", line if line in question.choices else numbered.get(
+                line, line
+            )
         word, _, text = line.partition(" ")
         action = next((choice for choice in choices if word.lower().rstrip(",:") in _WORDS[choice]), "")
         if action == "edit" and isinstance(question, Approval):
@@ -53,7 +56,9 @@ def _prompt(question: Question) -> str:
     if isinstance(question, Release):
         return f"{plain(question.content)}\n{question.text} [y]es, [n]o: "
     if isinstance(question, Inquiry):
-        return f"{plain(question.text)}\nYour answer, or nothing to leave it for later: "
+        listed = "".join(f"  {number}. {choice}\n" for number, choice in enumerate(question.choices, 1))
+        otherwise = "leave it for later" if question.can_wait else "skip it"
+        return plain(f"{question.text}\n{listed}Your answer, or nothing to {otherwise}: ")
     assert isinstance(question, Approval)
     diff = revealed(question.preview.diff)
     lines = [diff, question.caution, plain(question.problem), question.always_means]

@@ -2,18 +2,17 @@
 
 import sys
 from textwrap import shorten
-from typing import Any
 
 from kaji_nb.core.text import plain
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
-from kaji_nb.notebook.display.views.base import View, ViewContext
+from kaji_nb.notebook.display.views.base import Output, Seal, View, ViewContext
 from kaji_nb.notebook.display.views.prompting import ask_by_input
 from kaji_nb.notebook.kernel.question_queue import Question
 from kaji_nb.transcript.artifacts import ArtifactBlock, RemoteBlock, parts_text
 from kaji_nb.transcript.blocks import Call, Prose, Thinking
 from kaji_nb.transcript.outputs import bundle_text
-from kaji_nb.transcript.text import block_text, call_ending, call_text, footer
+from kaji_nb.transcript.text import block_text, call_ending, call_text, doubts, footer
 
 
 class TerminalView(View):
@@ -24,6 +23,7 @@ class TerminalView(View):
         self._write, self._flush = sys.stdout.write, sys.stdout.flush
         self._at_line_start = True
         self._last: object = None
+        self._ending = ""
         self._begun: set[object] = set()
 
     def draw(self) -> None:
@@ -35,9 +35,15 @@ class TerminalView(View):
             self._print("", line=True)
             ask_by_input(self.context, question)
 
-    def finish(self, output: dict[str, str], metadata: dict[str, Any]) -> None:
-        if output:
-            self._print(output["text/plain"] if self.context.panel else footer(self.transcript), line=True)
+    def close(self, seal: Seal) -> None:
+        self.catch_up()
+        # Before the seal, since nothing is saved here that would have to stay as it was recorded.
+        self._ending = "\n".join([*doubts(self.transcript), footer(self.transcript)])
+        super().close(seal)
+
+    def finish(self, outputs: list[Output]) -> None:
+        if outputs:
+            self._print(self.context.panel.text() if self.context.panel else self._ending, line=True)
 
     def on_event(self, event: models.Event) -> None:
         changed, self.transcript.changed = self.transcript.changed, set()

@@ -6,10 +6,11 @@ from typing import Any
 
 from kaji_nb.core.keys import redact
 from kaji_nb.core.text import plain
-from kaji_nb.notebook.display.views.base import View, ViewContext
+from kaji_nb.notebook.display.views.base import Output, View, ViewContext
 from kaji_nb.notebook.display.views.prompting import ask_by_input
 from kaji_nb.notebook.kernel.pump import cell_request, is_in_output_widget
 from kaji_nb.notebook.kernel.question_queue import Approval, Progress, Question
+from kaji_nb.transcript.html import card_html
 from kaji_nb.transcript.text import call_text
 
 INTERVAL = 0.25
@@ -57,12 +58,13 @@ class UpdatingView(View):
     def show_progress(self) -> None:
         pass  # It is drawn in the output, where a bar on stderr would stay in the notebook.
 
-    def finish(self, output: dict[str, str], metadata: dict[str, Any]) -> None:
-        if self.takes_updates and output and not is_in_output_widget(self.request):  # That drops updates.
-            self.update(output, metadata)
+    def finish(self, outputs: list[Output]) -> None:
+        if self.takes_updates and outputs and not is_in_output_widget(self.request):  # That drops updates.
+            self.update(*outputs[0])
+            super().finish(outputs[1:])
         else:
             self.update({"text/plain": ""})
-            super().finish(output, metadata)
+            super().finish(outputs)
         self._is_finished = True
 
     def _redraw(self) -> None:
@@ -71,5 +73,5 @@ class UpdatingView(View):
         if self.transcript.changed or self.context.panel or progress != self._progress:
             self.transcript.changed.clear()
             self._progress = progress
-            self.update(output := {"text/plain": plain(str(progress))} if progress else self.output())
+            self.update(output := {"text/plain": plain(str(progress))} if progress else self.card(card_html))
             self._due = time.monotonic() + max(INTERVAL, sum(map(len, output.values())) / BYTES_PER_SECOND)

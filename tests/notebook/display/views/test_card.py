@@ -59,16 +59,6 @@ def test_the_widget_is_closed_and_only_static_output_stays(any_kernel, model):
     assert any_kernel.value(count) == widgets
 
 
-def test_what_the_reader_opened_stays_open_in_the_saved_card(kernel, model):
-    model.answer(Thinking("Hmm"), Call("run_python", {"code": "1"}))
-    model.answer("Done.")
-    turn = kernel.start("%kaji go")
-    kernel.question(turn)
-    kernel.send(turn, action="fold", key=next(k for k in turn.order if "Hmm" in turn.parts[k]), open=True)
-    kernel.click(turn, "approve")
-    assert "open><summary>Thought" in kernel.finish(turn).html
-
-
 def test_a_retry_counts_down_and_leaves_no_trace(kernel, model):
     model.fail(429, "Slow down", {"Retry-After": "2"})
     model.answer("At last.")
