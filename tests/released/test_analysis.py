@@ -35,7 +35,7 @@ def test_it_replays_unasked_with_no_request_and_nothing_stale(book):
         cell = book.run(Page(saved.source, saved.id), allow_stdin=False)
         assert cell.status == ("error" if saved.source == FAILING else "ok"), cell.text + cell.error
         if saved.source.startswith(("%%kaji", "%kaji_fix")):
-            assert "Replayed" in cell.text
+            assert cell.outputs[0]["metadata"]["kaji"]["turn"] == saved.outputs[0].metadata.kaji.turn
             assert "stale" not in cell.text and "have changed" not in cell.text, cell.text
 
     assert book.model.requests == []

@@ -55,7 +55,13 @@ class Cell:
 
     @property
     def html(self):
-        return "".join(output.get("data", {}).get("text/html", "") for output in self.outputs)
+        """As the page shows it."""
+        return "".join(
+            f'<img src="data:image/png;base64,{data["image/png"]}">'
+            if "image/png" in data
+            else data.get("text/html", "")
+            for data in (output.get("data", {}) for output in self.outputs)
+        )
 
     @property
     def error(self):
