@@ -191,6 +191,10 @@ class EffectsObserved(ToolEvent):
 
     type: Literal["tool.effects.observed"] = "tool.effects.observed"
     changes: tuple[str, ...]
+    files: tuple[str, ...] = ()
+    """What its code did to files, such as "wrote `out.csv`"."""
+    not_kept: tuple[str, ...] = ()
+    """What undo cannot take back. It depends on the machine, and `changes` may then be incomplete."""
     closing = True
 
 

@@ -77,6 +77,8 @@ class Preview:
     diff: str = ""
     is_whole: bool = False
     """Then it says all that the arguments do."""
+    warning: str = ""
+    """What the user should know first, such as that undo has no room."""
 
 
 @dataclass(frozen=True)
