@@ -12,9 +12,9 @@ def test_headless_it_leaves_a_poster_and_mistakes_are_named(kernel, model):
 
 def test_the_inspector_has_the_system_prompt_and_tools_that_no_output_stores(book):
     def seen(turn):
-        book.kernel.run("import kaji_nb\nfrom kaji_nb.notebook.display.player.frame_renderer import Reel")
-        book.kernel.run(f"reel = Reel(kaji_nb.session(), {turn})")
-        return unescape(book.kernel.value("reel.seen(len(reel.events) - 1)"))
+        book.kernel.run(f"%kaji_replay {turn}\nfrom kaji_nb.notebook.extension import current")
+        book.kernel.run("frames = current().players[-1]._renderer")
+        return unescape(book.kernel.value("frames.seen(len(frames.events) - 1)"))
 
     book.add("%config Kaji.system = 'Answer in French.'")
     page = book.add("%kaji one", "Un.")

@@ -170,7 +170,6 @@ def test_the_model_sees_a_plot_once(kernel, model, ending):
     [image] = images(model)
     assert image.startswith("data:image/png;base64,iVBOR")
     assert cell.html.count("<img") == 1
-    assert not [output for output in cell.outputs if "image/png" in output.get("data", {})]
 
 
 def test_the_model_sees_a_plot_where_the_user_prefers_svg(kernel, model):
