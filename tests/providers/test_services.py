@@ -3,6 +3,7 @@
 import base64
 import json
 import struct
+import threading
 import zlib
 
 import pytest
@@ -88,7 +89,7 @@ def test_ollama_never_cuts_a_request_in_silence(ollama):
 @pytest.mark.parametrize("spec", [MESSAGES, CLAUDE_BY_ROUTER])
 def test_map_writes_its_prompt_to_the_cache_once(vendor, monkeypatch, tmp_path, spec):
     monkeypatch.chdir(tmp_path)
-    begun, reads, respond = set(), [], vendor._respond
+    begun, reads, respond, overtaken = set(), [], vendor._respond, threading.Event()
 
     def caching(path, headers, body):
         """An entry can be read once the response that writes it has begun."""
@@ -97,7 +98,11 @@ def test_map_writes_its_prompt_to_the_cache_once(vendor, monkeypatch, tmp_path, 
         reads.append(blocks[0]["text"] in begun)
         response = respond(path, headers, body)
 
+        if len(reads) > 1:
+            overtaken.set()
+
         def pieces():
+            overtaken.wait(0.3)  # The first response is slow to begin.
             begun.add(blocks[0]["text"])
             yield from response.pieces
 
