@@ -88,7 +88,8 @@ class ToolTraits:
     thread: Literal["cell", "main", "loop"] = "cell"
     """`cell`: on the main thread, with its output captured. `main`: there too, but no interrupt can stop it
     halfway. `loop`: an async function, on the turn's own loop."""
-    preview: Callable[[dict[str, Any]], Preview] | None = None
+    preview: Callable[[dict[str, Any]], Any] | None = None
+    """From a call's arguments to its `Preview`, or to an awaitable of that."""
     replay: Literal["call", "listing", "file_change", "answer"] = "call"
     """`listing`: it reads all that is below its `path`. `file_change`: it logs a `FileChanged`, and runs
     again only on the file as it was. `answer`: its result is the user's word, and stands."""

@@ -46,7 +46,7 @@ def update_call(call: Call, event: models.ToolEvent) -> None:
         case ext.OutputDisplayed():
             _display(call, event)
         case ext.EffectsObserved():
-            call.changes += event.changes
+            call.changes += event.changes + event.files + event.not_kept
         case ext.FileChanged():
             call.files += (event.path,) * (event.before != event.after)
         case ext.ResultReleased():

@@ -166,9 +166,9 @@ class QuestionQueue:
     async def request(self, call: ToolCall, context: ApprovalContext) -> Decision:
         if source := self._grants.source(context.tool):
             return Decision.approve(by=source)
-        decision = await self._ask(
-            Approval(call, context.tool, await _preview(call, context.tool), self.caution)
-        )
+        preview = await _preview(call, context.tool)
+        caution = f"{self.caution} {preview.warning}".strip()
+        decision = await self._ask(Approval(call, context.tool, preview, caution))
         if decision is _UNANSWERED:
             self.unanswered.append(call.name)
         return decision
@@ -237,4 +237,4 @@ async def _preview(call: ToolCall, tool: Tool) -> Preview:
         preview = await invoke(partial(show, call.arguments)) if (show := tool._traits.preview) else Preview()
     except KajiError as error:
         return Preview(f"This call will fail: {error}")
-    return Preview(redact(preview.diff), preview.is_whole)
+    return Preview(redact(preview.diff), preview.is_whole, redact(preview.warning))

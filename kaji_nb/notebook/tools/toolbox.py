@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from itertools import count
@@ -16,11 +17,11 @@ from kaji_nb.notebook.kernel.main_thread import MainThread
 from kaji_nb.notebook.tools.awaiting import Awaiter
 from kaji_nb.notebook.tools.capture import Capture, replaced
 from kaji_nb.notebook.undo.history import UndoHistory
-from kaji_nb.notebook.undo.watch import named_in_code, named_in_function
+from kaji_nb.notebook.undo.mentions import Mentions, named_in_code, named_in_function
 from kaji_nb.notebook.values.namespace import all_variables, find_secrets
 from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.runtime.results import Verbatim
-from kaji_nb.runtime.tools import Tool, ToolContext
+from kaji_nb.runtime.tools import Preview, Tool, ToolContext
 
 BUILT_IN = (
     "python",
@@ -84,7 +85,9 @@ class Toolbox:
             return _Rerouted(tool, lambda call, context: main.run(call))
         if inspect.iscoroutinefunction(tool.function):
             return tool
-        return _Rerouted(tool, lambda call, context: main.run(partial(like_a_cell, call, context)))
+        rerouted = _Rerouted(tool, lambda call, context: main.run(partial(like_a_cell, call, context)))
+        previewing = replace(tool._traits, preview=lambda args: main.run(partial(self._preview, tool, args)))
+        return previewing.declare(rerouted)
 
     def _users(self) -> list[Tool]:
         """In the order in which they came: a tool that was imported just now may have been made long ago."""
@@ -93,13 +96,24 @@ class Toolbox:
             self._ranks.setdefault(each, next(self._rank))
         return sorted(held, key=self._ranks.__getitem__)
 
-    def _watching(self, tool: Tool, call: partial[Any], context: ToolContext) -> AbstractContextManager[None]:
+    def _named(self, tool: Tool, arguments: dict[str, Any]) -> Mentions | None:
+        """What undo watches. None, if it need not or cannot."""
         match tool._traits.undo:
             case "code":
-                return self.undo_history.watching(context, named_in_code(self.shell, call.keywords["code"]))
+                return named_in_code(self.shell, arguments["code"])
             case "function":
-                return self.undo_history.watching(context, named_in_function(self.shell, tool.function))
-        return nullcontext()
+                return named_in_function(self.shell, tool.function)
+        return None
+
+    def _preview(self, tool: Tool, arguments: dict[str, Any]) -> Any:
+        if own := tool._traits.preview:
+            return own(arguments)
+        named = self._named(tool, arguments)
+        return Preview(warning=self.undo_history.warning(named) if named else "")
+
+    def _watching(self, tool: Tool, call: partial[Any], context: ToolContext) -> AbstractContextManager[None]:
+        named = self._named(tool, call.keywords)
+        return self.undo_history.watching(context, named) if named else nullcontext()
 
 
 class _Rerouted(Tool):

@@ -1,35 +1,50 @@
 """What a call changed, in words: names, shapes and column names, and never a value."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 
 from kaji_nb.core.keys import redact
 from kaji_nb.core.text import clip, counted, well_formed
-from kaji_nb.notebook.values.snapshot import Outline
+from kaji_nb.notebook.values.copier import Outline
 
 MAX_VARIABLES = 8
 MAX_COLUMNS = 4
 MAX_NAME = 40
 
 
-@dataclass
-class Effects:
-    """The variables that one call changed, made and deleted."""
+def variable_words(changed: dict[str, str], made: dict[str, Outline], deleted: list[str]) -> tuple[str, ...]:
+    words = [f"{quoted(name)} {how}" for name, how in list(changed.items())[:MAX_VARIABLES]]
+    if (more := len(changed) - MAX_VARIABLES) > 0:
+        words.append(f"{more:,} more changed")
+    if made:
+        words.append("new " + listed([quoted(name) + _size(outline) for name, outline in made.items()]))
+    if deleted:
+        words.append("deleted " + listed([quoted(name) for name in deleted]))
+    return tuple(words)
 
-    changed: dict[str, str] = field(default_factory=dict)
-    new: dict[str, Outline] = field(default_factory=dict)
-    deleted: list[str] = field(default_factory=list)
 
-    def words(self) -> tuple[str, ...]:
-        """Sorted, because the order of a namespace depends on what ran before."""
-        words = [f"{quoted(name)} {how}" for name, how in sorted(self.changed.items())[:MAX_VARIABLES]]
-        if (more := len(self.changed) - MAX_VARIABLES) > 0:
-            words.append(f"{more:,} more changed")
-        if self.new:
-            words.append("new " + listed([quoted(name) + _size(self.new[name]) for name in sorted(self.new)]))
-        if self.deleted:
-            words.append("deleted " + listed([quoted(name) for name in sorted(self.deleted)]))
-        return tuple(words)
+def file_words(files: Sequence[tuple[str, bool]]) -> tuple[str, ...]:
+    """From each file's label, and whether it is gone."""
+    written, removed = [label for label, gone in files if not gone], [label for label, gone in files if gone]
+    return tuple(
+        f"{verb} {listed(each)}" for verb, each in (("wrote", written), ("removed", removed)) if each
+    )
+
+
+def cannot_restore(lost: list[tuple[str, str]], uncopied: list[tuple[str, str]]) -> tuple[str, ...]:
+    """From labels and reasons: of what has changed for good, and of what may."""
+    uncopied = [pair for pair in uncopied if pair[0] not in dict(lost)]
+    return (
+        *(f"Undo cannot restore {words}." for words in by_reason(lost)),
+        *(f"Undo cannot take back changes inside {words}." for words in by_reason(uncopied)),
+    )
+
+
+def by_reason(items: Iterable[tuple[str, str]], limit: int = MAX_VARIABLES) -> list[str]:
+    """`a, b (their reason)`, from labels and reasons."""
+    labels: dict[str, list[str]] = {}
+    for label, reason in items:
+        labels.setdefault(reason, []).append(label)
+    return [f"{listed(names, limit)} ({reason})" for reason, names in labels.items()]
 
 
 def difference(old: Outline, new: Outline, changed_columns: Sequence[str]) -> str:
@@ -52,9 +67,9 @@ def difference(old: Outline, new: Outline, changed_columns: Sequence[str]) -> st
     return ", ".join(words)
 
 
-def quoted(name: str) -> str:
+def quoted(name: str, limit: int = MAX_NAME) -> str:
     name = " ".join(redact(well_formed(name)).replace("`", "'").split()) or "''"
-    return f"`{clip(name, MAX_NAME)}`"
+    return f"`{clip(name, limit)}`"
 
 
 def listed(words: Sequence[str], limit: int = MAX_VARIABLES) -> str:

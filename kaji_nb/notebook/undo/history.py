@@ -1,14 +1,20 @@
 """What each turn changed, kept within a budget so that it can be taken back."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path, PurePath
 from typing import Any
 from weakref import WeakValueDictionary
 
-from kaji_nb.events.extensions import EffectsObserved
-from kaji_nb.notebook.undo.change import OVER_BUDGET
+from kaji_nb.events.extensions import EffectsObserved, FileChanged
+from kaji_nb.notebook.undo.effects import cannot_restore, file_words, quoted
+from kaji_nb.notebook.undo.file_watch import UNSEEN, FileWatch
 from kaji_nb.notebook.undo.files import FileChange, digest
-from kaji_nb.notebook.undo.watch import Mentions, TurnChanges, Watch
+from kaji_nb.notebook.undo.mentions import Mentions
+from kaji_nb.notebook.undo.watch import TurnChanges, Watch, surveys
+from kaji_nb.notebook.values.kinds import attempt
+from kaji_nb.notebook.values.namespace import all_variables
+from kaji_nb.notebook.values.snapshot import NO_MEMORY, OVER_BUDGET, SMALL, Allowance
 from kaji_nb.runtime.tools import ToolContext
 
 
@@ -26,51 +32,87 @@ class UndoHistory:
     @contextmanager
     def recording(self, turn: TurnChanges) -> Iterator[None]:
         """What changes inside goes to `turn`. Whatever changes afterwards is the user's doing."""
-        self._turn = self._turns[id(turn)] = turn
+        outer, self._turn = self._turn, turn
+        self._turns[id(turn)] = turn
         try:
             yield
         finally:
-            self._turn = TurnChanges()
+            self._turn = outer
             for change in turn.variables:
                 if not change.lost:
                     change.settle()
 
+    def warning(self, named: Mentions) -> str:
+        """What there would be no room to copy, for the approval of code that names these variables."""
+        used = {name: value for name, value in all_variables(self._shell).items() if name in named.used}
+        found = surveys(used, Allowance(self._budget()))
+        gaps = {name: each if isinstance(each, str) else each.gap for name, each in found.items()}
+        return " ".join(cannot_restore([], [(quoted(name), gap) for name, gap in gaps.items() if gap]))
+
     @contextmanager
-    def watching(self, context: ToolContext, named: Mentions) -> Iterator[None]:
-        """Log the effects of the code that runs inside, however it ends."""
-        watch = Watch(self._shell, named, self._budget())
+    def watching(self, context: ToolContext | None, named: Mentions) -> Iterator[None]:
+        """Note the effects of the code that runs inside, however it ends, and log them to `context`."""
+        turn, allowance = self._turn, Allowance(self._budget())
+        known = {change for change in turn.changes.values() if change.lost}, set(turn.altered)
+        watch = Watch(self._shell, named, allowance, turn)
+        files = attempt(FileWatch, self._paths(named), allowance, default=None)  # The folder may be gone.
         try:
-            yield
+            with files.listening() if files else nullcontext():
+                yield
         finally:
-            effects = watch.finish(self._turn)
+            words, written = watch.finish(), list(files.finish()) if files else []
+            for change in written:
+                _add_file(turn, change)
             self._grew()
-            if words := effects.words():
-                context._output.log(EffectsObserved, changes=words)
+            lost = [(c.label, c.lost) for c in turn.changes.values() if c.lost and c not in known[0]]
+            altered = turn.altered - known[1]
+            lost += [(quoted(name), why) for name, why in turn.uncopied.items() if name in altered]
+            unsure = [(quoted(name), why) for name, why in watch.skipped.items()]
+            if context and (words or written or lost or unsure):
+                seen = [(change.label, change.after is None) for change in written if change.lost != UNSEEN]
+                not_kept = cannot_restore(lost, unsure)
+                context._output.log(EffectsObserved, changes=words, files=file_words(seen), not_kept=not_kept)
 
     def bind(self, name: str, value: object) -> None:
         """Set a variable as part of a turn."""
-        watch = Watch(self._shell, Mentions(), self._budget())
+        watch = Watch(self._shell, Mentions(), Allowance(0), self._turn)
         self._shell.user_ns[name] = value
-        watch.finish(self._turn)
+        watch.finish()
         self._grew()
 
     def wrote(self, context: ToolContext, change: FileChange) -> None:
-        earlier = self._turn.changes.setdefault(change.path, change)
-        if earlier is not change and isinstance(earlier, FileChange):
-            # If somebody else wrote to it in between, no digest matches, and undo asks.
-            earlier.after = change.after if earlier.after == digest(change.before) else None
+        _add_file(self._turn, change)
         self._grew()
 
+    def found_written(self, event: FileChanged) -> None:
+        """A replay skipped this write. The file can be removed if the write made it, and else only named."""
+        if event.before != event.after:
+            lost = "an earlier kernel changed it" if event.before else ""
+            before = b"" if event.before else None
+            change = FileChange(event.path, Path(event.path).resolve(), before, event.after, [], lost=lost)
+            earlier = self._turn.changes.setdefault(change.path, change)
+            if isinstance(earlier, FileChange):
+                earlier.after = event.after
+
+    def _paths(self, named: Mentions) -> set[str]:
+        values = (self._shell.user_ns.get(name) for name in named.used)
+        return named.texts | {str(v) for v in values if type(v) is str or issubclass(type(v), PurePath)}
+
     def _grew(self) -> None:
-        """Only near the budget are all turns weighed."""
+        """Only near the limit are all turns weighed."""
         self._ceiling += _most([self._turn])
-        if self._ceiling > self._budget():
-            self._trim()
+        room, reason = self._budget(), OVER_BUDGET
+        if self._ceiling > SMALL:
+            from kaji_nb.notebook.values.memory import free_memory
+
+            room, reason = min((room, reason), (free_memory() // 2, NO_MEMORY))
+        if self._ceiling > room:
+            self._trim(room, reason)
             self._ceiling = _most(self._turns.values())
 
-    def _trim(self) -> None:
-        """The newest turns have the first claim on the budget."""
-        room, counted = self._budget(), set[int]()
+    def _trim(self, room: int, reason: str) -> None:
+        """The newest turns have the first claim on the room."""
+        counted = set[int]()
         for turn in reversed(list(self._turns.values())):
             for change in sorted(turn.changes.values(), key=lambda change: change.created):
                 weights = change.weights()
@@ -81,7 +123,17 @@ class UndoHistory:
                 elif change.created:  # It can still be removed.
                     change.release()
                 else:
-                    change.lose(OVER_BUDGET)
+                    change.lose(reason)
+
+
+def _add_file(turn: TurnChanges, change: FileChange) -> None:
+    earlier = turn.changes.setdefault(change.path, change)
+    if earlier is not change and isinstance(earlier, FileChange):
+        # If somebody else wrote to it in between, nothing matches, and undo asks.
+        is_ours = not change.lost and earlier.after == digest(change.before)
+        earlier.after = change.after if is_ours else "changed meanwhile"
+        if change.taken_away and not earlier.created:
+            earlier.taken_away, earlier.moment = True, change.moment
 
 
 def _most(turns: Iterable[TurnChanges]) -> int:

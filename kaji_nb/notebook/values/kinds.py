@@ -56,7 +56,7 @@ ItemHasher = Callable[[list[Any]], object]
 class Adapter:
     """How to read a library's class and its subclasses. It never imports the library.
 
-    Only `schema` is needed. For undo to take back changes in place, inherit from `snapshot.Copier` too.
+    Only `schema` is needed. For undo to take back changes in place, inherit from `copier.Copier` too.
     """
 
     kind: Kind = "other"
@@ -79,6 +79,10 @@ class Adapter:
 
     def fingerprint(self, value: Any, effort: int, hash_items: ItemHasher) -> object:
         """Something hashable that changes with the value, from about `effort` of its numbers."""
+        return None
+
+    def sample(self, value: Any, room: int) -> Iterable[Any] | None:
+        """What `content_digest` reads: about `room` plain values that are alike on every machine."""
         return None
 
 

@@ -3,32 +3,17 @@
 import gc
 import random
 import weakref
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from IPython.core.inputtransformer2 import TransformerManager
 
-from kaji_nb.notebook.undo.history import UndoHistory
-from kaji_nb.notebook.undo.watch import TurnChanges, named_in_code
-from kaji_nb.notebook.values import snapshot
+from kaji_nb.notebook.undo.mentions import named_in_code
+from kaji_nb.notebook.undo.watch import TurnChanges
 from kaji_nb.notebook.values.adapters import pandas as pandas_adapter
+from tests.notebook.undo.bench import Bench
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
 
-SETUP = """
-import collections, dataclasses, io, sqlite3, numpy as np, pandas as pd, polars as pl
-@dataclasses.dataclass
-class Config:
-    sizes: list
-class Model:
-    def fit(self): self.coef_ = [1]
-class Estimator(Model):
-    get_params = None
-    def __init__(self, *steps): self.steps, self._weights = steps, np.zeros(1)
-    def partial_fit(self): self._weights += 1; [step.fit() for step in self.steps]
-    def __repr__(self): return repr(vars(self))
-"""
 FRAME = """pd.DataFrame({
     'a': [1.0, None, 3.0], 'b': ['x', 'y', 'z'], 'c': pd.Categorical(list('pqp')), 'o': [1, 'two', (3,)],
     'n': pd.array([1, None, 2], 'Int64'), 't': pd.date_range('2020', periods=3, tz='UTC'),
@@ -39,37 +24,6 @@ from sklearn import pipeline, preprocessing, tree
 X, y = np.arange(1000.0).reshape(-1, 1), np.arange(1000.0)
 model = pipeline.make_pipeline(preprocessing.StandardScaler(), tree.DecisionTreeRegressor()).fit(X, y)
 """
-
-
-class Bench:
-    def __init__(self, setup, budget=10**9):
-        self.names = {"__name__": "__main__"}
-        transform = TransformerManager().transform_cell
-        self.shell = SimpleNamespace(user_ns=self.names, user_ns_hidden={}, transform_cell=transform)
-        self.turns = {}
-        self.undo_history = UndoHistory(self.shell, lambda: budget)
-        self.user(SETUP + setup)
-
-    def user(self, code):
-        exec(code, self.names)
-
-    def call(self, code, turn="t"):
-        words = []
-        output = SimpleNamespace(log=lambda kind, changes: words.extend(changes))
-        context = SimpleNamespace(_output=output)
-        history, changes = self.undo_history, self.turns.setdefault(turn, TurnChanges())
-        with history.recording(changes), history.watching(context, named_in_code(self.shell, code)):
-            self.user(code)
-        return "; ".join(words)
-
-    def changes(self, turn="t"):
-        return self.turns[turn].changes
-
-    def undo(self, turn="t"):
-        changes = self.changes(turn).values()
-        assert not any(change.lost or change.disturbed() for change in changes)
-        for change in changes:
-            change.revert()
 
 
 def assert_equal(ours, theirs):
@@ -102,6 +56,12 @@ IN_PLACE = [
     (POLARS, "v[0, 'a'] = 5.0", "changed column `a`"),
     (POLARS, "v.extend(v.clone()); v.drop_in_place('b')", "2 → 4 rows, − column `b`"),
     ("pl.Series('s', [2, 1])", "v.sort(in_place=True)", "changed"),
+    ("pd.DataFrame({'tags': [['a'], ['b']]})", "v['tags'][0].append('x')", "changed"),
+    ("pd.Series([1, {'k': [1]}])", "v[1]['k'].clear()", "changed"),
+    ("pd.Series([1.0, 2.0])", "v.array[0] = 5", "changed"),
+    ("collections.OrderedDict(a=1, b=2)", "v.move_to_end('a')", "changed"),
+    ("[{'id': n} for n in range(9)]", "v[3]['id'] = -1; v[5].clear()", "changed"),
+    ("[[1], [2, 3]]", "v[0].append(v[1].pop(0))", "changed"),
     ("np.array([[1.0, np.nan], [3, 4]])", "v[0] *= 2", "changed"),
     ("np.arange(12).reshape(3, 4).T[::2]", "v[1, 1] = -1", "changed"),
     ("np.arange(6)", "v.shape = 2, 3", "shape 6 → 2 × 3"),
@@ -193,8 +153,8 @@ def test_any_other_object_is_reported_though_it_cannot_be_restored():
 
 
 def test_only_what_the_code_names_is_copied():
-    bench = Bench("log = []\ndef note(): log.append(1)")
-    assert bench.call("note(); 'log'") == ""
+    bench = Bench("log = []")
+    assert bench.call("globals()['log'].append(1)") == ""
     assert named_in_code(bench.shell, "%time log.pop()").used >= {"log"}
 
 
@@ -248,14 +208,6 @@ def test_turns_share_the_columns_of_a_frame_that_they_leave_alone():
     for number in reversed(range(3)):
         bench.undo(number)
     assert list(bench.names["df"]) == ["a"]
-
-
-def test_what_is_too_large_to_read_through_counts_as_changed(monkeypatch):
-    monkeypatch.setattr(snapshot, "MAX_ITEMS", 10)
-    bench = Bench("old = [0] * 11")
-    assert bench.call("old.append(1); new = [0] * 11") == "`old` 11 → 12 items; new `new`"
-    assert bench.changes()["new"].disturbed()
-    assert "more than 10 items" in bench.turns["t"].uncopied["old"]
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -321,3 +273,94 @@ def test_the_compiled_parts_of_an_estimator_count_towards_the_budget(budget, fit
     bench = Bench(PIPELINE, budget)
     bench.call("model.get_params()")
     assert ("model" not in bench.turns["t"].uncopied) == fits
+
+
+PRICES = "{'p': [1.0, None, 3.0, 4.0], 'ok': [True, True, False, True], 'name': list('abcd')}"
+
+
+@pytest.mark.parametrize(
+    ("library", "code", "words"),
+    [
+        ("pd", "df = df.dropna(); df['p'] = df['p'] * 100", "4 → 3 rows, changed column `p`"),
+        ("pd", "df.dropna(inplace=True); df['ok'] = ~df.ok", "4 → 3 rows, changed column `ok`"),
+        ("pd", "df = df.dropna().reset_index(drop=True)", "4 → 3 rows"),
+        ("pd", "df = df.dropna().reset_index(drop=True); df.p *= 9", "4 → 3 rows, changed column `p`"),
+        ("pd", "df = df.sort_values('ok'); df['name'] = df.name.str.upper()", "changed column `name`"),
+        ("pd", "df = pd.concat([df, df.assign(p=9)], ignore_index=True)", "4 → 8 rows"),
+        ("pd", "df = df[:0]", "4 → 0 rows"),
+        ("pl", "df = df.drop_nulls().with_columns(pl.col('p') * 100)", "4 → 3 rows, changed column `p`"),
+        ("pl", "df = df.filter('ok')", "4 → 3 rows"),
+    ],
+)
+def test_changed_columns_are_found_among_the_rows_that_remain(library, code, words):
+    assert Bench(f"df = {library}.DataFrame({PRICES})").call(code) == f"`df` {words}"
+
+
+@pytest.mark.parametrize(
+    ("setup", "code"),
+    [
+        ("raw = np.zeros(3); s = pd.Series(raw, copy=False)", "s.iloc[0] = 7; seen = str(raw)"),
+        ("raw = np.zeros((2, 2)); df = pd.DataFrame(raw, copy=False)", "df.iloc[0, 1] = 7; seen = str(raw)"),
+        ("s = pd.Series([0.0, 1])", "view = s.to_numpy(); s.iloc[0] = 7; seen = str(view)"),
+        ("a = np.arange(3)", "a.resize(5); seen = str(a)"),
+    ],
+)
+def test_code_gives_what_it_gives_in_a_cell_and_again_after_an_undo(setup, code):
+    plain, bench = Bench(f"{setup}\n{code}"), Bench(setup)
+    for turn in (1, 2):
+        bench.call(code, turn)
+        assert bench.names["seen"] == plain.names["seen"]
+        bench.undo(turn)
+
+
+def test_undo_leaves_alone_a_column_that_the_user_took_since():
+    bench = Bench("df = pd.DataFrame({'a': [1, 2]})")
+    bench.call("df.loc[0, 'a'] = 9")
+    bench.user("column = df['a']")
+    bench.undo()
+    assert (list(bench.names["df"].a), list(bench.names["column"])) == ([1, 2], [9, 2])
+
+
+@pytest.mark.parametrize(
+    ("definition", "call"),
+    [
+        ("def clean(): log.append(1)", "clean()"),
+        ("def inner(): log.append(1)\ndef outer(): [inner() for _ in 'a']", "outer()"),
+        ("import functools\n@functools.cache\ndef clean(): log.append(1)", "clean()"),
+        ("def wrap(f): return lambda: f()\n@wrap\ndef clean(): log.append(1)", "clean()"),
+        ("steps = {'a': lambda: log.append(1)}", "for step in steps.values(): step()"),
+        ("class Job:\n    def run(self): log.append(1)\njob = Job()", "job.run()"),
+        ("class Job:\n    def __init__(self): log.append(1)", "Job()"),
+    ],
+)
+def test_what_the_notebooks_own_functions_change_is_shown_and_restored(definition, call):
+    bench = Bench(f"log = []\n{definition}")
+    assert bench.call(call).startswith("`log` 0 → 1 item")
+    assert bench.turns["t"].inputs["log"] == "list 0"
+    bench.undo()
+    assert bench.names["log"] == []
+
+
+def test_inputs_are_what_the_turn_read_before_it_bound_it_as_it_first_was():
+    bench = Bench("rows, old, each, same, late, n = [1, 2], [0], [0], (), {1}, 5")
+    bench.call("rows.append(n); old = [1]; same = (); print(old, [each for each in rows])")
+    bench.call("for each in rows: print(each, old, same, late)")
+    assert bench.turns["t"].inputs == {"rows": "list 2", "n": "", "late": "set 1"}
+
+
+@pytest.mark.parametrize(
+    ("value", "verdict"),
+    [("io.StringIO()", None), ("Model()", None), ("{'log': Model()}", None), ("[1]", False), ("7", False)],
+)
+def test_it_says_where_it_cannot_tell_that_a_value_is_unchanged(value, verdict):
+    bench = Bench("")
+    bench.call(f"made = {value}")
+    assert bench.changes()["made"].disturbed() is verdict
+
+
+def test_an_outer_watch_sees_what_an_inner_one_does():
+    bench, outer = Bench("items = []"), TurnChanges()
+    history = bench.undo_history
+    with history.recording(outer), history.watching(None, named_in_code(bench.shell, "items")):
+        bench.call("items.append(1)")
+    assert outer.changes.keys() == bench.changes().keys() == {"items"}

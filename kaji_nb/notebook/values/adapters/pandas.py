@@ -3,12 +3,13 @@
 import sys
 import zlib
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from itertools import chain
 from typing import Any
+from weakref import WeakValueDictionary, ref
 
 from kaji_nb.core.text import clip
-from kaji_nb.notebook.values.adapters.numpy import ARRAY, checksum
+from kaji_nb.notebook.values.adapters.numpy import ARRAY, checksum, same_bits
 from kaji_nb.notebook.values.adapters.shaped import Shaped
 from kaji_nb.notebook.values.adapters.tables import (
     COMMONEST,
@@ -18,16 +19,18 @@ from kaji_nb.notebook.values.adapters.tables import (
     commonest,
     dtype_name,
     spread,
-    unique_names,
 )
+from kaji_nb.notebook.values.copier import Weights
 from kaji_nb.notebook.values.kinds import MAX_FINGERPRINTED, SCALARS, ItemHasher, attempt, item_share
 from kaji_nb.notebook.values.secrets import Secrets, secret_name
-from kaji_nb.notebook.values.snapshot import Weights
 from kaji_nb.notebook.values.summaries import schema
 
 SAMPLE = 1_000
+MAX_PAIRED = 5_000_000
 
-_ADDRESSES = "_kaji_addresses"
+_SOURCES = "_kaji_sources"
+_copies = WeakValueDictionary[int, Any]()
+"""By the address of a block's array, its copy. Turns that leave the block alone share that."""
 
 
 class Pandas(Table):
@@ -61,8 +64,39 @@ class Pandas(Table):
                 return
         yield from super().contents(value, frame, room, secrets)
 
-    def facts(self, frame: Any, number: int, step: int, secrets: Secrets) -> Iterator[str]:
-        column = frame.iloc[:, number].iloc[::step]
+    def column(self, frame: Any, number: int) -> Any:
+        return frame._ixs(number, axis=1)  # As `iloc` does, in a third of the time.
+
+    def sample(self, value: Any, room: int) -> Iterator[Any]:
+        yield from super().sample(value, room)
+        if hasattr(value, "iloc") and not _is_numbering(value.index):
+            yield value.index[:: len(value) // (room // 10 + 1) | 1].tolist()
+
+    def plain(self, column: Any, room: int) -> list[Any]:
+        if isinstance(column.dtype, sys.modules["numpy"].dtype) and column.dtype.kind in "biufmM":
+            return ARRAY.sample(column.to_numpy(), room) or []
+        some = column.iloc[:: len(column) // room | 1]
+        return [some.astype(object).where(some.notna().to_numpy(), None).tolist()]
+
+    def paired(self, new: Any, old: Any) -> tuple[Any, Any] | None:
+        if new.index.equals(old.index):
+            return new, old
+        # After `reset_index`, equal labels no longer mean the same row.
+        if _is_numbering(new.index) or len(old) > MAX_PAIRED or not old.index.is_unique:
+            return None
+        places = old.index.get_indexer(new.index)
+        rows = (places >= 0).nonzero()[0]
+        rows = rows[:: len(rows) // 100_000 + 1]
+        return new.take(rows), old.take(places[rows])
+
+    def differs(self, new: Any, old: Any) -> bool:
+        return not _equal(new._values, old._values)
+
+    def lacks(self, column: Any, some: Any) -> bool:
+        return not some.isin(column[column.isin(some)]).all()
+
+    def facts(self, column: Any, step: int, secrets: Secrets) -> Iterator[str]:
+        column = column.iloc[::step]
         known, infer = column.dropna(), sys.modules["pandas"].api.types.infer_dtype
         if missing := len(column) - len(known):
             yield f"{missing:,} missing"
@@ -100,48 +134,84 @@ class Pandas(Table):
     def takes(self, value: Any) -> bool:
         return hasattr(type(value), "iloc")  # An index never changes.
 
+    def parts(self, value: Any) -> Collection[Any]:
+        """The cells of the columns that may hold lists and the like."""
+        blocks = [array for array in _arrays(value) if array.dtype == object and array.size]
+        columns = [column for block in blocks for column in block.reshape(-1, len(value))]
+        infer = sys.modules["pandas"].api.types.infer_dtype
+        mixed = [column for column in columns if infer(column).startswith(("mixed", "unknown"))]
+        return sys.modules["numpy"].concatenate(mixed) if mixed else ()
+
     def weigh(self, value: Any) -> Weights:
-        arrays = [block.values for block in value._mgr.blocks]
-        weights = {hash(_address(array)): array.nbytes + _objects_size(array) for array in arrays}
+        weights = {hash(_address(array)): array.nbytes + _objects_size(array) for array in _arrays(value)}
         return weights | {id(value.index._id): value.index.memory_usage()}
 
     def copy(self, value: Any) -> Any:
-        """Under copy-on-write this copies no data."""
-        if _copies_on_write():
-            return value.copy(deep=False)
-        copy = value.copy()
-        vars(copy)[_ADDRESSES] = [(_address(column), column.dtype) for column in _columns(value)]
+        """A shallow copy would be cheaper, but pandas would then no longer write through to shared arrays."""
+        copy = _rebuilt(value, [_copy_of(array) for array in _arrays(value)])
+        vars(copy)[_SOURCES] = [ref(array) for array in _arrays(value)]
         return copy
 
     def same(self, value: Any, copy: Any) -> bool:
-        return (
-            all(ours.identical(theirs) for ours, theirs in zip(value.axes, copy.axes, strict=True))
-            and _labels(value) == _labels(copy)
-            and all(map(_equal, _columns(value), _columns(copy)))
-        )
-
-    def changed_columns(self, value: Any, copy: Any) -> list[str]:
-        if value.ndim == 1 or not value.index.equals(copy.index):
-            return []
-        old = dict(zip(unique_names(copy.columns), _columns(copy), strict=True))
-        new = dict(zip(unique_names(value.columns), _columns(value), strict=True))
-        return [name for name in new if name in old and not _equal(new[name], old[name])]
+        if _labels(value) != _labels(copy) or not all(
+            a.identical(b) for a, b in zip(value.axes, copy.axes, strict=True)
+        ):
+            return False
+        if _layout(value) == _layout(copy) and all(map(_same_storage, _arrays(value), _arrays(copy))):
+            return True
+        return all(map(_equal, _columns(value), _columns(copy)))
 
     def digest(self, value: Any) -> Hashable:
         axes = [(repr(axis.names), *_axis_digests(axis)) for axis in value.axes]
         return hash((*axes, _labels(value), *map(_digest, _columns(value))))
 
     def restore(self, value: Any, copy: Any) -> None:
-        # Without copy-on-write, its views were changed along with it.
-        if addresses := vars(copy).get(_ADDRESSES):
-            old = dict(zip(addresses, _columns(copy), strict=True))
-            for column in _columns(value):
-                if not _equal(column, before := old.get((_address(column), column.dtype), column)):
-                    column[:] = before
-        value._update_inplace(self.copy(copy))
+        """What the turn wrote through to other arrays and views is written back the same way."""
+        shared = _copies_on_write()
+        own = {id(b.values): b.values for b in value._mgr.blocks if not (shared and b.refs.has_reference())}
+        targets = [own.get(id(source())) for source in vars(copy)[_SOURCES]]
+        targets = [each if type(each) is sys.modules["numpy"].ndarray else None for each in targets]
+        pairs = list(zip(targets, _arrays(copy), strict=True))
+        old = _rebuilt(copy, [array.copy() if target is None else target for target, array in pairs])
+        for target, array in pairs:
+            if target is not None and target.flags.writeable:
+                target[...] = array
+        value._update_inplace(old)
         value.attrs = copy.attrs
         if value.ndim == 1:
             value.name = copy.name
+
+
+def _arrays(value: Any) -> list[Any]:
+    return [block.values for block in value._mgr.blocks]
+
+
+def _layout(value: Any) -> list[bytes]:
+    return [block.mgr_locs.as_array.tobytes() for block in value._mgr.blocks] if value.ndim == 2 else []
+
+
+def _rebuilt(value: Any, arrays: list[Any]) -> Any:
+    """`value` with other arrays in its blocks."""
+    twin = value.copy(deep=False)
+    blocks = [block.make_block_same_class(a) for block, a in zip(value._mgr.blocks, arrays, strict=True)]
+    twin._mgr = type(twin._mgr).from_blocks(blocks, twin._mgr.axes)
+    return twin
+
+
+def _copy_of(array: Any) -> Any:
+    copy = _copies.get(id(array))
+    if copy is None or not _same_storage(array, copy):
+        copy = _copies[id(array)] = array.copy("K") if hasattr(array, "ctypes") else array.copy()
+    return copy
+
+
+def _same_storage(ours: Any, theirs: Any) -> bool:
+    """A quick test. Arrays that fail it may still be equal."""
+    pairs = list(zip(_storage(ours), _storage(theirs), strict=False))
+    is_alike = bool(pairs) and ours.dtype == theirs.dtype
+    if is_alike and hasattr(ours, "categories"):  # Their types are equal whatever their order.
+        is_alike = ours.categories.equals(theirs.categories)
+    return is_alike and all(a is b or (hasattr(a, "strides") and same_bits(a, b)) for a, b in pairs)
 
 
 def _copies_on_write() -> bool:
@@ -191,7 +261,7 @@ def _objects_size(array: Any) -> int:
 def _equal(ours: Any, theirs: Any) -> bool:
     if ours.dtype != theirs.dtype:
         return False
-    if _address(ours) == _address(theirs):
+    if _same_storage(ours, theirs):
         return True
     left, right = (
         sys.modules["pandas"].Series(each, dtype=ours.dtype, copy=False) for each in (ours, theirs)

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from kaji_nb.notebook.values.adapters.tables import COMMONEST, Table, commonest, spread, with_columns
+from kaji_nb.notebook.values.copier import Weights
 from kaji_nb.notebook.values.kinds import MAX_FINGERPRINTED, QUICK, Adapter, ItemHasher
 from kaji_nb.notebook.values.secrets import Secrets
-from kaji_nb.notebook.values.snapshot import Weights
 from kaji_nb.notebook.values.summaries import MAX_COLUMNS
 
 
@@ -20,8 +20,20 @@ class Polars(Table):
     def column_types(self, frame: Any, most: int) -> list[tuple[Any, Any]]:
         return list(frame[:, :most].schema.items())
 
-    def facts(self, frame: Any, number: int, step: int, secrets: Secrets) -> Iterator[str]:
-        column = frame.to_series(number).gather_every(step)
+    def column(self, frame: Any, number: int) -> Any:
+        return frame.to_series(number)
+
+    def plain(self, column: Any, room: int) -> list[Any]:
+        return [column.gather_every(len(column) // room | 1).to_list()]
+
+    def differs(self, new: Any, old: Any) -> bool:
+        return not self.same(new, old)
+
+    def lacks(self, column: Any, some: Any) -> bool:
+        return not some.is_in(column.implode(), nulls_equal=True).all()
+
+    def facts(self, column: Any, step: int, secrets: Secrets) -> Iterator[str]:
+        column = column.gather_every(step)
         known, dtype = column.drop_nulls(), column.dtype
         if missing := len(column) - len(known):
             yield f"{missing:,} missing"
@@ -65,12 +77,6 @@ class Polars(Table):
     def same(self, value: Any, copy: Any) -> bool:
         ours, theirs = self.frame(value), self.frame(copy)
         return bool(ours.schema == theirs.schema and ours.equals(theirs))
-
-    def changed_columns(self, value: Any, copy: Any) -> list[str]:
-        if len(value.shape) == 1 or len(value) != len(copy):
-            return []
-        old = set(copy.columns)
-        return [name for name in value.columns if name in old and not self.same(value[name], copy[name])]
 
     def digest(self, value: Any) -> Hashable:
         frame = self.frame(value)

@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import count
-from math import gcd
+from math import gcd, prod
 from typing import Any
 
 from kaji_nb.core.text import clip, counted
+from kaji_nb.notebook.values.copier import Copier, Outline
 from kaji_nb.notebook.values.kinds import Adapter, Kind, attempt, kind_of
 from kaji_nb.notebook.values.secrets import Secrets, secret_name
-from kaji_nb.notebook.values.snapshot import Copier, Outline
 from kaji_nb.notebook.values.summaries import named_preview, preview
 from kaji_nb.notebook.values.text import fitting, listed
 
@@ -25,6 +25,10 @@ MAX_CELLS = 300_000
 SAMPLE = 10_000
 CELL = 50
 COMMONEST = 6
+MAX_DIGESTED = 100
+"""Columns."""
+MAX_SEARCHED = 20_000_000
+"""In a frame of more values, changed columns are found only if its rows can be paired."""
 
 _MISREAD = re.compile(r"^ | $|,|^([-\d.: ]*|True|False|None)$")
 
@@ -34,6 +38,7 @@ class Table(Adapter, Copier, ABC):
 
     prefix = ""
     """Before the name of the class."""
+    effort = 4_000
 
     def __init__(self, kind: Kind) -> None:
         self.kind = kind
@@ -45,12 +50,31 @@ class Table(Adapter, Copier, ABC):
     def column_types(self, frame: Any, most: int) -> list[tuple[Any, Any]]: ...
 
     @abstractmethod
-    def facts(self, frame: Any, number: int, step: int, secrets: Secrets) -> Iterator[str]:
+    def facts(self, column: Any, step: int, secrets: Secrets) -> Iterator[str]:
         """Figures of one column, from every `step`th row."""
 
     @abstractmethod
     def rows(self, head: Any, frame: Any, names: list[Any]) -> tuple[list[Any], Iterable[Any]]:
         """The titles, and the rows of `head` in the first columns, which have these `names`."""
+
+    @abstractmethod
+    def column(self, frame: Any, number: int) -> Any: ...
+
+    @abstractmethod
+    def plain(self, column: Any, room: int) -> list[Any]:
+        """A column as `sample` gives it."""
+
+    @abstractmethod
+    def differs(self, new: Any, old: Any) -> bool:
+        """Of two columns with the same rows."""
+
+    @abstractmethod
+    def lacks(self, column: Any, some: Any) -> bool:
+        """Whether the short column `some` has a value that is nowhere in `column`."""
+
+    def paired(self, new: Any, old: Any) -> tuple[Any, Any] | None:
+        """The rows that two frames have in common, side by side. None, if they cannot be told."""
+        return (new, old) if len(new) == len(old) else None
 
     def schema(self, value: Any, room: int, columns: int) -> str:
         name = type(value).__name__
@@ -78,7 +102,7 @@ class Table(Adapter, Copier, ABC):
                 if isinstance(name, str) and secret_name(name):
                     facts = "looks like secrets, which are not shown"
                 else:
-                    facts = attempt(", ".join, self.facts(frame, n, step, secrets), default="")
+                    facts = attempt(", ".join, self.facts(self.column(frame, n), step, secrets), default="")
                 yield f"- {secrets.mask(column_name(name))} ({dtype_name(dtype)})" + (facts and f": {facts}")
 
         lines = fitting(columns(), room * 3 // 5)
@@ -97,6 +121,31 @@ class Table(Adapter, Copier, ABC):
                 yield " | ".join(
                     named_preview(n, _short(v), CELL, secrets, 1) for n, v in zip(titles, row, strict=True)
                 )
+
+    def sample(self, value: Any, room: int) -> Iterator[Any]:
+        rows, width = (frame := self.frame(value)).shape
+        yield f"{rows} {width} {list(map(str, frame.columns[:1_000]))!a}"
+        numbers = range(0, width, width // min(MAX_DIGESTED, room // 200 + 1) + 1)
+        for number in numbers:
+            yield from self.plain(self.column(frame, number), room // len(numbers) + 1)
+
+    def changed_columns(self, value: Any, copy: Any) -> list[str]:
+        if self.kind == "series":
+            return []
+        new, old = (pair := self.paired(value, copy)) or sorted((value, copy), key=len)
+        if not pair and (not len(new) or prod(old.shape) > MAX_SEARCHED):
+            return []
+
+        def has_changed(ours: Any, theirs: Any) -> bool:
+            return self.differs(ours, theirs) if pair else self.lacks(theirs, ours[:: len(ours) // 1_000 + 1])
+
+        places = {name: number for number, name in enumerate(unique_names(old.columns))}
+        return [
+            name
+            for number, name in enumerate(unique_names(new.columns))
+            if name in places
+            and attempt(has_changed, self.column(new, number), self.column(old, places[name]), default=False)
+        ]
 
     def outline(self, value: Any) -> Outline:
         if self.kind == "series":
