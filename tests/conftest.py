@@ -7,7 +7,13 @@ import pytest
 
 from tests.support.vendor import Vendor
 
-pytest_plugins = ["tests.support.llama", "tests.support.kernel", "tests.support.lab", "tests.support.book"]
+pytest_plugins = [
+    "tests.support.llama",
+    "tests.support.kernel",
+    "tests.support.lab",
+    "tests.support.book",
+    "tests.support.page",
+]
 
 _MODEL_VARIABLE = re.compile(
     r".*_API_KEY|(OPENAI|ANTHROPIC|AZURE_OPENAI|OLLAMA|AWS)_.*|.*_BASE_URL|"

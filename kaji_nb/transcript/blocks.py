@@ -216,6 +216,8 @@ class ToolLook:
     """The argument that reads well in the call's heading."""
     cell: str = ""
     """The argument that can be kept as a cell."""
+    source: str = ""
+    """The argument that it writes to a cell."""
     shows_result: bool = False
     """Its result is short, and belongs in the heading."""
 
@@ -224,6 +226,10 @@ _BUILT_IN = {
     "run_python": ToolLook(title="title", cell="code"),
     "ask_user": ToolLook(title="question", shows_result=True),
     "inspect_variable": ToolLook(title="name"),
+    "insert_cell": ToolLook(title="source", source="source"),
+    "edit_cell": ToolLook(title="source", source="source"),
+    "delete_cell": ToolLook(title="cell"),
+    "run_cell": ToolLook(title="cell"),
 }
 
 

@@ -13,6 +13,8 @@ from kaji_nb.transcript.sanitize import sanitize, with_cell_styles
 
 ERROR = "application/vnd.jupyter.stderr"
 DIFF = "text/x-diff"
+IN_ITS_CELL = "application/vnd.kaji.in-its-cell"
+"""Marks a picture that is for the model alone, since the notebook shows it in a cell."""
 MAX_CHARACTERS = 20_000
 
 

@@ -82,6 +82,10 @@ class Cell:
         return [message for message in self.messages if message["msg_type"] == kind]
 
 
+def _has_no_cells(request):
+    return {"error": "this client holds no notebook"}
+
+
 class Kernel:
     def __init__(self, manager):
         self.manager, self.client = manager, manager.client()
@@ -90,6 +94,7 @@ class Kernel:
         self.cells = {}
         self.prompts = []
         self.shows_widgets = True
+        self.answer_for_cells = _has_no_cells
 
     def start(self, code, cell_id=None, allow_stdin=True, silent=False):
         content = {"code": code, "silent": silent, "allow_stdin": allow_stdin, "stop_on_error": True}
@@ -166,6 +171,12 @@ class Kernel:
                     cell.messages.append(message)
                     self._handle(cell, message["msg_type"], message["content"])
 
+    def _answer_for_cells(self, comm_id, request):
+        """None is the answer of a page without the extension, and `...` that of one that is closed."""
+        if (reply := self.answer_for_cells(request)) is not ...:
+            kind, content = "comm_msg" if reply else "comm_close", {"comm_id": comm_id, "data": reply or {}}
+            self.client.shell_channel.send(self.client.session.msg(kind, content))
+
     def _handle(self, cell, kind, content):
         if kind == "execute_reply":
             cell.reply = content
@@ -179,6 +190,8 @@ class Kernel:
             for output in cell.outputs:
                 if output.get("transient") == content["transient"]:
                     output.update(content)
+        elif kind == "comm_open" and content["target_name"] == "kaji.cells":
+            self._answer_for_cells(content["comm_id"], content["data"])
         elif kind == "comm_open" and "cell" in content["data"].get("state", {}):
             cell.comm_id = content["comm_id"]
             if self.shows_widgets:
@@ -254,6 +267,7 @@ def _fresh(kernel):
     kernel.cells.clear()
     kernel.prompts.clear()
     kernel.shows_widgets = True
+    kernel.answer_for_cells = _has_no_cells
     # A new client, as far as the kernel can tell.
     kernel.client.session.session = os.urandom(8).hex()
     assert kernel.run(_FRESH).status == "ok"

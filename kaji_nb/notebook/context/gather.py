@@ -10,6 +10,7 @@ from kaji_nb.core.text import clip, counted
 from kaji_nb.events.extensions import ContextAttached
 from kaji_nb.notebook.context import cells, variables
 from kaji_nb.notebook.context.activity import Activity, Cell
+from kaji_nb.notebook.context.outline import Outline
 from kaji_nb.notebook.values.kinds import kind_of
 from kaji_nb.notebook.values.namespace import find_secrets, is_secret, user_variables
 from kaji_nb.notebook.values.summaries import in_a_line, in_full
@@ -20,6 +21,7 @@ MAX_DETAIL = 4_000
 MAX_LINE = 1_500
 RECENT_CELLS = 5
 
+_SECTIONS = ("outline", "markdown", "cells", "imports", "list", "rest", "gone", "named")
 _BLOCK = "<notebook>\n{}\n</notebook>"
 _NAME = re.compile(r"[^\W\d]\w*")
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
@@ -34,6 +36,7 @@ class Told:
     marks: dict[str, variables.Mark] = field(default_factory=dict)
     left_out: frozenset[str] = frozenset()
     values: bool = True
+    outline: dict[str, int] = field(default_factory=dict)
 
 
 def gather(
@@ -45,13 +48,14 @@ def gather(
     share: Literal["all", "schema"],
     limit: int,
     markdown: Sequence[str] = (),
+    outline: Outline | None = None,
     brief: bool = False,
 ) -> tuple[ContextAttached | None, Told]:
     """The news since `told`, and what the model knows once it has read them."""
     report = _Report(shell, prompt, limit, values=share == "all" and not brief, private=share != "all")
     if brief:
         report.list_briefly()
-    told = replace(told, marks={}) if brief else report.tell_news(told, activity, markdown)
+    told = replace(told, marks={}) if brief else report.tell_news(told, activity, markdown, outline)
     return report.event(), replace(told, cells=activity.total)
 
 
@@ -68,7 +72,7 @@ class _Report:
         everything = user_variables(shell)
         self.variables = {n: v for n, v in everything.items() if not is_secret(n, v, self.secrets)}
         self.wanted = set(_NAME.findall(prompt))
-        self.sections = dict.fromkeys(("markdown", "cells", "imports", "list", "rest", "gone", "named"), "")
+        self.sections = dict.fromkeys(_SECTIONS, "")
         self.counts: list[str] = []
         self.names: list[str] = []
 
@@ -78,11 +82,17 @@ class _Report:
         if rest := self._list("Variables:", variables.ranked(data, self.wanted), reserve=40):
             self._add("rest", f"({len(rest):,} older variables left out)")
 
-    def tell_news(self, told: Told, activity: Activity, markdown: Sequence[str]) -> Told:
+    def tell_news(
+        self, told: Told, activity: Activity, markdown: Sequence[str], outline: Outline | None
+    ) -> Told:
         new_cells = activity.since(told.cells) if self.values else []
         for cell in new_cells:  # A password that one spelled out may be printed after its variable is gone.
             self.secrets.mask(cell.source[:MARGIN], code=True)
         named = self._named()
+        if outline and self.values:
+            self._add("outline", outline.news(told.outline, self.room // 3, self.secrets))
+            self.counts += ["the outline"] * bool(self.sections["outline"])
+            told = replace(told, outline=outline.marks() if told.outline or self.sections["outline"] else {})
         sent = self._cells(new_cells, activity.total - told.cells, markdown, told) if self.values else []
 
         marks = variables.marks(self.variables)
@@ -107,7 +117,7 @@ class _Report:
             self._add("rest", start + listed(rest, len(rest), self.room - 1 - len(start)))
         self.names = self.names or list(imported)
         left_out = (told.left_out - news.keys()).union(rest).intersection(marks)
-        return Told(0, told.markdown.union(map(hash, sent)), marks, left_out, self.values)
+        return Told(0, told.markdown.union(map(hash, sent)), marks, left_out, self.values, told.outline)
 
     def event(self) -> ContextAttached | None:
         body = "\n".join(filter(None, self.sections.values()))

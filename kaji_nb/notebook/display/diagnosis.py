@@ -7,9 +7,24 @@ from pathlib import Path
 def front_end_report() -> list[tuple[str, str]]:
     return [
         ("JupyterLab, Notebook 7", _in_browser()),
+        ("cells of the open notebook", _cells()),
         ("terminal IPython", "streamed text; approvals by input()"),
         ("nbclient, nbval, papermill", "the final output; only what `allow` grants may run"),
     ]
+
+
+def _cells() -> str:
+    from jupyter_core.paths import jupyter_path
+
+    if any(Path(folder, "kaji-nb/package.json").is_file() for folder in jupyter_path("labextensions")):
+        return (
+            "read and written live, by JupyterLab or Notebook 7 from this environment. A server that runs in "
+            "another one needs `pip install kaji-nb` there too"
+        )
+    return (
+        "read from the saved file; written as one new cell. No Jupyter folder here has the kaji-nb "
+        "extension: run `pip install --force-reinstall --no-deps kaji-nb` where the server runs"
+    )
 
 
 def _in_browser() -> str:

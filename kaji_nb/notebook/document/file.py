@@ -1,9 +1,11 @@
 """The notebook's own file, where the front end tells its path."""
 
 import os
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,16 @@ def notebook_path(shell: Any) -> Path | None:
     path = Path(name) if Path(name).is_absolute() else Path(shell.starting_dir or ".", Path(name).name)
     cell_id = cell_request(getattr(shell, "kernel", None)).cell_id
     return _renamed(path, cell_id) if cell_id else path
+
+
+def colab_notebook() -> dict[str, Any] | None:
+    """Colab has no file, but its page gives the live notebook. It has no public call for that."""
+    if "google.colab" not in sys.modules:
+        return None
+    with suppress(Exception):
+        reply = import_module("google.colab._message").blocking_request("get_ipynb", timeout_sec=10)
+        return dict(reply["ipynb"])
+    return None
 
 
 def has_records(path: Path | None) -> bool:

@@ -13,6 +13,7 @@ from kaji_nb.core.files import write_whole
 from kaji_nb.core.text import counted, cut_middle
 from kaji_nb.events.extensions import FileChanged
 from kaji_nb.notebook.config.prompts import Profile
+from kaji_nb.notebook.document.file import notebook_path
 from kaji_nb.notebook.tools.diff import unified_diff
 from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, locate, relative
 from kaji_nb.notebook.tools.text import NEWLINE, editable, usual_newline
@@ -87,7 +88,7 @@ class Writer:
 
     def preview(self, change: Callable[..., str], arguments: dict[str, Any]) -> Preview:
         rest = dict(sorted(arguments.items()))
-        original = _open(rest.pop("path"))
+        original = self._open(rest.pop("path"))
         texts = tuple(value for value in rest.values() if isinstance(value, str))
         shown = self._toolbox.previewed.setdefault(original.path, {})
         shown.pop(texts, None)
@@ -95,8 +96,18 @@ class Writer:
         original.encode(text := change(original, **rest))
         return original.preview(text)
 
+    def _open(self, path: str) -> Original:
+        own = notebook_path(self._toolbox.shell) if path.strip().lower().endswith(".ipynb") else None
+        with explained(path):
+            if own and own.resolve() == locate(path):
+                raise ToolError(
+                    f"{path} is the open notebook, and its next save would undo the change. Change its cells "
+                    "with insert_cell, edit_cell and delete_cell. A prompt with --write gives you those."
+                )
+        return _open(path)
+
     def _approved(self, path: str, *texts: str) -> Original:
-        original = _open(path)
+        original = self._open(path)
         if shown := self._toolbox.previewed.get(original.path):
             # A call that the user edited has no diff of its own, so the last one counts.
             seen = shown.pop(texts) if texts in shown else shown.popitem()[1]

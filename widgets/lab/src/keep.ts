@@ -2,7 +2,7 @@
 
 import { Notification } from "@jupyterlab/apputils";
 import type { CodeCell } from "@jupyterlab/cells";
-import type { ICell, IDisplayData } from "@jupyterlab/nbformat";
+import type { IDisplayData } from "@jupyterlab/nbformat";
 import type { NotebookPanel } from "@jupyterlab/notebook";
 
 import { Cells } from "./cells";
@@ -13,7 +13,8 @@ const FOOTER = ".jp-OutputArea-output .kaji:not(.kaji-live) > .k-foot";
 /** Written by `kaji_nb/notebook/document/keeping.py`. */
 interface Plan {
   source: string;
-  cells: ICell[];
+  /** An output with `beside` stands for one of the interactive outputs below the card. */
+  cells: { cell_type: string; source: string; outputs?: (IDisplayData | { beside: number })[] }[];
   warnings: string[];
 }
 type Piece = string | { picture: string } | { at: (string | number)[]; from: number; to: number };
@@ -62,7 +63,14 @@ function keep(panel: NotebookPanel, cell: CodeCell) {
   if (source.trim() !== plan.source) throw new Error("The prompt has changed since this answer. Run it first.");
   // The plan comes from the file, so it has no say in what is trusted.
   const { trusted } = cell.model;
-  const cells = plan.cells.map((each) => ({ ...each, metadata: each.cell_type === "code" ? { trusted } : {} }));
+  const beside = outputsOf(cell).filter(
+    ({ data, metadata }) => data && !Object.keys(metadata).some((name) => name.startsWith("kaji")),
+  );
+  const cells = plan.cells.map(({ cell_type, source, outputs }) => {
+    if (cell_type !== "code") return { cell_type: "markdown", source, metadata: {} };
+    const shown = outputs!.flatMap((output) => ("beside" in output ? (beside[output.beside as number] ?? []) : output));
+    return { cell_type, source, metadata: { trusted }, execution_count: null, outputs: shown };
+  });
   const index = panel.content.widgets.indexOf(cell);
   new Cells(panel).replace(cell.model.id, source, cells);
   panel.content.activeCellIndex = index;

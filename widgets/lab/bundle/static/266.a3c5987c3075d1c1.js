@@ -1,5 +1,5 @@
 "use strict";(self.rspackChunkkaji_nb=self.rspackChunkkaji_nb||[]).push([[266],{646(e,t,r){var n=r(601),o=r.n(n),a=r(314),i=(r.n(a))()(o());i.push([e.id,`.kaji .k-foot > button.k-keep {
-  margin-left: auto;
+  margin-left: 12px;
   height: auto;
   padding: 2px 10px;
   border: 1px solid var(--jp-border-color1);

@@ -1,0 +1,81 @@
+"""Without a bridge: Colab's notebook, or the saved file, or else the cells that ran. Writes change a copy."""
+
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.files import read_text
+from kaji_nb.formats import ipynb
+from kaji_nb.formats.cell_requests import answer, listed
+from kaji_nb.notebook.document.base import Cell, Document, Json, new_cell
+from kaji_nb.notebook.document.file import colab_notebook, notebook_path
+from kaji_nb.notebook.kernel.pump import cell_request
+
+MAX_BYTES = 100_000_000
+
+
+class Snapshot(Document):
+    def __init__(self, shell: Any) -> None:
+        self._path = notebook_path(shell)
+        self.is_history = False
+        """It has only the cells that ran."""
+        try:
+            if notebook := colab_notebook():
+                self._whole = _named(notebook)
+                self.refresh()
+            elif self._path and self._path.exists():
+                facts = self._path.stat()
+                self.cells = _listing(self._path, facts.st_mtime_ns, facts.st_size)
+                self.note = "as last saved, so unsaved edits are missing"
+            else:
+                self._use_history(shell, "the notebook's file is not known")
+        except (OSError, KajiError, LookupError, TypeError, AttributeError):
+            self._use_history(shell, "the notebook's file cannot be read")
+        request = cell_request(getattr(shell, "kernel", None))
+        same = [cell.id for cell in self.cells if cell.id == request.cell_id]
+        same = same or [cell.id for cell in self.cells if cell.source.strip() == request.source.strip() != ""]
+        self.running = same[-1] if same else ""
+
+    def ask(self, op: str, **arguments: Any) -> Json:
+        return answer(self._whole, {"op": op, **arguments})
+
+    @cached_property
+    def _whole(self) -> list[Json]:
+        """With the outputs, which most turns never need."""
+        with suppress(OSError):
+            return _read(self._path) if self._path else []
+        return []
+
+    def _use_history(self, shell: Any, reason: str) -> None:
+        self.is_history, self.note = True, f"only those that ran, as {reason}"
+        history = shell.history_manager
+        self._whole = []
+        for count, source in list(enumerate(history.input_hist_raw if history else ()))[1:]:
+            texts = filter(None, [history.output_hist_reprs.get(count)])
+            outputs = [{"output_type": "execute_result", "data": {"text/plain": text}} for text in texts]
+            facts = {"id": f"in{count}", "execution_count": count, "outputs": outputs}
+            self._whole.append(new_cell("code", source) | facts)
+        self.refresh()
+
+
+@lru_cache(maxsize=1)
+def _listing(path: Path, written: int, size: int) -> list[Cell]:
+    if size > MAX_BYTES:
+        raise OSError("It is too large")
+    return [Cell(**listed(cell)) for cell in _read(path)]
+
+
+def _read(path: Path) -> list[Json]:
+    return _named(ipynb.parse(read_text(path)))
+
+
+def _named(notebook: Json) -> list[Json]:
+    """Older files have no ids, and Colab keeps its own in the metadata."""
+    cells: dict[str, Json] = {}
+    for number, cell in enumerate(notebook["cells"], 1):
+        id = str(cell.get("id") or cell.get("metadata", {}).get("id") or "")
+        id = id if id and id not in cells else f"cell{number}"
+        cells[id] = {**cell, "id": id}
+    return list(cells.values())
