@@ -26,7 +26,7 @@ from kaji_nb.transcript.text import (
 
 # Inline, since an untrusted notebook keeps no stylesheet.
 _ANSWER_STYLE = "margin:10px 0;padding:1px 0 1px 12px;border-left:3px solid #1976d2"
-_EXHIBIT_STYLE = "max-height:24em;overflow:auto"
+_EXHIBIT_STYLE = "max-height:16em;overflow:auto"
 _UNMARKED = re.compile(r"(<(?:pre|math)\b.*?</(?:pre|math)>|<[^>]*>|&#?\w+;)", re.DOTALL)
 _CONTEXT_IS_GONE = "It is not saved with the notebook. %kaji_history --context shows it."
 

@@ -62,7 +62,7 @@ def cell_html(transcript: Transcript) -> str:
 
 
 def _ending(transcript: Transcript) -> str:
-    remarks = (f'<p class="k-outcome">{with_names(remark)}</p>' for remark in closing_remarks(transcript))
+    remarks = (f'<p class="k-closing">{with_names(remark)}</p>' for remark in closing_remarks(transcript))
     facts = text_html(footer(transcript))
     return "".join(remarks) + (facts and f'<p class="k-foot"><small>{facts}</small></p>')
 

@@ -1,5 +1,7 @@
 """What a finished turn puts in sight, and what it folds away."""
 
+import base64
+import struct
 from dataclasses import dataclass, field
 
 from kaji_nb.transcript.blocks import Block, Call, Display, Prose, Thinking
@@ -8,6 +10,10 @@ from kaji_nb.transcript.fold import Transcript
 MAX_LEAD_IN = 300
 """Characters. What the model says before a call is part of that step, unless it is longer."""
 LAST_STEPS = 3
+LONG_TURN = 8
+"""Steps. From so many on, a plot of the usual size is drawn smaller, so that the turn fits a screen."""
+USUAL_PLOT, SMALL_PLOT = 520, 340
+"""Heights in pixels."""
 
 
 @dataclass(eq=False)
@@ -69,6 +75,17 @@ def plots(transcript: Transcript) -> list[Display]:
     """Those that a notebook keeps as outputs of their own, which every viewer and export knows."""
     shown = (display for call in transcript.calls for display in step_of(call).apart)
     return [display for display in shown if display.picture_type in ("image/png", "image/jpeg")]
+
+
+def plot_size(plot: Display, transcript: Transcript) -> dict[str, int]:
+    """Empty for its own size."""
+    if plot.picture_type != "image/png" or len(transcript.calls) < LONG_TURN:
+        return {}
+    try:
+        width, height = struct.unpack(">II", base64.b64decode(plot.bundle["image/png"][:32])[16:])
+    except (ValueError, struct.error):
+        return {}
+    return {"width": width * SMALL_PLOT // height} if SMALL_PLOT < height <= USUAL_PLOT else {}
 
 
 def _with_lead_in(step: Step, before: list[Block]) -> Step:

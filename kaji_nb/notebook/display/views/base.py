@@ -17,7 +17,7 @@ from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.transcript.blocks import Context, Note
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.html import cell_html, standalone
-from kaji_nb.transcript.layout import plots
+from kaji_nb.transcript.layout import plot_size, plots
 from kaji_nb.transcript.outputs import bundle_text, picture_of, printed
 from kaji_nb.transcript.text import card_text
 
@@ -130,7 +130,8 @@ class View:
         for plot in () if self.context.panel else plots(self.transcript):
             picture = picture_of(plot.bundle).partition(",")[2]
             data = {plot.picture_type: picture, "text/plain": printed(bundle_text(plot.bundle))}
-            outputs.append(Output(data, {PICTURE_PLACE: plot.picture}))
+            sized = {plot.picture_type: size} if (size := plot_size(plot, self.transcript)) else {}
+            outputs.append(Output(data, {PICTURE_PLACE: plot.picture, **sized}))
         return outputs
 
     def catch_up(self) -> None:
