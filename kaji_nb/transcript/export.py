@@ -111,11 +111,8 @@ def _html(session: Session) -> str:
 
 
 def _python(session: Session) -> str:
-    """A turn whose cell was run again stays, since later code may rest on what it changed."""
-    kept = (part for part in _parts(session) if part.withdrawn != "undo")
-    return script(
-        [(f"{part.heading}: {part.turn.prompt[:500]}", snippets(part.turn.events)) for part in kept]
-    )
+    kept = (part for part in _parts(session) if not part.withdrawn)
+    return script([(f"{part.heading}: {part.turn.prompt[:500]}", snippets(part.turn)) for part in kept])
 
 
 def _json(session: Session) -> str:

@@ -22,7 +22,7 @@ MAX_COMMENT = 2_000
 _FRAME = re.compile(r'File "(?:<run_python \w+>|Cell In\[\d+\])", line (\d+), in (\S+)')
 _MAGIC = re.compile(r"^([ \t]*)(?:[\w, ]+=[ \t]*)?(?:%(?=[A-Za-z])|!(?!=)).*", re.MULTILINE)
 _BLOCKS = (ast.For, ast.AsyncFor, ast.While, ast.If, ast.With, ast.AsyncWith, ast.Try, ast.TryStar, ast.Match)
-_PARTWAY = "try:\n{}\nexcept Exception:\n    pass  # It failed partway, and what it had done by then stays."
+_PARTWAY = "try:\n{}\nexcept (Exception, SystemExit):\n    pass  # What it had done before it failed stays."
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,11 @@ _DISPLAY_MAGIC = re.compile(r"^(?=%(?:matplotlib|config InlineBackend)\b)", re.M
 
 
 def code_that_worked(events: Iterable[Event]) -> str:
-    return "\n\n".join(snippets(events))
+    return "\n\n".join(snippets(Turn("", "", list(events))))
 
 
-def snippets(events: Iterable[Event]) -> list[str]:
-    return [kept.code for kept in kept_code(Turn("", "", list(events))) if kept.code]
+def snippets(turn: Turn) -> list[str]:
+    return [kept.code for kept in kept_code(turn) if kept.code]
 
 
 def script(sections: Sequence[tuple[str, Sequence[str]]]) -> str:

@@ -18,6 +18,7 @@ from kaji_nb.runtime.history import IMAGES_PER_RESULT
 from kaji_nb.runtime.images import rendered
 from kaji_nb.runtime.output import Clip
 from kaji_nb.runtime.tools import ToolContext
+from kaji_nb.transcript.kept_code import STOPPED_AT
 from kaji_nb.transcript.outputs import ERROR
 
 _MISSING = object()
@@ -93,9 +94,9 @@ class Capture:
             self._context.write(text)
         return len(text)
 
-    def error(self, text: str) -> None:
+    def error(self, text: str, stopped_at: list[int] | None = None) -> None:
         self._text.add(text + "\n")
-        self._context.display({ERROR: well_formed(text)})
+        self._context.display({ERROR: well_formed(text), **({STOPPED_AT: stopped_at} if stopped_at else {})})
 
     def show(self, value: object) -> None:
         """The value of a last expression."""

@@ -4,6 +4,7 @@ import ast
 import inspect
 import linecache
 import zlib
+from traceback import extract_tb
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -18,6 +19,7 @@ from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Tool, ToolTraits, tool
 
 MAX_TRACEBACK = 10_000
+_EXITED = "SystemExit: the code stopped here. The kernel is still running."
 
 Title = Annotated[str, Field(description="What this step does, in two to six words, for the user.")]
 
@@ -36,21 +38,28 @@ def tools(toolbox: Toolbox, profile: Profile) -> list[Tool]:
 
 def _run(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> Verbatim:
     """Code that fails is an ordinary result, which the model can learn from."""
-    problem = ""
+    problem, stopped_at = "", None
     # Once `for _ in …` has set `_`, IPython stops keeping the last output there.
     with shell.builtin_trap, replaced(shell.user_ns, "_", shell.user_ns.get("_", "")):
         try:
             _execute(shell, code, capture, awaiter)
         except KeyboardInterrupt:
             raise
-        except SystemExit:
-            problem = "SystemExit: the code stopped here. The kernel is still running."
         except BaseException as error:
-            problem = cut_middle(short_traceback(shell, error), MAX_TRACEBACK)
+            exited = isinstance(error, SystemExit)
+            problem = _EXITED if exited else cut_middle(short_traceback(shell, error), MAX_TRACEBACK)
+            stopped_at = _position(error)
     capture.flush_figures()
     if problem:
-        capture.error(problem)
+        capture.error(problem, stopped_at)
     return Verbatim(as_printed(capture.text()) or "(no output)", is_error=bool(problem))
+
+
+def _position(error: BaseException) -> list[int] | None:
+    """The line and the column at which the code's own top level stopped. What came before can be kept."""
+    frames = (frame for frame in extract_tb(error.__traceback__) if frame.filename.startswith(MODEL_CODE))
+    top = next(frames, None)
+    return [top.lineno, top.colno] if top and top.lineno and top.colno is not None else None
 
 
 def _execute(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> None:

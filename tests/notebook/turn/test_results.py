@@ -65,16 +65,16 @@ def test_cell_writes_code_below_and_runs_nothing_and_a_replay_inserts_nothing(bo
     assert "Replayed" in cell.text and not inserted(cell)
 
 
-def test_history_keeps_the_code_that_worked(book):
+def test_history_keeps_every_statement_that_ran(book):
     book.add(
         "%%kaji\ngo",
-        python("1 / 0"),
-        python("a = 1"),
+        python("rate = 0.2; 1 / 0; never = 1"),
+        python("a = 1; exit(); never = 1"),
         python("b = 2"),
         "Done.",
         clicks=["approve", "approve", "edit b = 3"],
     )
-    assert inserted(book.run(Page("%kaji_history --code"))) == ["a = 1\n\nb = 3"]
+    assert inserted(book.run(Page("%kaji_history --code"))) == ["rate = 0.2\n\na = 1\n\nb = 3"]
 
 
 def test_fix_sends_the_error_with_its_cell_and_offers_the_correction(book):
