@@ -1,6 +1,7 @@
 """Blocks as HTML. It is plain enough to read well where a viewer strips the styles."""
 
 import re
+from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -26,7 +27,7 @@ from kaji_nb.transcript.text import (
 
 # Inline, since an untrusted notebook keeps no stylesheet.
 _ANSWER_STYLE = "margin:10px 0;padding:1px 0 1px 12px;border-left:3px solid #1976d2"
-_EXHIBIT_STYLE = "max-height:16em;overflow:auto"
+_EXHIBIT_STYLE = "max-height:16em;line-height:1.1;overflow:auto"
 _UNMARKED = re.compile(r"(<(?:pre|math)\b.*?</(?:pre|math)>|<[^>]*>|&#?\w+;)", re.DOTALL)
 _CONTEXT_IS_GONE = "It is not saved with the notebook. %kaji_history --context shows it."
 
@@ -126,9 +127,12 @@ def _heading(call: Call, title: str) -> str:
     if not (look_of(call.name).cell and (title or gist)) or call.state == "asking":
         words.append(f"<b>{escape(revealed(call.name))}</b>")
     if title or gist:
-        words.append(f'<span class="k-title{" k-gist" * bool(gist)}">{escape(title or gist)}</span>')
+        is_code = bool(gist) and f"# {gist[:20]}" not in str(call.arguments)
+        words.append(f'<span class="k-title{" k-gist" * is_code}">{escape(title or gist)}</span>')
     reply = clip(" ".join(call.result[:200].split()), 60) if look_of(call.name).shows_result else ""
-    return " ".join(words) + _meta(reply or call_summary(call))
+    # Most steps of a long turn are allowed in advance, so that is said inside.
+    summary = call_summary(replace(call, approval="") if call.approval == "allowed" else call)
+    return " ".join(words) + _meta(reply or summary)
 
 
 def _result(step: Step) -> str:
@@ -145,7 +149,8 @@ def _result(step: Step) -> str:
     if call.recorded is not None:
         recorded = _caption("Recorded") + printed_html(call.recorded)
         result = f'<div class="k-beside"><div>{recorded}</div><div>{_caption("Now")}{result}</div></div>'
-    return result + "".join(f'<p class="k-remark">{with_names(remark)}</p>' for remark in call_remarks(call))
+    remarks = [*call_remarks(call), *["It was allowed to run unasked."] * (call.approval == "allowed")]
+    return result + "".join(f'<p class="k-remark">{with_names(remark)}</p>' for remark in remarks)
 
 
 def _exhibit(display: blocks.Display) -> str:
@@ -180,7 +185,7 @@ def prompt_html(text: str) -> str:
 
 
 def _meta(text: str) -> str:
-    return f' <small class="k-meta">{text_html(text)}</small>' if text else ""
+    return f' <small class="k-meta">&ensp;{text_html(text)}</small>' if text else ""
 
 
 def _caption(text: str) -> str:

@@ -17,7 +17,7 @@ ROOT_CLASSES = "kaji tex2jax_ignore mathjax_ignore"
 # `nbconvert --sanitize-html` prints all but a few tags as text. It keeps classes and drops `style`, so it
 # alone hides what has this class of Jupyter's stylesheet.
 _HIDDEN = "jp-FileSize-hidden"
-_UNLESS_SANITISED = f'<div class="{_HIDDEN}" style="display:block">{{}}</div>'
+_UNLESS_SANITISED = f'<div class="{_HIDDEN}" style="display:block;line-height:1.35">{{}}</div>'
 _PLAINEST_TAGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -62,7 +62,10 @@ def cell_html(transcript: Transcript) -> str:
 
 
 def _ending(transcript: Transcript) -> str:
-    remarks = (f'<p class="k-closing">{with_names(remark)}</p>' for remark in closing_remarks(transcript))
+    remarks = (
+        f'<p class="k-closing"><small>{with_names(remark)}</small></p>'
+        for remark in closing_remarks(transcript)
+    )
     facts = text_html(footer(transcript))
     return "".join(remarks) + (facts and f'<p class="k-foot"><small>{facts}</small></p>')
 

@@ -30,7 +30,7 @@ def said(text):
 def in_sight(*events):
     html = re.sub(r"(?s)<style>.*?</style>", "", card_html(folded(*events)))
     html = re.sub(r'(?s)(<details class="[^"]*"><summary>.*?</summary>).*?</details>', r"\1", html)
-    return re.sub(r"<[^>]*>", "", html)
+    return re.sub(r"<[^>]*>|&ensp;", "", html)
 
 
 def shows(id, **data):
