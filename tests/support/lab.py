@@ -64,9 +64,7 @@ class Lab:
         self.root.mkdir(parents=True, exist_ok=True)
         self.log = home / "server.log"
         for plugin, values in SETTINGS.items():
-            path = home / f"config/lab/user-settings/@jupyterlab/{plugin}.jupyterlab-settings"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(values))
+            self._set(plugin, values)
         (home / "data/labextensions").mkdir(parents=True, exist_ok=True)
         shutil.copytree(BUNDLE, home / "data/labextensions/kaji-nb", dirs_exist_ok=True)
         env = {"JUPYTER_PREFER_ENV_PATH": "0", **env}  # An editable install holds a copy, which may be old.
@@ -90,6 +88,32 @@ class Lab:
                 stdout=log,
                 stderr=log,
             )
+
+    def _set(self, plugin, values):
+        path = self.home / f"config/lab/user-settings/@jupyterlab/{plugin}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(values))
+
+    @contextmanager
+    def windowing(self, mode):
+        """For the pages that are opened inside."""
+        self._set(plugin := "notebook-extension/tracker", {"windowingMode": mode})
+        try:
+            yield
+        finally:
+            self._set(plugin, SETTINGS[plugin])
+
+    @contextmanager
+    def beside(self, home, env):
+        """Another server, in the same browser."""
+        lab = Lab(home, env)
+        try:
+            lab.context = self.context
+            lab.wait_for_server()
+            yield lab
+        finally:
+            lab.server.terminate()
+            lab.server.wait(60)
 
     def wait_for_server(self):
         def answers():
