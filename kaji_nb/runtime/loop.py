@@ -150,6 +150,7 @@ class Runtime:
         if self.provider.info.is_agent:  # It is sent only the newest, and finds its context among the rest.
             messages = history.messages
         else:
+            history.cut_needed(self.limits.history_characters)  # A preview is refused as its turn would be.
             messages = history.window(self.limits.history_turns, self.limits.history_characters)
         schema = redact(answer.schema) if answer else None
         tools = self.offered_tools()

@@ -82,6 +82,8 @@ class Transcript:
                 self._add(
                     blocks.Compaction("Earlier turns were summarised for the model", event.summary, size)
                 )
+            case ext.ResultsCut():
+                self._add(Note("The model got the long results cut short, so that this turn fits.", "info"))
             case ext.Annotated():
                 self._annotate(event)
             case ext.AnswerRefused():

@@ -73,3 +73,10 @@ def test_a_kernel_of_another_version_runs_nothing(tmp_path, monkeypatch, capsys)
     monkeypatch.setattr("kaji_nb.cli.run._VERSION", "'0.0.1'")
     assert main(["run", str(tmp_path / "a.ipynb")]) == 1
     assert "kernel has kaji-nb 0.0.1" in capsys.readouterr().err and not (tmp_path / "ran").exists()
+
+
+@pytest.mark.slow
+def test_an_agent_in_a_cell_asks_no_model(vendor, tmp_path, capsys):
+    write(tmp_path / "a.ipynb", "import kaji_nb\nkaji_nb.Agent('openai-chat:m').run('hello')")
+    assert main(["run", str(tmp_path / "a.ipynb")]) == 1
+    assert "has no tape" in capsys.readouterr().err and not vendor.requests

@@ -42,6 +42,14 @@ def test_images_in_prompts_and_in_results(vendor, spec):
 
 
 @each_format
+def test_an_answer_given_without_the_attached_image_is_no_value(vendor, spec):
+    refuse(vendor, ENCODED, "This model does not support image input")
+    vendor.answer("0")
+    turn = Adder(spec).run("What is the total?", images=[PNG])
+    assert (turn.text, turn.value) == ("0", None) and "attachment" in turn.shortfall
+
+
+@each_format
 def test_a_refused_image_is_left_out_and_the_user_is_told_once(vendor, spec):
     refuse(vendor, ENCODED, "This model does not support image input")
     vendor.answer(Call("plot"))
@@ -148,7 +156,7 @@ def test_a_template_that_needs_roles_to_alternate(vendor):
     vendor.answer()
     vendor.answer("ok")
     agent = Adder(CHAT)
-    assert [agent.run(prompt).value for prompt in ("a", "b")] == ["", "ok"]
+    assert [agent.run(prompt).text for prompt in ("a", "b")] == ["", "ok"]
 
 
 @each_format

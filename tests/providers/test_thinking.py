@@ -78,6 +78,7 @@ def test_thinking_is_dropped_once_its_prefix_changes(vendor, edit):
     agent = Adder(MESSAGES, limits=Limits(history_turns=2))
     tool_turn(vendor, agent, "old")
     if edit == "window":
+        agent._runtime.summarises = False
         tool_turn(vendor, agent, "old")
     elif edit == "system":
         agent._runtime.system = "Variables: z"

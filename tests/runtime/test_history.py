@@ -10,6 +10,7 @@ from kaji_nb.runtime.history import History
 from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import Finish
 from kaji_nb.testing import ScriptedProvider, call
+from kaji_nb.transcript.export import export
 from tests.runtime.kit import Speaking, as_tool, ask
 
 CALL = {"tool_name": "act", "tool_call_id": "c1"}
@@ -62,6 +63,7 @@ def test_results_are_cut_to_fit_the_window_and_the_next_turn_knows_of_them():
     turn = agent.run("go")
     assert [len(each.result) for each in turn.tool_calls] == [60_000, 5, 60_000]
     assert agent.run("go on").value == "on"
+    assert "results cut short" in export(agent.session(), "text")
     for request in provider.requests[1:]:
         first, short, last = (m.content for m in request.messages if m.role == "tool")
         assert short == '"xxxxx"' and "left out" in first and 60_000 < len(first + last) < 100_000
