@@ -5,10 +5,12 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import anyio
 
 from kaji_nb.core.errors import Code, KajiError, usage
 
@@ -37,14 +39,7 @@ class Database:
         self.path, self._layout = Path(path).expanduser().resolve(), layout
         with self.explained(), suppress(FileExistsError):
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, mode))
-        give_up = time.monotonic() + PATIENCE
-        while True:
-            try:
-                return self._set_up()
-            except KajiError as error:
-                if not error.retryable or time.monotonic() > give_up:
-                    raise
-                time.sleep(POLL_INTERVAL)
+        when_free(self._set_up)
 
     def connect(self) -> sqlite3.Connection:
         # A file that has gone is never made anew: an empty one would let every action run again.
@@ -93,6 +88,29 @@ class Database:
                 db.execute("COMMIT")
             self.check_format(db)
             db.execute("PRAGMA journal_mode = WAL")  # Then no reader holds up a writer.
+
+
+def when_free(attempt: Callable[[], object]) -> None:
+    """Block while the file is busy, as it is for a moment whenever another worker writes."""
+    for pause in _pauses(attempt):
+        time.sleep(pause)
+
+
+async def when_free_async(attempt: Callable[[], object]) -> None:
+    for pause in _pauses(attempt):
+        await anyio.sleep(pause)
+
+
+def _pauses(attempt: Callable[[], object]) -> Iterator[float]:
+    give_up, pause = time.monotonic() + PATIENCE, 0.0005
+    while True:
+        try:
+            attempt()
+            return
+        except KajiError as error:
+            if not error.retryable or time.monotonic() > give_up:
+                raise
+        yield (pause := min(2 * pause, POLL_INTERVAL))
 
 
 def _is_blank(db: sqlite3.Connection) -> bool:

@@ -4,12 +4,11 @@ import json
 import os
 import sqlite3
 import threading
-import time
 import weakref
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import TypeVar, cast
+from typing import cast
 
 import anyio
 
@@ -18,12 +17,10 @@ from kaji_nb.events.extensions import TurnEnded
 from kaji_nb.events.models import CallFailed, CallStarted
 from kaji_nb.events.parsing import parse_event
 from kaji_nb.events.session import Session
-from kaji_nb.runtime.database import PATIENCE, POLL_INTERVAL, Database, Layout
+from kaji_nb.runtime.database import POLL_INTERVAL, Database, Layout, when_free, when_free_async
 from kaji_nb.runtime.history import History
 from kaji_nb.runtime.limits import Limits
 from kaji_nb.runtime.sessions import Conversation, Sessions
-
-T = TypeVar("T")
 
 LAYOUT = Layout(
     "store",
@@ -84,7 +81,7 @@ class StoredConversation(Conversation):
             while not (lock := self._store.try_lock(self.session.id)):
                 await anyio.sleep(POLL_INTERVAL)
             try:
-                await _patiently(self._load)
+                await when_free_async(self._load)
                 self._end_open_turns()
                 try:
                     yield
@@ -95,7 +92,7 @@ class StoredConversation(Conversation):
                 lock.release()
 
     async def save(self) -> None:
-        await _patiently(self._save)
+        await when_free_async(self._save)
 
     async def _save_last_turn(self) -> None:
         try:
@@ -108,7 +105,8 @@ class StoredConversation(Conversation):
         """For a reader, who does not wait for a turn that is running."""
         with self._unless_held() as is_idle:
             self._load()
-            if is_idle and self._end_open_turns():
+            if is_idle:
+                self._end_open_turns()
                 self._save()
 
     def delete(self) -> None:
@@ -174,9 +172,8 @@ class StoredConversation(Conversation):
         self.session._clear()
         self.session.saved, self._history = 0, History()
 
-    def _end_open_turns(self) -> bool:
+    def _end_open_turns(self) -> None:
         """Nobody else holds the session, so a turn that has not ended was cut off by a crash."""
-        ended = self.session.last_sequence
         for turn in self.session.turns:
             if any(isinstance(event, TurnEnded) for event in reversed(turn.events)):
                 continue
@@ -193,19 +190,6 @@ class StoredConversation(Conversation):
                 )
                 self.session.append(failed, turn.id)
             self.session.append(TurnEnded(status="interrupted"), turn.id)
-        return self.session.last_sequence > ended
-
-
-async def _patiently(attempt: Callable[[], T]) -> T:
-    """Wait for a busy file without holding up the event loop."""
-    give_up, pause = time.monotonic() + PATIENCE, 0.001
-    while True:
-        try:
-            return attempt()
-        except KajiError as error:
-            if not error.retryable or time.monotonic() > give_up:
-                raise
-        await anyio.sleep(pause := min(2 * pause, POLL_INTERVAL))
 
 
 class StoredSessions(Sessions):
@@ -221,11 +205,11 @@ class StoredSessions(Sessions):
 
     def read(self, id: str, limits: Limits) -> Session:
         conversation = cast(StoredConversation, self.open(id, limits))
-        conversation.refresh()
+        when_free(conversation.refresh)
         return conversation.session
 
     def forget(self, id: str) -> None:
-        cast(StoredConversation, self.open(id, self._limits)).delete()
+        when_free(cast(StoredConversation, self.open(id, self._limits)).delete)
 
     def _find(self, id: str, limits: Limits) -> Conversation:
         if not (conversation := self._conversations.get(id)):

@@ -12,7 +12,7 @@ import httpx2
 import pytest
 
 from kaji_nb import Agent, KajiError, Limits, SQLiteLedger
-from kaji_nb.runtime import store
+from kaji_nb.runtime import database, store
 from kaji_nb.testing import ScriptedProvider, call
 from tests.runtime.kit import as_tool
 
@@ -67,7 +67,7 @@ def test_idle_sessions_leave_memory_but_not_under_a_subscriber(path):
 
 
 def test_nothing_runs_or_is_asked_that_a_locked_store_cannot_hold(path, monkeypatch):
-    monkeypatch.setattr(store, "PATIENCE", 0.05)
+    monkeypatch.setattr(database, "PATIENCE", 0.05)
     ran = []
     with other_program(path) as db:
         model = ScriptedProvider(call("act"), recall)
@@ -80,6 +80,15 @@ def test_nothing_runs_or_is_asked_that_a_locked_store_cannot_hold(path, monkeypa
         db.execute("ROLLBACK")
     assert agent.run("c").value == "ac"
     assert [turn.status for turn in worker(path).session().turns] == ["failed", "failed", "completed"]
+
+
+def test_forgetting_waits_for_another_writer(path, monkeypatch):
+    (agent := worker(path)).run("a")
+    with other_program(path) as db:
+        db.execute("BEGIN IMMEDIATE")
+        monkeypatch.setattr(database.time, "sleep", lambda seconds: db.rollback())
+        agent.forget()
+    assert not worker(path).session().turns
 
 
 def newer(path):
