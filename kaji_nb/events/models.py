@@ -48,6 +48,8 @@ class Notes:
 
     detail: str = ""
     """More on a failure than the contract's `error` has room for."""
+    replay: bool = False
+    """A remark on one replay, which the next does not repeat."""
     schema: str = ""
     """Of a refused answer: the schema that it does not fit."""
     attachment_lost: bool = False
@@ -89,6 +91,12 @@ class PromptNotes(Notes):
     """The model is a remote agent."""
     type: str = ""
     """The name of the answer's type."""
+    named_model: str = ""
+    """The spec, if the call itself gave one."""
+    system: str = ""
+    """A digest of the user's own system prompt."""
+    observed: int = 0
+    """The version of what a replay compares. The first release wrote none."""
     after: str = ""
     """The digest of the conversation before it."""
     replayed: str = ""

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -15,13 +16,15 @@ from kaji_nb.events.canonical import MAX_SAFE_INTEGER
 from kaji_nb.events.parsing import parse_event
 from kaji_nb.events.turn import Turn
 
-TURN, SESSION, MAP = "kaji-nb/turn", "kaji-nb/session", "kaji-nb/map"
-VERSIONS = {TURN: 1, SESSION: 1, MAP: 1}
+TURN, SESSION, MAP, RECEIPT = "kaji-nb/turn", "kaji-nb/session", "kaji-nb/map", "kaji-nb/receipt"
+VERSIONS = {TURN: 1, SESSION: 1, MAP: 1, RECEIPT: 1}
 PICTURES = (*ext.IMAGE_TYPES, "image/svg+xml")
 PICTURE_PLACE = "kaji_picture"
 """In the metadata of an output that holds one of the pictures of the record above it."""
 WRITES_CELLS = "the notebook's cells"
 """Among a key's attachments, it marks a `--write` turn."""
+COPY = "~"
+"""Follows a turn's id in that of a copy."""
 
 _ENVELOPE = {"id", "version", "session_id", "turn_id", "sequence"}
 _AS_TEXT = ":json"
@@ -120,6 +123,25 @@ class Record:
     def _metadata(self) -> dict[str, Any]:
         return self.data["events"][0].get("metadata", {})  # type: ignore[no-any-return]
 
+    @property
+    def time(self) -> float:
+        moment = self.data["events"][0].get("timestamp")
+        return moment if isinstance(moment, int | float) else 0.0
+
+    def observed(self, part: str) -> dict[str, Any]:
+        """What the turn rested on, by a variable's name. Records of the first release have none."""
+        match self.data.get("observed"):
+            case dict(parts) if isinstance(found := parts.get(part), dict):
+                return found
+        return {}
+
+    @property
+    def edits(self) -> list[tuple[float, float]]:
+        """When its cell held another prompt."""
+        with suppress(LookupError, TypeError, ValueError):
+            return [(float(since), float(until)) for since, until in self.data["observed"]["edits"]]
+        return []
+
     @cached_property
     def key(self) -> Key:
         prompt, notes = self.data["events"][0]["content"], self._metadata
@@ -151,6 +173,12 @@ class Record:
             raise _damaged(error.message) from None
         except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
             raise _damaged("Its events are not well formed") from None
+
+
+def origin(turn: Turn) -> str:
+    """One id for a turn, its replays and its copies in other sessions."""
+    prompt = next((event for event in turn.events if isinstance(event, models.UserMessage)), None)
+    return (prompt and prompt.notes.replayed) or turn.id.partition(COPY)[0]
 
 
 def can_replay(turn: Turn) -> bool:

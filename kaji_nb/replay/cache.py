@@ -29,6 +29,13 @@ class Cache:
             with suppress(OSError, ValueError):
                 yield time, json.loads(path.read_bytes())
 
+    def from_any_notebook(self, identity: object) -> Any:
+        """The newest entry of this identity, or None."""
+        for _, _, path in reversed(_files(self._root, f"*/{_name(identity)}.json")):
+            with suppress(OSError, ValueError):
+                return json.loads(path.read_bytes())
+        return None
+
     def put(self, identity: object, entry: dict[str, Any]) -> None:
         text = json.dumps(entry)
         if len(text) > MAX_BYTES // 4:

@@ -1,15 +1,28 @@
 """A record's calls, and which of them run again."""
 
 import hashlib
+import inspect
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.events.calls import LoggedCall, logged_calls
 from kaji_nb.events.extensions import FileChanged, ResultReleased
-from kaji_nb.events.models import ApprovalApproved, CallCompleted, CallFailed, CallRequested
+from kaji_nb.events.models import ApprovalApproved, CallCompleted, CallFailed, CallRequested, Event
 from kaji_nb.events.turn import Turn
+from kaji_nb.replay.noise import reads_a_clock, same_result
+from kaji_nb.runtime.history import result_text
 from kaji_nb.runtime.tools import Tool
+
+
+class Skip(NamedTuple):
+    """Why a recorded call does not run again, and what that means for the answer."""
+
+    reason: str
+    verdict: Literal["checked", "unchecked", "missing", "differs"]
 
 
 @dataclass
@@ -35,28 +48,56 @@ class RecordedCall(LoggedCall):
     def released(self) -> bool:
         return any(isinstance(event, ResultReleased) and event.released for event in self.events)
 
-    def why_not_again(self, tool: Tool | None) -> str | None:
-        """The tool's risk today decides, never what the record claims."""
+    def skip(self, tool: Tool | None, later_digests: Callable[[], set[tuple[str, str]]]) -> Skip | None:
+        """Why it does not run again. The tool's risk today decides, never what the record claims."""
         if tool is None:
-            return "no tool of this name is defined here"
+            return Skip("no tool of this name is defined here", "missing")
         if tool.risk not in ("read", "write"):
-            return "it acts outside the kernel"
-        if tool._traits.replay != "file_change":
+            return Skip("it acts outside the kernel", "unchecked")
+        if tool._traits.replay not in ("file_write", "file_change"):
             named = Path(str(self.arguments.get("path", ".")))
             for path, after in self.later_changes.items() if tool.risk == "read" else ():
                 is_listed = tool._traits.replay == "listing" and named in path.parents
                 if (path == named or is_listed) and after == _digest(path):
-                    return f"`{path}` already has this turn's change"
+                    return Skip(f"`{path}` already has this turn's change", "checked")
             return None
-        change = next((event for event in self.events if isinstance(event, FileChanged)), None)
-        if change is None:
-            return "it changed no file the first time"
-        now = _digest(Path(change.path))
-        if now == change.before:
+        if (change := file_change(self.events)) is None:
+            return Skip("it changed no file the first time", "checked")
+        if (now := _digest(path := Path(change.path))) == change.before:
             return None
-        return f"`{change.path}` " + (
-            "already has this change" if now == change.after else "is not as it was"
+        if now == change.after or self.later_changes.get(path, "") == now:
+            return Skip(f"`{change.path}` already has this change", "checked")
+        if tool._traits.replay == "file_write" and (change.path, now) in later_digests():
+            return None
+        return Skip(f"`{change.path}` is not as it was", "differs")
+
+    def came_out_alike(self, events: Sequence[Event], result: str, tool: Tool) -> bool:
+        """A write counts by the file that it leaves, and any other call by its result."""
+        if (then := file_change(self.events)) and (now := file_change(events)):
+            return then.after == now.after
+        code = getattr(inspect.unwrap(tool.function), "__code__", None)
+        own = "".join(f"{name}(\n" for name in getattr(code, "co_names", ()))
+        timings = reads_a_clock(f"{self.arguments.get('code', '')}\n{own}")
+        return same_result(result_text(self.ending), result, timings)
+
+
+def file_change(events: Sequence[Event]) -> FileChanged | None:
+    return next((event for event in events if isinstance(event, FileChanged)), None)
+
+
+def calls_as_text(turn: Turn) -> str:
+    """All that a replay of it could run, for the user to read."""
+    shown = [
+        f"# {call.request.tool_name}\n"
+        + (
+            code
+            if [*call.arguments] == ["code"] and isinstance(code := call.arguments["code"], str)
+            else json.dumps(call.arguments, ensure_ascii=False, indent=2)
         )
+        for call in recorded_calls(turn).values()
+        if call.ran
+    ]
+    return "\n\n".join(shown)
 
 
 def recorded_calls(turn: Turn) -> dict[str, RecordedCall]:

@@ -1,6 +1,6 @@
 """A turn whose answers come from a record, and whose calls really run again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,8 +8,9 @@ from kaji_nb.core.errors import KajiError
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
 from kaji_nb.events.turn import Turn
-from kaji_nb.replay.calls import RecordedCall, recorded_calls
-from kaji_nb.replay.noise import same_result
+from kaji_nb.replay.calls import RecordedCall, Skip, file_change, recorded_calls
+from kaji_nb.replay.noise import has_new_warning
+from kaji_nb.replay.pictures import pictures_differ
 from kaji_nb.runtime.approval import Approver, Decision, Policy
 from kaji_nb.runtime.history import is_error, result_text
 from kaji_nb.runtime.ledger import CallLedger
@@ -47,10 +48,21 @@ class ReplayRuntime(Runtime):
     holds_results: bool = False
     """Later turns are shown only the results that the user released when this one was recorded."""
     same_past: bool = True
+    look_again: Callable[[], Awaitable[list[str]]]
+    """Gives the differences that show only once the calls have run."""
+    later_digests: Callable[[], set[tuple[str, str]]]
+    found_written: Callable[[ext.FileChanged], None]
+    """Hears of each write that is skipped because its file has it already."""
     differences: list[str] = field(default_factory=list)
+    """Each makes the answer stale."""
+    not_rerun: list[str] = field(default_factory=list)
+    """What did not run again, so that nobody knows whether it would differ."""
     newly_failed: bool = False
+    has_new_warning: bool = False
+    was_refused: bool = False
+    was_edited: bool = False
     vouched_for: bool = False
-    """The user has approved, as recorded, every call that the record can run."""
+    """The user has approved every call that the record can run."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -89,8 +101,15 @@ class ReplayRuntime(Runtime):
             elif self._is_still_true(event, begun):
                 scope.emit(_draft(event, **_unbilled(event)))
         self.vouched_for = 0 < self._approved == sum(call.ran for call in self._calls.values())
+        self.differences += await self.look_again()
         if self.differences:
             scope.emit(remark(f"{self.differences[0]}, {STALE}", warning=True))
+        elif self.not_rerun:
+            scope.emit(remark(f"{self.not_rerun[0]}, so this turn was not checked."))
+        elif self.has_new_warning:
+            scope.emit(
+                remark("The recorded code now gives a warning that it did not give then.", warning=True)
+            )
         if answer and self.recorded.status == "completed":
             try:
                 accept(scope, answer, may_repair=False)
@@ -105,7 +124,7 @@ class ReplayRuntime(Runtime):
     def _is_still_true(self, event: models.Event, begun: bool) -> bool:
         match event:
             case ext.Notice():  # Earlier ones introduce the model.
-                return begun and "replay" not in event.metadata
+                return begun and not event.notes.replay
             case ext.Compacted():
                 return self.same_past and (self._held_then or not self.holds_results)
             case models.ToolEvent() | models.UserMessage() | ext.ContextAttached() | ext.TurnEnded():
@@ -116,13 +135,12 @@ class ReplayRuntime(Runtime):
         name, id = call.request.tool_name, call.request.tool_call_id
         if id in conversation.history().call_ids:
             id = self.sessions.ids("tool_call")
-        halted = self.newly_failed or (self.strict and self.differences)
-        reason = (
-            "something before it went differently" if halted else call.why_not_again(self.tools.get(name))
-        )
+        skip = call.skip(self.tools.get(name), self.later_digests)
+        if self.newly_failed or (self.strict and self.differences):
+            skip = Skip("something before it went differently", "unchecked")
         identical = True
         is_answer = name in self.tools and self.tools[name]._traits.replay == "answer"
-        if call.ran and not (reason or is_answer):
+        if call.ran and not (skip or is_answer):
             identical = await self._run(scope, call, id)
             held = conversation.history().held.get(id)
             identical = identical and not (held and held[1].images)
@@ -130,8 +148,14 @@ class ReplayRuntime(Runtime):
             for event in call.events:
                 if not isinstance(event, _ONLY_TRUE_THEN):
                     scope.emit(_draft(event, tool_call_id=id))
-            if call.ran and not is_answer:
-                skipped = f"Skipped, as {reason}. This is the recorded result."
+            if call.ran and skip and not is_answer:
+                if skip.verdict == "differs" or (skip.verdict == "missing" and self.strict):
+                    self.differences.append(f"A recorded {name} call did not run, as {skip.reason}")
+                elif skip.verdict != "checked":
+                    self.not_rerun.append(f"A recorded {name} call did not run again")
+                elif change := file_change(call.events):
+                    self.found_written(change)
+                skipped = f"Skipped, as {skip.reason}. This is the recorded result."
                 scope.emit(ext.CallReplayed(tool_name=name, tool_call_id=id, skipped=skipped))
         # Only the user's own word, about this very result, lets it leave. No signature covers a picture.
         if call.released and ((identical and self.trusted) or not self.holds_results):
@@ -152,12 +176,19 @@ class ReplayRuntime(Runtime):
         pipeline = Pipeline(scope, self.tools, policy, approver, self.pool, CallLedger())
         [ending] = await pipeline.run([ToolCall(id, name, arguments)])
         assert isinstance(ending, models.CallCompleted | models.CallFailed)
-        self._approved += not self.trusted and ending.metadata.get("approval") == {"by": "user"}
-        recorded = result_text(call.ending)
-        if is_error(ending) == is_error(call.ending) and same_result(recorded, result_text(ending)):
-            return recorded == result_text(ending)
+        approval = ending.notes.approval or {}
+        self._approved += not self.trusted and approval.get("by") == "user"
+        self.was_edited |= not self.trusted and "arguments" in approval
+        recorded, now = result_text(call.ending), result_text(ending)
+        events = [e for e in scope.turn.events if isinstance(e, models.ToolEvent) and e.tool_call_id == id]
+        if is_error(ending) == is_error(call.ending) and call.came_out_alike(events, now, self.tools[name]):
+            self.has_new_warning |= has_new_warning(recorded, now)
+            if pictures_differ(call.events, events):
+                self.differences.append("A picture differs from the recorded one")
+            return recorded == now
         scope.emit(ext.CallReplayed(tool_name=name, tool_call_id=id, recorded=recorded))
         if getattr(ending, "error_code", None) in ("APPROVAL_REJECTED", "APPROVAL_UNAVAILABLE"):
+            self.was_refused = True
             self.differences.append(f"A recorded {name} call did not run")
         elif is_error(ending) and not is_error(call.ending):
             self.newly_failed = True

@@ -11,7 +11,8 @@ from kaji_nb.core.files import read_text
 from kaji_nb.events.models import Event
 from kaji_nb.events.turn import Turn
 from kaji_nb.formats import ipynb, jsonl
-from kaji_nb.formats.records import MAP, TURN, Key, Place, Record, can_replay, format_of
+from kaji_nb.formats.receipts import Receipt
+from kaji_nb.formats.records import MAP, RECEIPT, TURN, Key, Place, Record, can_replay, format_of
 from kaji_nb.formats.source import Warn
 from kaji_nb.replay.cache import Cache
 
@@ -23,6 +24,7 @@ class Tape:
         self.path = path
         self.trusted = False
         self.records: defaultdict[Key, dict[Place, Record]] = defaultdict(dict)
+        self.receipts: defaultdict[Key, dict[Place, Receipt]] = defaultdict(dict)
         self.maps: list[dict[str, Any]] = []
         """The entries of `kaji_nb.map`, oldest first."""
         self.cells: list[ipynb.Cell] = []
@@ -62,6 +64,9 @@ class Tape:
             with suppress(KajiError, LookupError, TypeError, ValueError):
                 if (kind := format_of(entry)) is None:
                     continue
+                if kind == RECEIPT:
+                    self._note_receipt(entry, replaces=time > saved)
+                    continue
                 if kind == MAP:
                     self.maps.insert(len(self.maps) if time > saved else 0, entry)
                     if time > saved:
@@ -71,9 +76,7 @@ class Tape:
                 place = record.place
                 own = uncached.get((record.key, place))
                 # Tools that strip outputs also renumber cells, so the prompt must do in place of the id.
-                is_spare = place[0] not in self.cell_ids and not any(
-                    _asks(s, record.key.prompt) for s in bare
-                )
+                is_spare = place[0] not in self.cell_ids and not any(asks(s, record.key.prompt) for s in bare)
                 is_rival = own.data != record.data if own else is_spare and place[1] < in_file[record.key]
                 if is_rival and time <= saved:
                     continue
@@ -84,6 +87,8 @@ class Tape:
         with suppress(OSError):
             for (_, place), record in uncached.items():
                 self._cache(record, place)
+            for receipt in (each for places in self.receipts.values() for each in places.values()):
+                cache.put((receipt.key, receipt.place), receipt.to_json())
             for entry in uncached_maps.values():
                 cache.put(entry.get("id"), entry)
 
@@ -104,6 +109,42 @@ class Tape:
                 raise
         self._cache(record, place)
 
+    def add_receipt(self, receipt: Receipt) -> None:
+        places = self.receipts[receipt.key]
+        if places.get(receipt.place) != receipt:
+            places[receipt.place] = receipt
+            if self.path and self.grows:
+                jsonl.append(self.path, receipt.to_json())
+            if self.cache:
+                self.cache.put((receipt.key, receipt.place), receipt.to_json())
+
+    def receipt(self, key: Key, place: Place) -> Receipt | None:
+        """A cell's own. Where there are no cell ids, equal commands take theirs in order."""
+        places = self.receipts.get(key, {})
+        in_order = [] if place[0] else [each for where, each in places.items() if where[0]]
+        return places.get(place) or next(iter(in_order[place[1] :]), None)
+
+    def of_cell(self, cell_id: str) -> list[Record]:
+        return [r for places in self.records.values() for place, r in places.items() if place[0] == cell_id]
+
+    def later_digests(self, record: Record) -> set[tuple[str, str]]:
+        """Each file that this record or a later one changed, with its digest as that left it."""
+        records = (r for places in self.records.values() for r in places.values() if r.time >= record.time)
+        changes = (e for r in records for e in r.data["events"] if e.get("type") == "tool.file.changed")
+        return {(str(event.get("path")), str(event.get("after"))) for event in changes}
+
+    def recover(self, key: Key, place: Place) -> None:
+        """Look for a cell's record among those that were cached under other names of its notebook."""
+        # Tools that strip outputs number the cells, and such an id is in many notebooks.
+        if self.cache and len(place[0]) >= 8 and place not in self.records.get(key, {}):
+            with suppress(KajiError, OSError):
+                if format_of(entry := self.cache.from_any_notebook((key, place))) == TURN:
+                    self.add(Record.read(entry), place)
+
+    def _note_receipt(self, entry: dict[str, Any], replaces: bool) -> None:
+        if (receipt := Receipt.read(entry)) and (replaces or receipt.place not in self.receipts[receipt.key]):
+            self.receipts[receipt.key][receipt.place] = receipt
+
     def move(self, record: Record, old: Place, new: Place) -> None:
         """Its cell has a new id, or none. Under the old one, a cached copy could outlive its replacement."""
         self.records[record.key][new] = record
@@ -121,7 +162,13 @@ class Tape:
         self.cell_ids = {cell.id for cell in self.cells} - {""}
         counts = Counter[tuple[Key, str]]()
         for cell in self.cells:
-            self.maps += (entry for entry, _ in cell.entries() if entry["format"] != TURN)
+            for entry, _ in cell.entries():
+                if entry["format"] == MAP:
+                    self.maps.append(entry)
+                elif entry["format"] == RECEIPT and (receipt := Receipt.read(entry)):
+                    receipt.place = cell.id, counts[receipt.key, cell.id]
+                    self.receipts[receipt.key][receipt.place] = receipt
+                    counts[receipt.key, cell.id] += 1
             for record in cell.records(warn):
                 self.records[record.key][cell.id, counts[record.key, cell.id]] = record
                 counts[record.key, cell.id] += 1
@@ -135,6 +182,8 @@ class Tape:
         for item in jsonl.contents(re.split("\r\n?|\n", text), warn):
             if isinstance(item, Record):
                 records.append(item)
+            elif isinstance(item, dict) and item["format"] == RECEIPT:
+                self._note_receipt(item, replaces=True)
             elif not isinstance(item, Event):
                 self.maps.append(item)
             elif item.turn_id:
@@ -143,7 +192,7 @@ class Tape:
             self.records[record.key][record.place] = record
 
 
-def _asks(source: str, prompt: str) -> bool:
+def asks(source: str, prompt: str) -> bool:
     """Whether `prompt` is the whole prompt of a magic or an `ask` in this cell."""
     before, found, after = source.rpartition(prompt)
     if re.search(r"""\bask\(\s*["']+$""", before):
@@ -170,7 +219,8 @@ class Matcher:
         self._counts[key] += not cell_id
         return cell_id, (self._counts_in_run[key] if cell_id else self._counts[key]) - 1
 
-    def claim(self, tape: Tape, key: Key, place: Place) -> Record | None:
+    def claim(self, tape: Tape, key: Key, place: Place) -> tuple[Record, Place] | None:
+        """With its place on the tape."""
         records = tape.records.get(key, {})
         for where in (place, *records) if place in records else records:
             record = records[where]
@@ -180,11 +230,12 @@ class Matcher:
             is_given_back = where == place and records.get(holder) is not record  # Its holder has asked anew.
             if (where == place or not is_anothers) and (holder == place or is_given_back):
                 self._claims[record.id, where] = place
-                if where != place:
-                    self.reserve(record, place)
-                    tape.move(record, where, place)
-                return record
+                return record, where
         return None
+
+    def release(self, record: Record, where: Place) -> None:
+        """It was offered to another cell, which turned it down."""
+        self._claims[record.id, where] = where
 
     def reserve(self, record: Record, place: Place) -> None:
         self._claims[record.id, place] = place

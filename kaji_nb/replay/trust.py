@@ -36,6 +36,10 @@ class RecordSigner:
             return None
         return hmac.new(self._key, signed.encode(), "sha256").hexdigest()
 
+    def keyed(self, data: bytes) -> str:
+        """A digest that confirms no guess to anyone else, and that is no signature of a record."""
+        return hmac.new(self._key, b"\0" + data, "sha256").hexdigest()
+
     @cached_property
     def _key(self) -> bytes:
         new = os.urandom(32).hex().encode()

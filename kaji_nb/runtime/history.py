@@ -1,7 +1,7 @@
 """The log folded into what the model sees."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass, field, replace
 
 from kaji_nb.core.errors import KajiError, explain
@@ -52,7 +52,9 @@ class _OpenCall:
 class History:
     """Feed it each event once, in order. Earlier messages seldom change, so that prompts can be cached."""
 
-    def __init__(self, events: Iterable[models.Event] = ()) -> None:
+    def __init__(self, events: Iterable[models.Event] = (), left_out: Set[str] = frozenset()) -> None:
+        self.left_out = left_out
+        """Turns that this model must not see."""
         self.session_id: str | None = None
         self.sequence = 0
         self.call_ids: set[str] = set()
@@ -132,6 +134,9 @@ class History:
         if event.fragment or event.parent:  # What a nested call or agent did is its own.
             return
         match event:
+            case _ if event.turn_id in self.left_out:
+                if isinstance(event, models.CallRequested):
+                    self.call_ids.add(event.tool_call_id)
             case models.UserMessage(content=text) | models.TranscriptFinal(text=text):
                 holds_results = isinstance(event, models.UserMessage) and event.notes.holds_results
                 self._turns.append(HistoryTurn(event.turn_id, holds_results=holds_results))

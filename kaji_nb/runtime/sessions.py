@@ -53,6 +53,12 @@ class Conversation:
     async def save(self) -> None:
         """Make the log so far outlast a crash, if it is stored at all."""
 
+    def leave_out(self, turn_ids: set[str]) -> bool:
+        """Hide these turns from the next requests, and no others. Tells whether that is a change."""
+        if is_change := turn_ids != self._history.left_out:
+            self._history = History(left_out=turn_ids)
+        return is_change
+
     def history(self) -> History:
         while events := self.session.page(self._history.sequence):
             for event in events:

@@ -90,9 +90,10 @@ class ToolTraits:
     halfway. `loop`: an async function, on the turn's own loop."""
     preview: Callable[[dict[str, Any]], Any] | None = None
     """From a call's arguments to its `Preview`, or to an awaitable of that."""
-    replay: Literal["call", "listing", "file_change", "answer"] = "call"
+    replay: Literal["call", "listing", "file_change", "file_write", "answer"] = "call"
     """`listing`: it reads all that is below its `path`. `file_change`: it logs a `FileChanged`, and runs
-    again only on the file as it was. `answer`: its result is the user's word, and stands."""
+    again only on the file as it was. `answer`: its result is the user's word, and stands.
+    `file_write`: it sets the whole file, so it also runs again on what a later record left."""
     undo: Literal["function", "code", "complete", "none"] = "function"
     """Undo watches the variables that its `function`, or its `code` argument, names. `complete`: it changes
     nothing, or reports each change itself. `none`: what it does cannot be taken back."""

@@ -22,6 +22,10 @@ class Page:
     outputs: list = field(default_factory=list)
 
     @property
+    def text(self):
+        return "\n".join(output["data"].get("text/plain", "") for output in self.outputs)
+
+    @property
     def record(self):
         return next(
             output["metadata"]["kaji"] for output in self.outputs if "kaji" in output.get("metadata", ())
@@ -32,7 +36,7 @@ class Book:
     def __init__(self, kernel, model, folder):
         self.kernel, self.model, self.folder = kernel, model, folder
         self.path = folder / "book.ipynb"
-        self.cells = [Page(SETUP)]
+        self.cells, self._deleted = [Page(SETUP)], []
         self.restart()
         self.run(self.cells[0])
 
@@ -42,21 +46,29 @@ class Book:
         code = f"import gc, os\ngc.freeze()\nos.environ.update({environment})\nos.chdir({str(self.folder)!r})"
         assert self.kernel.run(f"%unload_ext kaji_nb\n{code}\n%reset -f").status == "ok"
 
-    def add(self, source, *answers, clicks=()):
+    def add(self, source, *answers, **options):
         """Append a cell and run it. The model gives `answers`, and the user `clicks`."""
         self.cells.append(page := Page(source))
-        self.last = self.run(page, *answers, clicks=clicks)
+        self.last = self.run(page, *answers, **options)
         return page
 
-    def run(self, page, *answers, clicks=(), **options):
+    def run(self, page, *answers, clicks=(), typed=None, **options):
         for answer in answers:
             self.model.answer(answer)
-        cell, question = self.kernel.begin(page.source, cell_id=page.id, **options), None
+        deleted, self._deleted = self._deleted, []
+        cell, question = self.kernel.begin(page.source, cell_id=page.id, deleted=deleted, **options), None
+        if typed:
+            self.kernel.type(typed)
         for click in clicks:
             question = self.kernel.click(cell, *click.split(" ", 1), after=question)
         self.kernel.finish(cell)
         page.outputs = [output for output in cell.outputs if "data" in output]
         return cell
+
+    def delete(self, page):
+        """The kernel hears of it with the next request."""
+        self.cells.remove(page)
+        self._deleted.append(page.id)
 
     def run_all(self):
         """Outputs are cleared first, and a failure ends it. Gives the cells that ran, after the first."""

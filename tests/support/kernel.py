@@ -96,10 +96,12 @@ class Kernel:
         self.shows_widgets = True
         self.answer_for_cells = _has_no_cells
 
-    def start(self, code, cell_id=None, allow_stdin=True, silent=False):
+    def start(self, code, cell_id=None, allow_stdin=True, silent=False, deleted=()):
         content = {"code": code, "silent": silent, "allow_stdin": allow_stdin, "stop_on_error": True}
         message = self.client.session.msg(
-            "execute_request", content, metadata={"cellId": cell_id} if cell_id else {}
+            "execute_request",
+            content,
+            metadata={"cellId": cell_id, "deletedCells": list(deleted)} if cell_id else {},
         )
         self.client.shell_channel.send(message)
         return self.cells.setdefault(message["msg_id"], Cell(message["msg_id"]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import cached_property
 from importlib import import_module
@@ -51,12 +52,14 @@ class Kaji(Magics, Settings):
 
     @no_var_expand
     @line_cell_magic
-    def kaji(self, line: str, cell: str | None = None) -> None:
+    def kaji(self, line: str, cell: str | None = None) -> Any:
         from kaji_nb.notebook.turn.run import run_turn
         from kaji_nb.notebook.turn.setup import TurnOptions
 
         options, prompt = parse_turn(line, cell)
-        run_turn(self.notebook, TurnOptions(prompt, **options))
+        is_assigned = cell is None and re.search(rf"=\s*%kaji\s+{re.escape(line)}", self.cells.source)
+        turn = run_turn(self.notebook, TurnOptions(prompt, **options, is_assigned=bool(is_assigned)))
+        return turn.value if is_assigned else None  # A bare magic would show it below its card.
 
     kaji.__doc__ = f"""Ask the agent. It sees your variables, and asks before it runs anything.
 

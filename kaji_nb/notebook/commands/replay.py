@@ -9,7 +9,7 @@ from kaji_nb.notebook.config.options import number_and_name
 from kaji_nb.notebook.display.player.frame_renderer import FrameRenderer
 from kaji_nb.notebook.display.player.timeline import LANES
 from kaji_nb.notebook.state.kernel_state import KernelState
-from kaji_nb.notebook.state.session_state import SessionState
+from kaji_nb.notebook.state.standing import as_it_stands
 from kaji_nb.transcript.html import standalone
 from kaji_nb.transcript.outputs import text_html
 from kaji_nb.transcript.text import duration
@@ -20,14 +20,15 @@ MAX_LISTED = 10
 
 def play(kernel: KernelState, *words: str, session: str | None = None) -> None:
     given, file = number_and_name(words, "%kaji_replay 'my log.jsonl' 2")
-    state = SessionState(read_log(file, session)) if file else kernel.session(session)
-    source, sent = state.log, {id: s.request for s in state.steps for id in s.turn_ids if s.request}
+    state = kernel.session(session)
+    source = read_log(file, session) if file else as_it_stands(state, kernel.cells)
+    sent = {id: s.request for s in state.steps for id in (*s.turn_ids, *s.undone_ids) if s.request}
     if not source.turns:
         raise usage("There are no turns to play", "Start one with %%kaji, or name a log: %kaji_replay FILE.")
     number = None if given is None else turn_number(source, given)
     renderer, shell = FrameRenderer(source, number, sent), kernel.shell
     if not hasattr(shell, "kernel"):
-        show_turns(kernel, source, slice(number - 1, number) if number else slice(None))
+        show_turns(kernel, source, [source.turns[number - 1].id] if number else None)
         print(", ".join(f"{lane} {duration(renderer.timeline.total(lane))}" for lane in LANES))
     elif kernel.cells.is_headless:
         shell.display_pub.publish(_poster(source, number))

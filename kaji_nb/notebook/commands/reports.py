@@ -1,17 +1,20 @@
 """What `%kaji_status`, `%kaji_history` and `%kaji_tools` show."""
 
+from collections.abc import Collection
 from typing import Any
 
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.keys import redact
 from kaji_nb.core.text import counted, plain
 from kaji_nb.events.session import Session
+from kaji_nb.notebook.commands.receipts import recorded
 from kaji_nb.notebook.config.prompts import FULL
 from kaji_nb.notebook.display.runner import front_end
 from kaji_nb.notebook.display.steady import make_steady
 from kaji_nb.notebook.kernel.question_queue import Grants
 from kaji_nb.notebook.state.kernel_state import KernelState
-from kaji_nb.notebook.state.session_state import Lineage
+from kaji_nb.notebook.state.session_state import Lineage, SessionState
+from kaji_nb.notebook.state.standing import as_it_stands
 from kaji_nb.notebook.turn.setup import TurnOptions, TurnSetup
 from kaji_nb.runtime.approval import Policy
 from kaji_nb.runtime.provider import ProviderError
@@ -44,7 +47,7 @@ def show_status(kernel: KernelState, **options: Any) -> None:
     source = f"{tape.path.name if tape.path else 'kernel memory'}{', trusted' * tape.trusted}"
     rows = [
         ("model", model),
-        ("session", f"{session.id}, {counted(len(session.turns), 'turn')}"),
+        ("session", f"{session.id}, {counted(len(as_it_stands(state, kernel.cells).turns), 'turn')}"),
         ("used", f"{tokens(session.usage)}; {dollars(session.cost)}" if session.turns else "nothing yet"),
         ("budget", ", ".join(f"${n:g} a {per}" for per, n in budgets.items() if n is not None) or "none"),
         (
@@ -63,25 +66,37 @@ def show_history(
     kernel: KernelState, session: str | None = None, code: bool = False, context: bool = False
 ) -> None:
     state = kernel.session(session)
-    source = state.log
     if code:
-        last = state.lineage.turns[-1:]
-        if not (last and (worked := code_that_worked(last[0].events))):
-            raise usage(
-                "The last turn ran no code that worked", "%kaji_save FILE.py keeps that of all turns."
-            )
-        kernel.shell.set_next_input(worked)
-    elif source.turns:
+        _insert_code(kernel, state)
+    elif (source := as_it_stands(state, kernel.cells)).turns:
         show_turns(kernel, source, context=context)
     else:
         print("No turns yet. Start one with %%kaji.")
 
 
+def _insert_code(kernel: KernelState, state: SessionState) -> None:
+    with recorded(kernel, state, "%kaji_history --code") as run:
+        if not run.is_repeat:
+            last = state.lineage.turns[-1:]
+            if not (last and (code := code_that_worked(last[0].events))):
+                raise usage(
+                    "The last turn ran no code that worked", "%kaji_save FILE.py keeps that of all turns."
+                )
+            kernel.shell.set_next_input(code)
+            run.choose(last)
+        run.lines.append(
+            "The turn's code was put in a cell below, once. With Run All, the turn and its copy would both "
+            "run: delete the cell of one. To insert the code again, run this cell twice in a row."
+        )
+
+
 def show_turns(
-    kernel: KernelState, session: Session, which: slice = slice(None), context: bool = False
+    kernel: KernelState, session: Session, ids: Collection[str] | None = None, context: bool = False
 ) -> None:
     standing, transcripts = {turn.id for turn in Lineage(session).turns}, []
-    for number, turn in list(enumerate(session.turns, 1))[which]:
+    for number, turn in enumerate(session.turns, 1):
+        if ids is not None and turn.id not in ids:
+            continue
         transcript = Transcript(turn.events)
         gone = " (taken out of the conversation)" if turn.prompt and turn.id not in standing else ""
         transcript.prompt = f"[{number}]{gone} {transcript.prompt}"

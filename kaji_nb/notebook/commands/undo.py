@@ -1,83 +1,113 @@
 """`%kaji_undo`: take back the last turn, and say plainly what stays."""
 
 import shlex
+from itertools import takewhile
 from textwrap import shorten
 
-from kaji_nb.core.keys import redact
 from kaji_nb.core.text import plain
 from kaji_nb.events.extensions import EffectsObserved, FileChanged
 from kaji_nb.events.models import CallStarted
 from kaji_nb.events.turn import Turn
+from kaji_nb.formats.receipts import ActedOn
+from kaji_nb.formats.records import origin
+from kaji_nb.notebook.commands.receipts import CommandRun, recorded
 from kaji_nb.notebook.kernel.main_thread import on_main_thread
 from kaji_nb.notebook.state.kernel_state import KernelState
-from kaji_nb.notebook.state.session_state import Step
-from kaji_nb.notebook.undo.change import Change, NotRestored
-from kaji_nb.notebook.undo.effects import listed, quoted
+from kaji_nb.notebook.state.reruns import has_changed_since
+from kaji_nb.notebook.state.session_state import SessionState, Step
+from kaji_nb.notebook.undo.change import Change
+from kaji_nb.notebook.undo.effects import by_reason, quoted
+from kaji_nb.notebook.undo.take_back import MAX_LISTED, labels, take_back, uninterrupted
 from kaji_nb.notebook.undo.watch import TurnChanges
 
-MAX_LISTED = 30
-
-_OUTSIDE = "Called functions may have changed more. What code did to files, databases and services stays."
-_AGAIN = "The undone cell runs again with the notebook, unless you delete it."
+_OUTSIDE = "What code did to databases, services and files outside the working directory stays."
+_AGAIN = "Run All runs that turn again, and this cell then undoes it. You can also delete its cell."
+_ABOVE = (
+    "Run All will differ: this cell stands above that turn, so it will not undo it. Delete the turn's cell."
+)
+_ONCE_MORE = " To undo the last turn, run this cell once more right away."
 
 
 def undo(kernel: KernelState, session: str | None = None, force: bool = False) -> None:
     state = kernel.session(session)
-    last = state.steps[-1] if state.steps else Step("", 0)
-    waiting = last.spared
-    if force and waiting:
-        last.spared = []
-        return _say("Finished the last undo. No other turn was undone.", *_revert(waiting))
-    if not (turns := state.lineage.turns):
-        return _say("There is no turn to undo.")
-    turn = turns[-1]
-    step = state.step_of(turn.id)
-    made = step.changes if step and step.request else None
-    changes = list(made.changes.values()) if made else []
-    disturbed = [] if force else [change for change in changes if not change.lost and change.disturbed()]
-    overwrite = _ask(disturbed) if disturbed else True
+    with recorded(kernel, state, "%kaji_undo") as run:
+        spared = _spared(state)
+        if run.is_repeat:
+            wanted = run.turns
+        elif force and spared:
+            wanted = [ActedOn(id=id) for id in spared]
+        else:
+            last = state.lineage.turns[-1:]
+            wanted = [
+                ActedOn(id=origin(t), prompt=shorten(t.prompt[:500], 70, placeholder="…")) for t in last
+            ]
+        for acted_on in wanted:
+            acted_on.overwrite = True if force else acted_on.overwrite
+            _undo(kernel, state, run, acted_on, f" -s {shlex.quote(session)}" if session else "")
+        if not wanted:
+            run.lines.append("There is no turn to undo." + _ONCE_MORE * bool(state.lineage.turns))
 
-    if step:
-        state.withdraw(step, [turn.id], "undo")
-    prompt = shorten(turn.prompt[:500], 70, placeholder="…")
-    lines = [f"Undid “{prompt.rstrip('.')}”, and the model no longer sees that turn."]
-    lines += _revert([change for change in changes if overwrite or change not in disturbed])
-    if not overwrite:
-        lines.append(f"Left alone, because of later changes: {_labels(disturbed)}.")
-    if overwrite is None:
-        state.steps.append(Step("", 0, spared=waiting + disturbed))
-        option = f" -s {shlex.quote(session)}" if session else ""
-        lines.append(f"To overwrite those changes, run %kaji_undo{option} --force next.")
-    return _say(*lines, *_caveats(kernel, turn, made), _AGAIN)
+
+def _spared(state: SessionState) -> dict[str, Step]:
+    """By a turn's origin, the undo that left some of it alone. A later turn ends the offer to finish that."""
+    since = takewhile(lambda step: not step.request, reversed(state.steps))
+    return {id: step for step in since for id in step.spared}
+
+
+def _undo(kernel: KernelState, state: SessionState, run: CommandRun, acted_on: ActedOn, option: str) -> None:
+    name = f"“{acted_on.prompt.rstrip('.')}”"
+    turn = next((turn for turn in reversed(state.lineage.turns) if origin(turn) == acted_on.id), None)
+    if turn is None and acted_on.overwrite and (unfinished := _spared(state).get(acted_on.id)):
+        run.lines += [
+            "Finished the last undo. No other turn was undone.",
+            *take_back(unfinished.spared[acted_on.id]).lines(),
+        ]
+        del unfinished.spared[acted_on.id]
+        run.turns += [] if run.is_repeat else [acted_on]
+        return
+    if turn is None:
+        run.lines.append(f"The turn {name} that this cell undid is gone, so nothing was undone.{_ONCE_MORE}")
+        return
+    step, cells = state.step_of(turn.id), kernel.cells
+    made = step.changes if step.request else None
+    changes = list(made.changes.values()) if made else []
+    disturbed = (
+        [] if acted_on.overwrite else [c for c in changes if not c.lost and has_changed_since(c, step, cells)]
+    )
+    if disturbed and acted_on.overwrite is None:
+        acted_on.overwrite = _ask(disturbed)
+
+    with uninterrupted():
+        taken = take_back(change for change in changes if acted_on.overwrite or change not in disturbed)
+        if taken.unfinished:
+            run.lines += [*taken.lines(), "The turn is not undone yet. Free some memory, and undo again."]
+            return
+        state.withdraw([turn.id], "undo")
+        run.step.undone.add(acted_on.id)
+        run.turns += [] if run.is_repeat else [acted_on]
+        run.lines += [f"Undid {name}, and the model no longer sees that turn.", *taken.lines()]
+    if disturbed and not acted_on.overwrite:
+        run.lines.append(f"Left alone, because of later changes: {labels(disturbed)}.")
+    if disturbed and acted_on.overwrite is None:
+        run.step.spared[acted_on.id] = disturbed
+        run.lines.append(f"To overwrite those changes, run %kaji_undo{option} --force next.")
+    is_above = cells.position(run.step.cell_id, run.step.run) < cells.position(step.cell_id, step.run)
+    run.lines += [*_caveats(kernel, turn, made), _ABOVE if is_above else _AGAIN]
+    step.once_changed = step.names
+    step.changes = TurnChanges(inputs=step.changes.inputs)
 
 
 def _ask(disturbed: list[Change]) -> bool | None:
     """None, if nobody can answer."""
     if not on_main_thread():
         return None
-    question = f"{_labels(disturbed)} may have changed since that turn. Overwrite? [y]es, [n]o: "
+    question = f"{labels(disturbed)} may have changed since that turn. Overwrite? [y]es, [n]o: "
     try:
         while (answer := input(plain(question)).strip().lower()) not in ("y", "yes", "n", "no", ""):
             pass
     except (EOFError, OSError, NotImplementedError):
         return None
     return answer.startswith("y")
-
-
-def _revert(changes: list[Change]) -> list[str]:
-    # The newest first, since a view and its array hold the same memory.
-    for change in sorted(changes, key=lambda change: -change.moment):
-        try:
-            if not change.lost:
-                change.revert()
-        except NotRestored as reason:
-            change.lose(str(reason))
-    done = [change for change in changes if not change.lost]
-    failed = [(change.label, change.lost) for change in changes if change.lost]
-    groups = {"Restored": [c for c in done if not c.created], "Removed": [c for c in done if c.created]}
-    return [f"{verb} {_labels(group)}." for verb, group in groups.items() if group] + _by_reason(
-        "Not restored", failed
-    )
 
 
 def _caveats(kernel: KernelState, turn: Turn, made: TurnChanges | None) -> list[str]:
@@ -87,7 +117,7 @@ def _caveats(kernel: KernelState, turn: Turn, made: TurnChanges | None) -> list[
         for name, reason in made.uncopied.items():
             if heading := _heading(name, made):
                 headings.setdefault(heading, []).append((quoted(name), reason))
-        lines += [line for heading in sorted(headings) for line in _by_reason(heading, headings[heading])]
+        lines += [f"{h}: {words}." for h in sorted(headings) for words in by_reason(headings[h], MAX_LISTED)]
     elif any(isinstance(event, EffectsObserved | FileChanged) for event in turn.events):
         lines.append("No variable or file was restored: that turn did not run in this session of the kernel.")
     if not all(
@@ -102,18 +132,3 @@ def _heading(name: str, made: TurnChanges) -> str:
     if change := made.changes.get(name):
         return "" if change.lost else "Perhaps restored only in part"
     return "Not restored" if name in made.altered else "Not restored, if the code changed it in place"
-
-
-def _by_reason(heading: str, items: list[tuple[str, str]]) -> list[str]:
-    labels: dict[str, list[str]] = {}
-    for label, reason in items:
-        labels.setdefault(reason, []).append(label)
-    return [f"{heading}: {listed(names, MAX_LISTED)} ({reason})." for reason, names in labels.items()]
-
-
-def _labels(changes: list[Change]) -> str:
-    return listed(list(dict.fromkeys(change.label for change in changes)), MAX_LISTED)
-
-
-def _say(*lines: str) -> None:
-    print(plain(redact("\n".join(lines))))

@@ -18,6 +18,17 @@ _FLAG = re.compile(r"\s*(--(?=\s|$)|(?:--?|[\u2013\u2014])[A-Za-z][\w:./-]*(?=[\
 _VALUE = re.compile(r"""(?:=|\s+)(?:"([^"]*)"|'([^']*)'|(?!--?[A-Za-z])(\S+))""")
 _WORD = re.compile(r"\s+(?!--?[A-Za-z])\S+")
 _UNION = re.compile(r"\s+\|")
+_QUOTED = re.compile(r"(?s)```.*?```|`[^`\n]*`")
+# On a line of options, or as the first or the last word of any line.
+_DRY = r"(?:--?|[\u2013\u2014])dry[-_ ]?run\b"
+_DRY_RUN = re.compile(
+    rf"(?im)^[ \t]*(?:-\S+ [^\n]*?)?{_DRY}|(?<!\S){_DRY}(?=\.?(?: +-[-\w]+(?: [^\s-]\S*)?)*[ \t]*$)"
+)
+_MODEL = re.compile(r"""(?<!\S)(?:-m|--model)[ =]+["']?([\w-]+)(:\S+)?(?=["'.]?(?:\s|$))""")
+_SETTING = re.compile(r"(?im)^[ \t]*%(?:config|env)[ \t]+kaji\w*[._](?:share|model)\b")
+_OPTIONS_FIRST = (
+    "Put options before the prompt, on the magic's own line, or -- there to mark the rest as text."
+)
 _COMMENT = re.compile(r"#(?:\s|$)")
 
 
@@ -92,8 +103,25 @@ def parse_turn(line: str, cell: str | None) -> tuple[dict[str, Any], str]:
     if body.strip() and _COMMENT.match(start):
         start = ""
     if "--" not in line.removesuffix(start).split()[-1:]:
+        _check_misplaced(f"{start}\n{body}")
         _check_end(start)
     return given, f"{start}\n{body}".strip("\n").rstrip()
+
+
+def _check_misplaced(prompt: str) -> None:
+    """What is sent cannot be taken back, so an option that would have kept it here must not pass for text."""
+    text = _QUOTED.sub("…", prompt).strip()
+    found = _DRY_RUN.search(text) or _SETTING.search(text)
+    if not found and (model := _MODEL.search(text)):
+        from kaji_nb.providers.vendors import VENDORS
+
+        found = model if model[1] == "local" or (model[2] and model[1] in (*VENDORS, "a2a")) else None
+    if found:
+        hint = "Put a setting in a cell of its own. To mean it as text, put it in backticks."
+        said = found[0].strip()
+        raise usage(
+            f"Nothing was sent, as {said} stands in the prompt", hint if "%" in said else _OPTIONS_FIRST
+        )
 
 
 def _check_end(prompt: str) -> None:
@@ -104,10 +132,9 @@ def _check_end(prompt: str) -> None:
         except KajiError:
             continue
         if late and not rest:
-            hint = "Put options before the prompt, or -- there to mark all that follows as text."
-            if "dry_run" in late:  # What is sent cannot be taken back.
-                raise usage("Nothing was sent, as --dry-run stands in the prompt", hint)
-            print(f"{redact(end)} is part of the prompt here. {hint}", file=sys.stderr)
+            if "dry_run" in late:
+                raise usage("Nothing was sent, as --dry-run stands in the prompt", _OPTIONS_FIRST)
+            print(f"{redact(end)} is part of the prompt here. {_OPTIONS_FIRST}", file=sys.stderr)
             return
 
 

@@ -108,7 +108,7 @@ COMMANDS = {
     ),
     "kaji_save": Command(
         "transfers.save",
-        (SESSION,),
+        (SESSION, Option("force", ("--force",), "replace a file that holds something else")),
         "Write the session to a file: .jsonl to load again, or .html, .md, .py, .json or .txt.",
         "FILE",
     ),

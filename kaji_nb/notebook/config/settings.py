@@ -1,7 +1,9 @@
 """The settings, as traits. An option beats `%config`, which beats the environment."""
 
+import ast
 import json
 import os
+import re
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
@@ -12,6 +14,7 @@ from traitlets.config import Configurable
 
 from kaji_nb.core.errors import usage
 from kaji_nb.core.keys import protect
+from kaji_nb.core.text import closest
 
 
 class _Private(dict[str, Any]):
@@ -83,6 +86,7 @@ class Settings(Configurable):
     def value(self, name: str) -> Any:
         variable, value = f"KAJI_{name.upper()}", getattr(self, name)
         text = os.environ.get(variable, "").strip()
+        text = text[1:-1] if text[:1] in ("'", '"') and text[0] == text[-1] else text  # %env keeps quotes.
         if (
             not text
             or name == "client"
@@ -97,6 +101,8 @@ class Settings(Configurable):
                 if isinstance(trait, Dict)
                 else text
                 if isinstance(trait, Union)
+                else text.lower()
+                if isinstance(trait, Enum)
                 else trait.from_string(text)
             )
             return trait.validate(self, parsed)
@@ -112,3 +118,56 @@ for _trait in Settings.class_own_traits().values():
 def names(given: str | Sequence[str]) -> list[str]:
     """From a list, or from text with commas or spaces."""
     return (given if isinstance(given, str) else " ".join(given)).replace(",", " ").split()
+
+
+_GUARDED = ("share", "model", "budget", "session_budget")
+"""If an attempt to set one of these has come to nothing, a request would go where it was not meant to."""
+_OTHER_VARIABLES = ("data_dir", "cache_dir", "require_shared")
+_CONFIG = re.compile(r"^[ \t]*%config[ \t]+([\w.-]+)\.(\w+)[ \t]*=(.*)", re.MULTILINE)
+
+
+def check_attempts(settings: Settings, shell: Any) -> None:
+    """Refuse to go on after a mistyped `%config` line or variable, until that setting is really set."""
+    failed: dict[str, str] = {}
+    for variable in (name for name in os.environ if name[:4].upper() == "KAJI"):
+        name = _meant(settings, "Kaji", variable[4:].lstrip("_"))
+        if name and not os.environ.get(f"KAJI_{name.upper()}"):
+            failed[name] = variable
+    for section, traits in shell.config.items():
+        for trait in traits if isinstance(traits, dict) else getattr(traits, "__dict__", ()):
+            if (name := _meant(settings, section, trait)) and (section, trait) != ("Kaji", name):
+                failed[name] = f"{section}.{trait}"
+    failed = {name: said for name, said in failed.items() if name not in settings.config.get("Kaji", {})}
+    history = shell.history_manager.input_hist_raw if shell.history_manager else ()
+    for line in (line for source in history if "%config" in source for line in _CONFIG.finditer(source)):
+        if name := _meant(settings, line[1], line[2]):
+            failed.pop(name, None)
+            if line.group(1, 2) != ("Kaji", name) or not _is_valid(settings, name, line[3].strip(), shell):
+                failed[name] = line[0].strip()
+    for name, said in failed.items():
+        example = {"share": '"schema"', "model": '"ollama:NAME"'}.get(name, "0.5")
+        hint = f"Set it as in `%config Kaji.{name} = {example}`, with that spelling."
+        raise usage(f"Nothing was sent, as `{said}` has not set {name}", hint)
+
+
+def _meant(settings: Settings, section: str, trait: str) -> str | None:
+    """The guarded setting that these names spell, or nearly."""
+    if "kaj" not in section.lower() and not closest(section.lower(), ["kaji"]):
+        return None
+    name = (
+        trait
+        if trait in _GUARDED
+        else closest(trait.lower(), [*Settings.class_own_traits(), *_OTHER_VARIABLES])
+    )
+    return name if name in _GUARDED else None
+
+
+def _is_valid(settings: Settings, name: str, text: str, shell: Any) -> bool:
+    try:
+        value = ast.parse(text, mode="eval").body
+        if isinstance(value, ast.Constant):
+            settings.traits()[name]._validate(settings, value.value)
+    except (SyntaxError, ValueError, TraitError):
+        return False
+    is_unquoted = any(isinstance(n, ast.Name) and n.id not in shell.user_ns for n in ast.walk(value))
+    return not is_unquoted or (name in settings.config.get("Kaji", {}) and isinstance(value, ast.Call))

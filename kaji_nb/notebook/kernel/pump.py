@@ -10,7 +10,7 @@ import logging
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Self
@@ -27,6 +27,8 @@ class CellRequest:
     id: str = ""
     client: str = ""
     cell_id: str = ""
+    deleted_cells: Sequence[str] = ()
+    """Since its last request."""
     source: str = ""
     allows_input: bool = False
     is_callback: bool = False
@@ -37,10 +39,12 @@ class CellRequest:
 
 def cell_request(kernel: Any) -> CellRequest:
     parent = kernel.get_parent() if hasattr(kernel, "get_parent") else {}
+    metadata = parent.get("metadata") or {}
     return CellRequest(
         id=parent.get("header", {}).get("msg_id", ""),
         client=parent.get("header", {}).get("session", ""),
-        cell_id=(parent.get("metadata") or {}).get("cellId") or "",
+        cell_id=metadata.get("cellId") or "",
+        deleted_cells=metadata.get("deletedCells") or (),
         source=parent.get("content", {}).get("code", ""),
         allows_input=bool(getattr(kernel, "_allow_stdin", False)),
         is_callback=parent.get("header", {}).get("msg_type") == "comm_msg",

@@ -35,6 +35,8 @@ class Consent(Question):
     text: str
     unattended: bool = False
     """The answer where nobody can give one."""
+    code: str = ""
+    """What the user is to read first."""
 
 
 @dataclass(eq=False)
@@ -172,6 +174,11 @@ class QuestionQueue:
         if decision is _UNANSWERED:
             self.unanswered.append(call.name)
         return decision
+
+    async def permits(self, question: str, code: str = "") -> bool | None:
+        """None if nobody can answer."""
+        decision = await self._ask(Consent(redact(question), code=redact(code)))
+        return None if decision is _UNANSWERED else decision.granted
 
     async def confirm(self, question: str, *, unattended: bool = False) -> bool:
         decision = await self._ask(Consent(redact(question), unattended))

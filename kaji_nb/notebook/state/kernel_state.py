@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import cached_property
@@ -11,15 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from kaji_nb.core.errors import usage
 from kaji_nb.core.text import suggest
-from kaji_nb.events.extensions import CallReplayed, EffectsObserved, FileChanged
-from kaji_nb.events.models import ApprovalApproved, CallStarted
 from kaji_nb.notebook.config.prompts import FULL, Profile
 from kaji_nb.notebook.config.settings import Settings, names
 from kaji_nb.notebook.context.activity import Activity
 from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.kernel.cell_tracker import CellTracker
+from kaji_nb.notebook.state.reruns import Replaced, after_removal, take_back_steps
 from kaji_nb.notebook.state.session_state import SessionState, Step
-from kaji_nb.notebook.state.tapes import Tapes
+from kaji_nb.notebook.state.tapes import Tapes, warn
 from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.notebook.undo.history import UndoHistory
 from kaji_nb.runtime import portal
@@ -60,6 +59,7 @@ class KernelState:
         self.introduced: set[str] = set()
         """The models that a card has said something about."""
         self.players: list[Player] = []
+        shell.events.register("post_run_cell", self._after_cell)
 
     @cached_property
     def mcp(self) -> McpServers:
@@ -76,7 +76,16 @@ class KernelState:
     def reset(self, session: SessionState) -> SessionState:
         self.logs.forget(session.log.id)
         del self.sessions[session.log.id]
-        return self.session(session.log.id)
+        fresh = self.session(session.log.id)
+        fresh.steps = [
+            replace(step, turn_ids=[], undone_ids=[], told=None, request=None) for step in session.steps
+        ]
+        return fresh
+
+    @property
+    def steps(self) -> list[Step]:
+        """Of all sessions, since they share the kernel's variables."""
+        return sorted((step for each in self.sessions.values() for step in each.steps), key=lambda s: s.run)
 
     def earlier_steps(self, session: SessionState) -> list[Step]:
         """Those of the running cell's last execution, which this one replaces."""
@@ -84,18 +93,45 @@ class KernelState:
         return [step for step in session.steps if cell_id and step.cell_id == cell_id and step.run != run]
 
     @contextmanager
-    def step(self, session: SessionState) -> Iterator[Step]:
-        """What the running cell does to `session`, in place of what it did before."""
+    def step(self, session: SessionState, command: str = "") -> Iterator[tuple[Step, Replaced]]:
+        """What the running cell does to `session`, in place of what it did before.
+
+        A command that the cell ran before goes on from there, since an undo or a load is not taken back.
+        """
         ForegroundRunner.refuse_if_busy()
-        earlier = self.earlier_steps(session)
-        step = Step(self.cells.cell_id, self.cells.count, is_rerun=bool(earlier))
-        step.left_standing = what_stands(session, earlier)
-        for each in self.sessions.values():
-            for old in self.earlier_steps(each):
-                each.withdraw(old, old.turn_ids, "rerun")
+        same = (each for each in self.earlier_steps(session) if command and each.command == command)
+        if step := next(same, None):
+            session.steps.remove(step)
+        old = {each: self.earlier_steps(each) for each in self.sessions.values()}
+        replaced = Replaced()
+        if steps := sorted((one for each in old.values() for one in each), key=lambda one: one.run):
+            replaced = take_back_steps(steps, [one for one in self.steps if one not in steps], self.cells)
+        for each, steps in old.items():
+            each.withdraw([id for one in steps for id in one.turn_ids], "rerun")
+            each.steps = [one for one in each.steps if one not in steps] if steps else each.steps
+        step = step or Step(self.cells.cell_id, 0, command)
+        step.run, step.is_cell_gone = self.cells.count, False
         session.steps.append(step)
         with self.undo_history.recording(step.changes):
-            yield step
+            yield step, replaced
+
+    def cells_gone(self) -> list[str]:
+        """A line, once, for each step whose cell has been deleted or has run as something else."""
+        cells, lines = self.cells, []
+        for step in (step for session in self.sessions.values() for step in session.steps):
+            is_rewritten = step.cell_id in cells.seen and cells.seen[step.cell_id].run > step.run
+            # A cell that fails before its turn begins still holds it.
+            is_rewritten = is_rewritten and "kaji" not in cells.seen[step.cell_id].source
+            if not step.is_cell_gone and (is_rewritten or step.cell_id in cells.deleted):
+                step.is_cell_gone = True
+                lines.append(after_removal(step, cells) if step.run >= cells.beginning else "")
+        return list(filter(None, dict.fromkeys(lines)))
+
+    def _after_cell(self, *_: object) -> None:
+        if not ForegroundRunner.is_free():  # The model's code has run a cell of its own.
+            return
+        for line in self.cells_gone():
+            warn(line)
 
     def limits(self, profile: Profile = FULL, **overrides: Any) -> Limits:
         known, given = [field.name for field in fields(Limits)], self.settings.value("limits")
@@ -114,6 +150,7 @@ class KernelState:
         return tools
 
     def close(self) -> None:
+        self.shell.events.unregister("post_run_cell", self._after_cell)
         while self.players:
             self.players.pop().retire()
         if "mcp" in vars(self):
@@ -122,20 +159,3 @@ class KernelState:
         portal.stop()
         if local := sys.modules.get("kaji_nb.providers.local"):
             local.stop_servers()
-
-
-def what_stands(session: SessionState, steps: Sequence[Step]) -> list[str]:
-    """What these steps, and the runs that they replaced, have done."""
-    done = [words for step in steps for words in step.left_standing]
-    for turn in (session.log.turn(id) for step in steps for id in step.turn_ids):
-        skipped = {e.tool_call_id for e in turn.events if isinstance(e, CallReplayed) and e.skipped}
-        approved = {e.tool_call_id for e in turn.events if isinstance(e, ApprovalApproved)} - skipped
-        for event in turn.events:
-            match event:
-                case CallStarted() if event.tool_call_id in approved:
-                    done.append(f"ran {event.tool_name}")
-                case EffectsObserved():
-                    done += event.changes
-                case FileChanged():
-                    done.append(f"wrote {event.path}")
-    return done[-30:]

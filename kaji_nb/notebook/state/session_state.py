@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from typing import Literal
 
 from kaji_nb.events.extensions import TurnEnded, TurnsWithdrawn
@@ -21,38 +22,54 @@ REMEMBERED_TURNS = 10
 
 @dataclass(eq=False)
 class Step:
-    """One run of a cell that changed a session."""
+    """One run of a cell that changed a session: a turn, or a command such as `%kaji_undo`."""
 
     cell_id: str
     run: int
     """Tells one execution of a cell from the next."""
+    command: str = ""
     changes: TurnChanges = field(default_factory=TurnChanges)
     turn_ids: list[str] = field(default_factory=list)
+    """Those that it added, and that are still in the conversation."""
+    undone_ids: list[str] = field(default_factory=list)
+    """Those that it added, and that were undone."""
     told: Told | None = None
     """What the model knew of the kernel after it, if it can be trusted to remember."""
     request: RequestSnapshot | None = None
-    is_rerun: bool = False
-    left_standing: list[str] = field(default_factory=list)
-    """What the cell's earlier runs did, and was not taken back."""
-    spared: list[Change] = field(default_factory=list)
-    """What an undo left alone because nobody could be asked. `--force` finishes it, until the next turn."""
+    is_recorded: bool = False
+    """Its cell has a record that does what this turn did."""
+    edits: list[tuple[float, float]] = field(default_factory=list)
+    """When its cell held another prompt."""
+    undone: set[str] = field(default_factory=set)
+    """The turns that it took out of the conversation, by their origins."""
+    spared: dict[str, list[Change]] = field(default_factory=dict)
+    """For each of them, what was left alone because nobody could be asked. `--force` finishes that."""
+    once_changed: set[str] = field(default_factory=set)
+    """The variables that it changed before it was undone, which cells in between may have read."""
+    is_cell_gone: bool = False
+    """The user has been told that its cell is deleted, or holds other code."""
+
+    @property
+    def names(self) -> set[str]:
+        """The variables that it changed."""
+        return {change.name for change in self.changes.variables} | self.changes.altered | self.once_changed
 
 
 class SessionState:
-    """A reset drops this whole."""
+    """A reset drops all of this but the steps' changes, which a cell that runs again still takes back."""
 
     def __init__(self, log: Session) -> None:
         self.log = log
         self.lineage = Lineage(log)
         self.steps: list[Step] = []
-        """Those that stand, oldest first."""
+        """The last run of each cell, oldest first."""
         self.always: set[str] = set()
         """The tools that Always allow has covered."""
-        self.always_recorded: set[str] = set()
-        """The same for untrusted records: the user's word for a model does not hold for a stranger."""
+        self.may_leave: dict[str, bool] = {}
+        """For turns with a model on this machine, by their origins: the user's word on sending them away."""
 
-    def step_of(self, turn_id: str) -> Step | None:
-        return next((step for step in reversed(self.steps) if turn_id in step.turn_ids), None)
+    def step_of(self, turn_id: str) -> Step:
+        return next(step for step in reversed(self.steps) if turn_id in step.turn_ids)
 
     def told(self, without: Collection[Step] = ()) -> Told:
         """Each turn tells only what is new, so all is lost with any but the last ones."""
@@ -63,18 +80,17 @@ class SessionState:
 
     def note_told(self, step: Step, told: Told | None) -> None:
         step.told = told
-        for old in self.steps[-REMEMBERED_TURNS - 1 : -REMEMBERED_TURNS]:
+        for old in [each for each in self.steps if each.told][:-REMEMBERED_TURNS]:
             old.told = None
 
-    def withdraw(self, step: Step, turn_ids: Collection[str], reason: Literal["undo", "rerun"]) -> None:
-        """Take turns out of the conversation. The step goes with the last of its own."""
-        if turn_ids:
-            self.log.append(TurnsWithdrawn(turn_ids=tuple(turn_ids), reason=reason))
-            for later in self.steps[self.steps.index(step) :]:
-                later.told = None
-        step.turn_ids = [id for id in step.turn_ids if id not in turn_ids]
-        if not step.turn_ids:
-            self.steps.remove(step)
+    def withdraw(self, turn_ids: Collection[str], reason: Literal["undo", "rerun"]) -> None:
+        """Take turns out of the conversation."""
+        if not (leaving := set(turn_ids)):
+            return
+        self.log.append(TurnsWithdrawn(turn_ids=tuple(turn_ids), reason=reason))
+        for step in dropwhile(lambda step: leaving.isdisjoint(step.turn_ids), self.steps):
+            step.undone_ids += [id for id in step.turn_ids if id in leaving]
+            step.told, step.turn_ids = None, [id for id in step.turn_ids if id not in leaving]
 
 
 class Lineage:

@@ -1,12 +1,15 @@
 """A kernel's tape: by default the notebook's own file, backed by the cache."""
 
 import sys
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.text import plain
+from kaji_nb.formats.receipts import Receipt
 from kaji_nb.formats.records import Key, Place, Record, can_replay
 from kaji_nb.notebook.config.settings import Settings
 from kaji_nb.notebook.document import file as saved
@@ -20,12 +23,27 @@ def warn(text: str) -> None:
     print(f"kaji-nb: {plain(text)}", file=sys.stderr)
 
 
+@dataclass
+class Found:
+    """What the tape has for one turn."""
+
+    place: Place
+    record: Record | None = None
+    where: Place | None = None
+    replays: bool = False
+    is_anothers: bool = False
+    """Another cell made it, so its code does not run unasked."""
+    remark: str = ""
+
+
 class Tapes:
+    """Finds, trusts and keeps the records and receipts of one kernel."""
+
     def __init__(self, shell: Any, settings: Settings, cells: CellTracker) -> None:
         self._settings = settings
         self._cells = cells
         self._matcher = Matcher()
-        self._beginnings = 0
+        self._beginning = 0
         self._refusal: KajiError | None = None
         self._warned: set[str] = set()
         self._own = self.tape = self._open_own(saved.notebook_path(shell))
@@ -46,8 +64,8 @@ class Tapes:
         return self.tape
 
     def place(self, key: Key) -> Place:
-        if self._beginnings != self._cells.beginnings:
-            self._beginnings = self._cells.beginnings
+        if self._beginning != self._cells.beginning:
+            self._beginning = self._cells.beginning
             self._matcher.rewind()
         return self._matcher.place(key, self._cells.cell_id, self._cells.count)
 
@@ -59,14 +77,58 @@ class Tapes:
             raise self._refusal
         return wanted
 
-    def find(self, key: Key, place: Place, live: bool) -> Record | None:
+    def find(self, key: Key, place: Place, live: bool, fits: Callable[[Record], bool]) -> Found:
+        """The cell's record, and whether this run is to replay it."""
         wanted = self.wants_replay(live)
-        record = self._matcher.claim(self.tape, key, place)  # A live turn claims the record that it replaces.
-        if record and not (wanted and can_replay(record.turn)):
-            record = None
-        if record is None and self.mode == "only":
+        self.tape.recover(key, place)
+        found = Found(place)
+        if claimed := self._matcher.claim(self.tape, key, place):  # A live turn claims the one it replaces.
+            record, where = claimed
+            found = Found(place, record, where, replays=wanted and can_replay(record.turn) and fits(record))
+            # Its cell may have moved. It may as well be another cell, with other data, that asks the same.
+            found.is_anothers = (
+                self.tape is self._own and bool(where[0] and place[0]) and where[0] != place[0]
+            )
+            if not found.is_anothers:
+                self.adopt(found)
+        if not found.replays and self.mode == "only":
             raise self.miss("This turn")
-        return record
+        return found
+
+    def adopt(self, found: Found) -> None:
+        """File a record under the cell that has found it."""
+        if found.record and found.where and found.where != found.place:
+            self._matcher.reserve(found.record, found.place)
+            self.tape.move(found.record, found.where, found.place)
+
+    def turn_down(self, found: Found) -> None:
+        if found.record and found.where:
+            self._matcher.release(found.record, found.where)
+
+    def find_receipt(self, key: Key, place: Place) -> Receipt | None:
+        return None if self.mode == "off" else self.tape.receipt(key, place)
+
+    def keep_receipt(self, receipt: Receipt) -> None:
+        try:
+            self.settle_cache()
+            self.tape.add_receipt(receipt)
+        except OSError as error:
+            self._not_written(error)
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether a replay that differs fails its cell."""
+        return self.mode == "only" or saved.command is not None
+
+    def unsigned(self) -> list[Record]:
+        records = (record for places in self.tape.records.values() for record in places.values())
+        return [r for r in dict.fromkeys(records) if r not in self.tape.spares and not self.trusts(r)]
+
+    def sign_all(self, records: Collection[Record]) -> None:
+        for places in list(self.tape.records.values()):
+            for place, record in list(places.items()):
+                if record in records:
+                    self.keep(record, place)
 
     def miss(self, what: str) -> KajiError:
         where = f"in {self.tape.path.name}" if self.tape.path else "here, as no tape is known"

@@ -55,12 +55,15 @@ class Original:
 def tools(toolbox: Toolbox, profile: Profile) -> list[Tool]:
     writer = Writer(toolbox)
 
-    def declared(function: Callable[..., Verbatim], change: Callable[..., str]) -> Tool:
+    def declared(function: Callable[..., Verbatim], change: Callable[..., str], replay: Any) -> Tool:
         # An interrupt must not come between a write and its record.
-        traits = ToolTraits("main", partial(writer.preview, change), replay="file_change", undo="complete")
+        traits = ToolTraits("main", partial(writer.preview, change), replay=replay, undo="complete")
         return traits.declare(tool(risk="write")(function))
 
-    return [declared(writer.write_file, _written), declared(writer.edit_file, _edited)]
+    return [
+        declared(writer.write_file, _written, "file_write"),
+        declared(writer.edit_file, _edited, "file_change"),
+    ]
 
 
 @dataclass

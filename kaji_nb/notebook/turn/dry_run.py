@@ -8,8 +8,9 @@ from kaji_nb.core.text import plain
 from kaji_nb.events.extensions import TurnsWithdrawn
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn
+from kaji_nb.formats.records import origin
 from kaji_nb.notebook.kernel.main_thread import MainThread
-from kaji_nb.notebook.state.kernel_state import KernelState, what_stands
+from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.state.session_state import SessionState
 from kaji_nb.notebook.turn.prompt_context import PromptContext
 from kaji_nb.notebook.turn.setup import TurnOptions, TurnSetup
@@ -30,8 +31,9 @@ def preview_request(kernel: KernelState, state: SessionState, options: TurnOptio
     answer, runtime = setup.answer, Runtime(**setup.runtime_fields(MainThread(Cancellation())))
     preamble, earlier = PromptContext(setup), kernel.earlier_steps(state)
     withheld = [attachment for attachment in preamble.attachments if attachment.guarded]
-    context = preamble.events(state.told(without=earlier), what_stands(state, earlier), withheld)
-    replaced = [id for step in earlier for id in step.turn_ids]
+    held_back = [turn for turn in setup.local_turns() if state.may_leave.get(origin(turn)) is False]
+    context = preamble.events(state.told(without=earlier), (), withheld)
+    replaced = [id for step in earlier for id in step.turn_ids] + [turn.id for turn in held_back]
     draft = Session(session.id, max_event_bytes=runtime.limits.event_bytes)
     draft.append(TurnsWithdrawn(turn_ids=tuple(replaced), reason="rerun"))
     for event in runtime.opening(options.prompt, context, answer):
@@ -47,6 +49,10 @@ def preview_request(kernel: KernelState, state: SessionState, options: TurnOptio
     ]
     if withheld:
         lines.append("You would be asked whether to send the attachments' values too.")
+    if any(step.changes.changes for step in earlier):
+        lines.append("What this cell's last turn changed would first be taken back.")
+    if any(origin(turn) not in state.may_leave for turn in setup.local_turns()):
+        lines.append("You would be asked whether to send the turns that stayed on this machine.")
     room = runtime.limits.history_characters
     if runtime.summarises and room and history.size > NEARLY_FULL * room:
         lines.append("The history is long, so the model would be asked to summarise its older turns first.")

@@ -6,12 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from kaji_nb.core.errors import KajiError
+from kaji_nb.core.text import counted
 from kaji_nb.events.extensions import Notice
 from kaji_nb.events.turn import Turn
-from kaji_nb.formats.records import Place, Record, can_replay
+from kaji_nb.formats.records import Record, can_replay, origin
 from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.display.steady import show_as_recorded
+from kaji_nb.notebook.state.reruns import Replaced
 from kaji_nb.notebook.state.session_state import Step
+from kaji_nb.notebook.state.tapes import Found
+from kaji_nb.notebook.turn.observation import Observation
 from kaji_nb.notebook.turn.prompt_context import Attachment, PromptContext
 from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import Message
@@ -27,32 +31,48 @@ class Live:
 
     context: PromptContext
     runner: ForegroundRunner
-    place: Place
+    step: Step
+    replaced: Replaced
+    found: Found
 
     def __post_init__(self) -> None:
         self.setup = self.context.setup
         self.setup.kernel.tapes.warn_if_headless(self.setup.options.live)
+        self._observation = Observation(self.setup, self.step, self.found)
 
-    async def converse(self, step: Step) -> Turn:
+    async def converse(self) -> Turn:
         setup, context, questions = self.setup, self.context, self.runner.questions
         markdown: Sequence[str] | None = None
+        held_back: list[Turn] = []
         withheld = [each for each in context.attachments if each.guarded]
         with self.runner.cancellation.scope():
             await setup.provider.prepare(questions)
             questions.underway = None
             withheld = [each for each in withheld if not await self._may_send(each)]
             markdown = await self._markdown_on_page() if context.wants_markdown else None
+            held_back = await self._turns_held_back()
         release = None if setup.shares_values else questions.release
         runtime = Runtime(**setup.runtime_fields(self.runner.main), approver=questions, release=release)
         notices = [Notice(text=f"The values of {each.name} were not sent to the model.") for each in withheld]
-        sent = await context.gather(self.runner, step, withheld, markdown)
+        if held_back:
+            notices.append(
+                Notice(text=f"Left out {counted(len(held_back), 'turn')} that stayed on this machine.")
+            )
+        setup.leave_out(held_back)
+        sent = await context.gather(self.runner, self.replaced.left, withheld, markdown)
         preamble = [*self._introduction(), *notices, *sent]
-        return await setup.start(runtime, self.runner, preamble, self.place, setup.session.lineage.digest)
+        return await setup.start(
+            runtime, self.runner, preamble, self.found.place, setup.session.lineage.digest
+        )
 
     def record_of(self, turn: Turn, transcript: Transcript) -> Record | None:
-        if not can_replay(turn):
-            return None
-        self.setup.kernel.tapes.keep(record := Record.of(turn), self.place)
+        """Without a new one, the cell keeps the one that it had."""
+        if not can_replay(turn) or (turn.shortfall and self.setup.options.takes_value):
+            return None if self.found.is_anothers else self.found.record
+        record = Record.of(turn)
+        record.data["observed"] = self._observation.to_json()
+        self.setup.kernel.tapes.keep(record, self.found.place)
+        self.step.is_recorded = True
         show_as_recorded(transcript, record)
         return record
 
@@ -72,6 +92,18 @@ class Live:
             message = f"Nothing was sent, as {attachment.name} was not released"
             raise KajiError("APPROVAL_REJECTED", message, hint="Release it, or set Kaji.share to 'all'.")
         return False
+
+    async def _turns_held_back(self) -> list[Turn]:
+        """Turns with a model on this machine go to another host only if the user says so."""
+        setup, may_leave = self.setup, self.setup.session.may_leave
+        if new := [turn for turn in setup.local_turns() if origin(turn) not in may_leave]:
+            question = (
+                f"This session has {counted(len(new), 'turn')} with a model on this machine. "
+                f"Send what was said and attached there to {setup.provider.info.host} too?"
+            )
+            if (answer := await self.runner.questions.permits(question)) is not None:
+                may_leave.update(dict.fromkeys(map(origin, new), answer))
+        return [turn for turn in setup.local_turns() if not may_leave.get(origin(turn))]
 
     async def _markdown_on_page(self) -> Sequence[str] | None:
         if (told := self.runner.view.markdown) is not None:

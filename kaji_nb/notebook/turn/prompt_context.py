@@ -15,7 +15,6 @@ from kaji_nb.notebook.context.gather import Told, gather
 from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.document.file import saved_markdown
 from kaji_nb.notebook.state.kernel_state import KernelState
-from kaji_nb.notebook.state.session_state import Step
 from kaji_nb.notebook.turn.setup import LAST_ERROR, TurnSetup
 from kaji_nb.notebook.values.text import inert
 from kaji_nb.replay.noise import steady
@@ -69,14 +68,14 @@ class PromptContext:
     async def gather(
         self,
         runner: ForegroundRunner,
-        step: Step,
+        left_standing: Sequence[str],
         withheld: Sequence[Attachment],
         markdown: Sequence[str] | None = None,
     ) -> list[ContextAttached]:
         if runner.cancellation.requested:
             return []
         told = self.setup.session.told()
-        return await runner.main.run(partial(self.events, told, step.left_standing, withheld, markdown))
+        return await runner.main.run(partial(self.events, told, left_standing, withheld, markdown))
 
     def events(
         self,
@@ -117,11 +116,9 @@ class PromptContext:
         ]
 
     def _earlier_run(self, left_standing: Sequence[str]) -> ContextAttached | None:
-        # A new column may be named after a value.
-        changes = f": {inert('; '.join(left_standing))}" if self.setup.shares_values else "."
         text = (
-            "<notebook>\nThis cell has run before. That turn is no longer in this conversation, "
-            f"but what it did still stands{changes}\n</notebook>"
+            "<notebook>\nThis cell has run before. That turn is no longer in this conversation, but what "
+            f"it did to these could not be taken back: {inert(', '.join(left_standing[:30]))}\n</notebook>"
         )
         return ContextAttached(text=text, summary="what this cell did before") if left_standing else None
 

@@ -1,66 +1,135 @@
 """A turn that comes from its record."""
 
+from dataclasses import dataclass
+from functools import partial
+
 from kaji_nb.core.errors import KajiError
+from kaji_nb.core.text import counted
+from kaji_nb.events.extensions import Notice
 from kaji_nb.events.turn import Turn
-from kaji_nb.formats.records import Place, Record
+from kaji_nb.formats.records import Record, can_replay
 from kaji_nb.notebook.display.runner import ForegroundRunner
-from kaji_nb.notebook.display.steady import make_steady, show_as_recorded
+from kaji_nb.notebook.display.steady import show_as_recorded
+from kaji_nb.notebook.state.reruns import Replaced
 from kaji_nb.notebook.state.session_state import Step
+from kaji_nb.notebook.state.tapes import Found
+from kaji_nb.notebook.turn.observation import Observation
 from kaji_nb.notebook.turn.prompt_context import PromptContext
+from kaji_nb.replay.calls import calls_as_text
 from kaji_nb.replay.runtime import ReplayRuntime, remark
+from kaji_nb.runtime.approval import ApprovalContext, Decision
+from kaji_nb.runtime.provider import ToolCall
 from kaji_nb.transcript.fold import Transcript
 
 UNSIGNED = "This call comes from a record that you have not signed. Its saved card may have shown other code."
+ANOTHERS = (
+    "This call was recorded in another cell with the same prompt. Reject it, and the next run asks anew."
+)
 
 
+@dataclass
 class Replayed:
     """The source of a turn that has a record. Its calls run again, and no model is asked."""
 
-    def __init__(
-        self, context: PromptContext, runner: ForegroundRunner, place: Place, record: Record
-    ) -> None:
-        self.context, self.runner, self.place, self.record = context, runner, place, record
-        self.setup, self.kernel = context.setup, context.setup.kernel
-        runner.questions.caution = UNSIGNED
+    context: PromptContext
+    runner: ForegroundRunner
+    step: Step
+    replaced: Replaced
+    found: Found
+
+    def __post_init__(self) -> None:
+        assert self.found.record
+        self.record = record = self.found.record
+        self.setup, self.tapes = self.context.setup, self.context.setup.kernel.tapes
+        self.runner.questions.caution = ANOTHERS if self.found.is_anothers else UNSIGNED
+        self._observation = observation = Observation(self.setup, self.step, self.found)
+        self._has_signed_all = False
         self.runtime = ReplayRuntime(
-            **self.setup.runtime_fields(runner.main),
-            approver=runner.questions,
+            **self.setup.runtime_fields(self.runner.main),
+            approver=self,
             holds_results=not self.setup.shares_values,
             recorded=record.turn,
-            trusted=self.kernel.tapes.trusts(record),
-            strict=self.kernel.tapes.mode == "only",
-            differences=context.changed_attachments(record),
+            trusted=self.tapes.tape.trusted or (self.tapes.trusts(record) and not self.found.is_anothers),
+            strict=self.tapes.is_strict,
+            differences=[
+                *["A call was edited after the answer was given"] * bool(record.data.get("edited")),
+                *self.context.changed_attachments(record),
+                *observation.differences_before(record),
+            ],
+            look_again=partial(self.runner.main.run, partial(observation.differences_after, record)),
+            found_written=self.setup.kernel.undo_history.found_written,
+            later_digests=partial(self.tapes.tape.later_digests, record),
         )
 
-    async def converse(self, step: Step) -> Turn:
+    async def converse(self) -> Turn:
         then = self.record.notes.after
         # Run All has begun again, and will replace the later turns too.
-        past = "" if step.is_rerun and not then else self.setup.session.lineage.digest
+        past = "" if self.replaced.steps and not then else self.setup.session.lineage.digest
         self.runtime.same_past = past == then
-        remarks = [] if past == then else [remark("Earlier turns have changed since this was recorded.")]
+        remarks = [
+            self.found.remark,
+            "This was recorded in another cell with the same prompt." * self.found.is_anothers,
+            "Earlier turns have changed since this was recorded." * (past != then),
+        ]
         guarded = [each for each in self.context.attachments if each.guarded]
-        sent = await self.context.gather(self.runner, step, guarded)
-        return await self.setup.start(self.runtime, self.runner, [*remarks, *sent], self.place, past)
+        sent = await self.context.gather(self.runner, self.replaced.left, guarded)
+        preamble = [*map(remark, filter(None, remarks)), *sent]
+        return await self.setup.start(self.runtime, self.runner, preamble, self.found.place, past)
 
-    def record_of(self, turn: Turn, transcript: Transcript) -> Record:
-        """The record stays whatever came of this run, so that it is not lost."""
-        tapes, cells = self.kernel.tapes, self.kernel.cells
-        if turn.status == "cancelled":
-            cells.leave_unfinished()
-        (tapes.keep if self.runtime.vouched_for else tapes.remember)(self.record, self.place)
-        if self.runtime.differences or not self.runtime.same_past or turn.status != self.record.turn.status:
-            make_steady(transcript)
-        else:
-            show_as_recorded(transcript, self.record)
-        return self.record
+    async def request(self, call: ToolCall, context: ApprovalContext) -> Decision:
+        """Approves a call that is not trusted. Always allow must not let code run that nobody has seen."""
+        questions, always = self.runner.questions, self.setup.grants.always
+        if self._has_signed_all:
+            return Decision.approve(by="user")
+        decision = await questions.request(call, context)
+        if always:
+            always.clear()
+            records = list(dict.fromkeys([self.record, *self.tapes.unsigned()]))
+            code = "\n\n".join(filter(None, (calls_as_text(record.turn) for record in records)))
+            question = (
+                f"This is all that {counted(len(records), 'recorded turn')} can run. Sign it, to run unasked?"
+            )
+            if await questions.permits(question, code):
+                self.tapes.sign_all(records)
+                self._has_signed_all = True
+        return decision
+
+    def record_of(self, turn: Turn, transcript: Transcript) -> Record | None:
+        """A cell's own record stays whatever came of this run, so that it is not lost."""
+        runtime, record = self.runtime, self.record
+        self.step.is_recorded = can_replay(turn) and not (runtime.was_refused or runtime.newly_failed)
+        if turn.status == "cancelled" or runtime.was_refused:
+            self.setup.kernel.cells.leave_unfinished()
+        if self.found.is_anothers and not self.step.is_recorded:
+            self.tapes.turn_down(self.found)
+            return None
+        self.tapes.adopt(self.found)
+        if runtime.was_edited and self.step.is_recorded:
+            record = Record.of(turn)
+            record.data |= {"observed": self._observation.to_json(), "edited": bool(runtime.differences)}
+        keep = self.tapes.keep if runtime.vouched_for else self.tapes.remember
+        keep(record, self.found.place)
+        if turn.status == self.record.turn.status and not (runtime.differences or runtime.has_new_warning):
+            remarks = [event for event in turn.events if isinstance(event, Notice) and event.notes.replay]
+            show_as_recorded(transcript, record)
+            for event in remarks:
+                transcript.apply(event.model_copy(update={"timestamp": transcript.ended}))
+        return record
 
     def check(self) -> None:
+        runtime, options = self.runtime, self.setup.options
         if self.runner.questions.unanswered:
             raise KajiError(
                 "APPROVAL_UNAVAILABLE",
                 "The recorded calls did not run: you have not signed them, and nobody can approve them here",
                 hint="Sign them with `kaji-nb trust NOTEBOOK`, or add --trust to %kaji_tape or kaji-nb run.",
             )
-        if self.runtime.newly_failed or (self.runtime.strict and self.runtime.differences):
-            hint = "Restore what it worked on, or record it anew with --live."
-            raise KajiError("REPLAY_DIFFERED", self.runtime.differences[0], hint=hint)
+        hint = "Restore what it worked on, or ask again with --live."
+        if runtime.differences and (runtime.newly_failed or runtime.strict):
+            raise KajiError("REPLAY_DIFFERED", runtime.differences[0], hint=hint)
+        if options.takes_value and not options.cell and (doubts := runtime.differences + runtime.not_rerun):
+            taken = f"bound to `{options.into}`" if options.into else "returned"
+            hint = hint if runtime.differences else "Ask again with --live."
+            raise KajiError(
+                "REPLAY_DIFFERED", f"{doubts[0]}, so the recorded answer is not {taken}", hint=hint
+            )

@@ -1,6 +1,8 @@
 """One turn, from its prompt to its result: replayed if it has a record, and otherwise put to the model."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from textwrap import dedent
 
@@ -8,14 +10,18 @@ from kaji_nb.core.errors import KajiError
 from kaji_nb.core.text import plain
 from kaji_nb.events.extensions import Compacted
 from kaji_nb.events.turn import Turn
+from kaji_nb.formats.records import Record
 from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.state.kernel_state import KernelState
+from kaji_nb.notebook.state.reruns import Replaced, after_turn
 from kaji_nb.notebook.state.session_state import Step
 from kaji_nb.notebook.turn.dry_run import preview_request
 from kaji_nb.notebook.turn.live import Live
-from kaji_nb.notebook.turn.prompt_context import PromptContext, failure_has_changed
+from kaji_nb.notebook.turn.prompt_context import PromptContext
+from kaji_nb.notebook.turn.record_lookup import look_up
 from kaji_nb.notebook.turn.replayed import Replayed
 from kaji_nb.notebook.turn.setup import TurnOptions, TurnSetup
+from kaji_nb.replay.runtime import remark
 from kaji_nb.transcript.fold import Transcript
 
 _FENCE = re.compile(r"^[ \t]*(`{3,})[ \t]*(\w*)[ \t]*\n(.*?)^[ \t]*\1", re.DOTALL | re.MULTILINE)
@@ -26,45 +32,67 @@ def run_turn(kernel: KernelState, options: TurnOptions) -> Turn:
     if options.dry_run:  # Before the tape or a variable is touched.
         return preview_request(kernel, session, options)
 
-    key = options.key(session.log.id)
-    place = kernel.tapes.place(key)
-    record = kernel.tapes.find(key, place, options.live)
-    if record and kernel.tapes.mode != "only" and options.fix and failure_has_changed(kernel, record):
-        record = None
-    setup = TurnSetup.resolve(kernel, options, record)
-    context = PromptContext(setup)
-
-    with kernel.step(session) as step:  # It takes the place of this cell's last run.
-        runner = ForegroundRunner(kernel.shell, session.log, setup.grants)
-        source = Replayed(context, runner, place, record) if record else Live(context, runner, place)
-        seal = partial(_seal, source, step, session.log.last_sequence)
-        turn = runner.run(partial(source.converse, step), seal)  # Sealed after a failure or Stop too.
-        source.check()  # Approvals that nobody answered, or a replay that differed.
-        _deliver(kernel, options, turn, is_replay=record is not None)
+    ForegroundRunner.refuse_if_busy()
+    found = look_up(kernel, session, options)
+    with _keeping_record(kernel, None if found.is_anothers else found.record) as output:
+        setup = TurnSetup.resolve(kernel, options, found.record if found.replays else None)
+        context = PromptContext(
+            setup
+        )  # Before anything is taken back, so that a mistyped `-v` costs nothing.
+        with kernel.step(session) as (step, replaced):  # Takes back this cell's last run.
+            context = PromptContext(setup) if replaced.has_reverted else context
+            runner = ForegroundRunner(kernel.shell, session.log, setup.grants)
+            source = (Replayed if found.replays else Live)(context, runner, step, replaced, found)
+            seal = partial(_seal, source, step, replaced, session.log.last_sequence, output)
+            turn = runner.run(source.converse, seal)  # Sealed after a failure or Stop too.
+            source.check()  # Approvals that nobody answered, or a replay that differed.
+            _deliver(kernel, options, turn, is_replay=found.replays)
     return turn
 
 
-def _seal(source: Live | Replayed, step: Step, start: int, transcript: Transcript) -> dict[str, object]:
-    """Note the turn in its step, and give the metadata of the cell's output: the record."""
-    setup = source.context.setup
-    session = setup.session
+@contextmanager
+def _keeping_record(kernel: KernelState, record: Record | None) -> Iterator[dict[str, object]]:
+    """Gives the metadata of the cell's output. Running the cell has cleared that, and it held the record."""
+    output: dict[str, object] = {}
+    try:
+        yield output
+    finally:
+        if record and not output:
+            text = "This cell's recorded turn is kept, and Run All replays it."
+            kernel.shell.display_pub.publish({"text/plain": text}, {"kaji": record.data})
+
+
+def _seal(
+    source: Live | Replayed,
+    step: Step,
+    replaced: Replaced,
+    start: int,
+    output: dict[str, object],
+    transcript: Transcript,
+) -> dict[str, object]:
+    """Note the turn in its step, finish its card, and put its record into the output's metadata."""
+    setup = source.setup
+    kernel, session = setup.kernel, setup.session
     if not (transcript.prompt and (first := session.log.page(start, 1))):
         return {}
     turn = session.log.turn(first[0].turn_id or "")
     step.turn_ids, step.request = [turn.id], setup.snapshot()
     may_forget = turn.status == "failed" or any(isinstance(event, Compacted) for event in turn.events)
     session.note_told(step, None if may_forget else source.context.told)
-    record = source.record_of(turn, transcript)
-    return {"kaji": record.data} if record else {}
+    if record := source.record_of(turn, transcript):
+        output["kaji"] = record.data
+    parting = after_turn(step, turn, replaced, kernel.steps, kernel.cells, into=setup.options.into)
+    for line in filter(None, [parting, *kernel.cells_gone()]):
+        transcript.apply(remark(line, warning=True).model_copy(update={"timestamp": transcript.ended}))
+    return output
 
 
 def _deliver(kernel: KernelState, options: TurnOptions, turn: Turn, is_replay: bool) -> None:
-    """`--into` and `--cell`."""
-    if turn.status != "completed" and (options.into or options.type is not None):
-        unchanged = f", so `{options.into}` is unchanged" if options.into else ""
-        waits = turn.status == "waiting"
-        hint = "Answer it in the next turn." if waits else "Raise --max-steps, and add --live."
-        raise KajiError("INVALID_ANSWER", f"The turn ended without an answer{unchanged}", hint=hint)
+    """`--into` and `--cell`. Where nobody reads the card, a turn that ran out of steps fails too."""
+    is_unread = turn.status == "exhausted" and kernel.cells.is_headless
+    if turn.shortfall and (options.takes_value or is_unread):
+        unchanged = f"`{options.into}` is unchanged" if options.into else "The turn has no whole answer"
+        raise KajiError("INVALID_ANSWER", unchanged, hint=turn.shortfall)
     if options.into:
         kernel.undo_history.bind(options.into, turn.value)
     if options.cell and not is_replay:

@@ -1,5 +1,6 @@
 """What one turn is to be: its options as they were given, and as they resolve against the settings."""
 
+import hashlib
 import keyword
 import typing
 from collections.abc import Sequence
@@ -7,13 +8,14 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from kaji_nb.core.errors import usage
+from kaji_nb.core.http import is_loopback
 from kaji_nb.core.keys import redact
 from kaji_nb.core.text import suggest, well_formed
-from kaji_nb.events.models import Event
+from kaji_nb.events.models import Event, UserMessage
 from kaji_nb.events.turn import Turn
 from kaji_nb.formats.records import Key, Place, Record
 from kaji_nb.notebook.config.prompts import FULL, SMALL, Profile
-from kaji_nb.notebook.config.settings import names
+from kaji_nb.notebook.config.settings import check_attempts, names
 from kaji_nb.notebook.context.request import RequestSnapshot
 from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.kernel.main_thread import MainThread
@@ -22,6 +24,7 @@ from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.state.session_state import SessionState
 from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
+from kaji_nb.providers.vendors import VENDORS
 from kaji_nb.replay.noise import steady
 from kaji_nb.replay.runtime import RecordedModel
 from kaji_nb.runtime.limits import Budget, Limits
@@ -54,6 +57,8 @@ class TurnOptions:
     live: bool = False
     dry_run: bool = False
     fix: bool = False
+    is_assigned: bool = False
+    """As in `x = %kaji …`."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.prompt, str) and self.prompt.strip()):
@@ -62,6 +67,14 @@ class TurnOptions:
             raise usage(f"{self.into!r} cannot be a variable's name", "Write --into NAME.")
         if self.cell and self.type is not None:
             raise usage("--cell asks for code, and --type for data", "Use one of the two.")
+
+    @property
+    def takes_value(self) -> bool:
+        return bool(self.into or self.cell or self.is_assigned or self.type is not None)
+
+    @property
+    def named_model(self) -> str:
+        return self.model if isinstance(self.model, str) else ""
 
     def key(self, session: str) -> Key:
         attachments = (*self.variables, *self.files, *([LAST_ERROR] if self.fix else []))
@@ -109,11 +122,13 @@ class TurnSetup:
         """A replay needs no provider and no key."""
         given = {name: getattr(options, name) for name in ("model", "session", "max_steps", "budget")}
         settings = kernel.settings.resolved() | {n: value for n, value in given.items() if value is not None}
+        if not record:
+            check_attempts(kernel.settings, kernel.shell)
         provider = _recorded_model(record) if record else _provider(settings, needs_key=not options.dry_run)
         profile = SMALL if provider.info.small else FULL
         session, allowed = kernel.session(options.session), names(options.allow)
         tools, outside = kernel.toolbox.tools(profile), kernel.outside_tools()
-        grants = Grants([], session.always_recorded)
+        grants = Grants()  # The user's word for a model does not hold for a stranger's record.
         if not record:
             _check_allowed(allowed, outside | kernel.toolbox.tools(FULL))
             grants = Grants(allowed or settings["allow"], session.always)
@@ -181,6 +196,11 @@ class TurnSetup:
         """Run the loop. `past` is the digest of the conversation so far."""
         info, session_id = self.provider.info, self.session.log.id
         notes = {"place": list(place), "after": past, "small": info.small, "agent": info.is_agent}
+        notes |= {
+            "named_model": self.options.named_model,
+            "system": system_digest(self.kernel),
+            "observed": 2,
+        }
         notes["result_bytes"] = self._result_bytes()
         return await runtime.turn(
             self.options.prompt,
@@ -192,10 +212,39 @@ class TurnSetup:
             cancellation=runner.cancellation,
         )
 
+    def local_turns(self) -> list[Turn]:
+        """Those that stayed on this machine, if this turn's model is elsewhere."""
+        info = self.provider.info
+        if info.is_agent or not info.host or _is_local(info.spec, info.host):
+            return []
+        prompts = ((turn, turn.events[:2]) for turn in self.session.lineage.turns)
+        return [
+            turn
+            for turn, events in prompts
+            if any(isinstance(e, UserMessage) and _is_local(e.notes.model, e.notes.host) for e in events)
+        ]
+
+    def leave_out(self, turns: Sequence[Turn]) -> None:
+        """The model is not shown these, and so must be told of the kernel anew."""
+        if self.kernel.logs.open(self.session.log.id, self.limits()).leave_out({turn.id for turn in turns}):
+            for step in self.session.steps:
+                step.told = None
+
     def snapshot(self) -> RequestSnapshot:
         offered = not (self.options.no_tools or self.options.cell or self.provider.info.is_agent)
         tools = [(tool.name, tool.description, tool.parameters) for tool in self.tools.values() if offered]
         return RequestSnapshot(self.system, tools, self.profile.examples if tools else (), self.limits())
+
+
+def system_digest(kernel: KernelState) -> str:
+    system: str = kernel.settings.value("system").strip()
+    return system and hashlib.sha256(system.encode(errors="replace")).hexdigest()[:8]
+
+
+def _is_local(spec: str, host: str) -> bool:
+    """A loopback address under a hosted vendor's name may as well be a tunnel, so the spec counts too."""
+    vendor = VENDORS.get(name := spec.partition(":")[0])
+    return name == "local" or bool(vendor and is_loopback(vendor.url) and is_loopback(f"//{host}"))
 
 
 def _provider(settings: dict[str, Any], needs_key: bool) -> Provider:

@@ -12,7 +12,8 @@ from kaji_nb.transcript.outputs import bundle_html, text_html
 def question_html(question: Question) -> str:
     if isinstance(question, Consent):
         buttons = _row(_button("Yes, go ahead", "approve", primary=True), _button("No", "reject"))
-        return _box(question, "", "Consent", f"<p>{text_html(question.text)}</p>{buttons}")
+        code = code_html(question.code, "python") if question.code else ""
+        return _box(question, "", "Consent", f"{code}<p>{text_html(question.text)}</p>{buttons}")
     if isinstance(question, Release):
         buttons = _row(_button("Send", "approve", primary=True), _button("Withhold", "reject"))
         shown = code_html(question.content) if question.content else ""

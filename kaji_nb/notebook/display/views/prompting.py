@@ -52,7 +52,7 @@ def _read_answer(question: Question, shown: str) -> tuple[str, str]:
 
 def _prompt(question: Question) -> str:
     if isinstance(question, Consent):
-        return f"{plain(question.text)} [y]es, [n]o: "
+        return f"{revealed(question.code)}\n{plain(question.text)} [y]es, [n]o: ".lstrip()
     if isinstance(question, Release):
         return f"{plain(question.content)}\n{question.text} [y]es, [n]o: "
     if isinstance(question, Inquiry):

@@ -1,0 +1,29 @@
+"""A session as its notebook stands, which is what turn numbers, exports, forks and the player go by."""
+
+from kaji_nb.events import extensions as ext
+from kaji_nb.events.frames import withdrawals
+from kaji_nb.events.session import Session
+from kaji_nb.notebook.kernel.cell_tracker import CellTracker
+from kaji_nb.notebook.state.session_state import SessionState
+
+
+def as_it_stands(session: SessionState, cells: CellTracker) -> Session:
+    """In the order of the cells, without the turns whose cell has run again or is gone."""
+    log, withdrawn = session.log, withdrawals(session.log.events)
+    steps = {id: step for step in session.steps for id in (*step.turn_ids, *step.undone_ids)}
+    turns = [
+        turn
+        for turn in log.turns
+        if withdrawn.get(turn.id) != "rerun" and turn.id in steps and not steps[turn.id].is_cell_gone
+    ]
+    turns.sort(key=lambda turn: cells.position(steps[turn.id].cell_id, steps[turn.id].run))
+    if turns == log.turns:
+        return log
+    view = Session(log.id, max_events=log.max_events, max_event_bytes=log.max_event_bytes)
+    for turn in turns:
+        for event in turn.events:
+            if not isinstance(event, ext.Compacted | ext.TurnsWithdrawn):  # They count other turns.
+                view.restore(event)
+        if turn.id in withdrawn:
+            view.restore(ext.TurnsWithdrawn(turn_ids=(turn.id,), reason="undo"))
+    return view
