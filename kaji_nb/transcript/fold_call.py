@@ -5,7 +5,7 @@ from kaji_nb.core.text import as_printed, shared_start
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
 from kaji_nb.transcript.blocks import Call, CallState, Display, Stream, pretty
-from kaji_nb.transcript.outputs import bundle_text
+from kaji_nb.transcript.outputs import IN_ITS_CELL, bundle_text
 
 _RECOGNISED = 40
 """So many characters tell that a text begins or ends as a display does."""
@@ -43,7 +43,7 @@ def update_call(call: Call, event: models.ToolEvent) -> None:
             if not call.outputs or not isinstance(call.outputs[-1], Stream):
                 call.outputs.append(Stream())
             call.outputs[-1].pieces.append(event.delta)  # type: ignore[union-attr]
-        case ext.OutputDisplayed():
+        case ext.OutputDisplayed() if IN_ITS_CELL not in event.data:
             _display(call, event)
         case ext.EffectsObserved():
             call.changes += event.changes + event.files + event.not_kept

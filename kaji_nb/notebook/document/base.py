@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from kaji_nb.core.errors import KajiError, usage
@@ -52,6 +53,13 @@ class Document(ABC):
         if not found:
             raise _missing(name)
         return found[0]
+
+    def failed(self, source: str = "") -> Cell | None:
+        """The cell that failed with this source, or else the last failed one above the running one."""
+        above = takewhile(lambda cell: cell.id != self.running, self.cells)
+        found = [cell for cell in self.cells if source and cell.source.strip() == source.strip()]
+        found = [cell for cell in found if cell.error] or found or [cell for cell in above if cell.error]
+        return found[-1] if found else None
 
     def get(self, id: str) -> Json:
         return dict(self._result("get", cell=id))

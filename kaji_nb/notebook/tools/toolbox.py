@@ -8,11 +8,12 @@ from functools import partial
 from importlib import import_module
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 from kaji_nb.events.extensions import IMAGE_TYPES
 from kaji_nb.notebook.config.prompts import FULL, SMALL, Profile
+from kaji_nb.notebook.document.base import Document
 from kaji_nb.notebook.kernel.main_thread import MainThread
 from kaji_nb.notebook.tools.awaiting import Awaiter
 from kaji_nb.notebook.tools.capture import Capture, replaced
@@ -30,8 +31,17 @@ BUILT_IN = (
     "writing",
     "shell",
     "ask",
+    "cells",
 )
 """Modules of this package, each with `tools(toolbox, profile)`. A small model gets only the first."""
+
+
+class CellsBeingWritten(Protocol):
+    """What other tools need of a turn that writes cells."""
+
+    document: Document
+    seen: dict[str, str]
+    scratch: Callable[[], AbstractContextManager[None]]
 
 
 class Toolbox:
@@ -43,6 +53,11 @@ class Toolbox:
         self.awaiter = Awaiter()
         self.capture: Capture
         """That of the call that is running."""
+        self.main: MainThread
+        self.writer: CellsBeingWritten | None = None
+        """That of the running turn, if it has `--write`."""
+        self.ran_cells: dict[str, str] = {}
+        """By a cell's id, the source with which it last ran."""
         self.previewed: dict[Path, dict[tuple[str, ...], str | None]] = {}
         """For each file, its digest when a call of this turn was previewed, by the call's texts."""
         self._built_in: dict[Profile, list[Tool]] = {}
@@ -64,6 +79,7 @@ class Toolbox:
 
     def in_kernel(self, tool: Tool, main: MainThread, output_limit: int) -> Tool:
         """`tool` for one turn, run where its traits say. A user's async one stays on the private loop."""
+        self.main = main
         if tool._traits.preview:
             self.previewed.clear()
 
@@ -81,11 +97,10 @@ class Toolbox:
 
         if tool._traits.thread == "loop":
             return _Rerouted(tool, on_loop)
-        if tool._traits.thread == "main":
-            return _Rerouted(tool, lambda call, context: main.run(call))
         if inspect.iscoroutinefunction(tool.function):
             return tool
-        rerouted = _Rerouted(tool, lambda call, context: main.run(partial(like_a_cell, call, context)))
+        run = like_a_cell if tool._traits.thread == "cell" else lambda call, context: call()
+        rerouted = _Rerouted(tool, lambda call, context: main.run(partial(run, call, context)))
         previewing = replace(tool._traits, preview=lambda args: main.run(partial(self._preview, tool, args)))
         return previewing.declare(rerouted)
 
@@ -111,9 +126,12 @@ class Toolbox:
         named = self._named(tool, arguments)
         return Preview(warning=self.undo_history.warning(named) if named else "")
 
-    def _watching(self, tool: Tool, call: partial[Any], context: ToolContext) -> AbstractContextManager[None]:
+    @contextmanager
+    def _watching(self, tool: Tool, call: partial[Any], context: ToolContext) -> Iterator[None]:
         named = self._named(tool, call.keywords)
-        return self.undo_history.watching(context, named) if named else nullcontext()
+        scratch = self.writer.scratch() if self.writer and named else nullcontext()
+        with scratch, self.undo_history.watching(context, named) if named else nullcontext():
+            yield
 
 
 class _Rerouted(Tool):
