@@ -138,12 +138,14 @@ def check_attempts(settings: Settings, shell: Any) -> None:
             if (name := _meant(settings, section, trait)) and (section, trait) != ("Kaji", name):
                 failed[name] = f"{section}.{trait}"
     failed = {name: said for name, said in failed.items() if name not in settings.config.get("Kaji", {})}
+    last_lines: dict[str, re.Match[str]] = {}
     history = shell.history_manager.input_hist_raw if shell.history_manager else ()
     for line in (line for source in history if "%config" in source for line in _CONFIG.finditer(source)):
         if name := _meant(settings, line[1], line[2]):
-            failed.pop(name, None)
-            if line.group(1, 2) != ("Kaji", name) or not _is_valid(settings, name, line[3].strip(), shell):
-                failed[name] = line[0].strip()
+            last_lines[name] = line
+    for name, line in last_lines.items():
+        if line.group(1, 2) != ("Kaji", name) or not _is_valid(settings, name, line[3].strip(), shell):
+            failed[name] = line[0].strip()
     for name, said in failed.items():
         example = {"share": '"schema"', "model": '"ollama:NAME"'}.get(name, "0.5")
         hint = f"Set it as in `%config Kaji.{name} = {example}`, with that spelling."

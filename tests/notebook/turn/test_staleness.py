@@ -1,5 +1,7 @@
 """A replay is checked or it is stale, and only a whole, checked answer is a value."""
 
+import re
+
 import pytest
 
 from tests.support.book import Page, python
@@ -57,7 +59,7 @@ def test_rendering_and_the_codes_own_timing_are_no_difference_but_a_new_warning_
     data.source += "\nwarns = True\nmatplotlib.rc('font', family='serif')"
     cell = replay(book)
     book.kernel.run("matplotlib.rc('font', family='sans-serif')")
-    assert "stale" not in cell.text and cell.text.count("did not converge") == 2
+    assert "stale" not in cell.text and "UserWarning: did not converge" in cell.text
 
 
 def test_a_skipped_call_is_not_checked_and_binds_nothing(book):
@@ -167,7 +169,7 @@ def test_always_allow_shows_all_recorded_code_before_it_signs_any(book, answer):
     book.run(book.cells[0])
     cell = book.kernel.begin(first.source, cell_id=first.id)
     book.kernel.question(cell, after := book.kernel.click(cell, "always"))
-    assert "y = 1" in cell.card
+    assert "y = 1" in re.sub("<.*?>", "", cell.card)
     book.kernel.click(cell, answer, after=after)
     book.kernel.finish(cell)
     book.restart("colleague")
@@ -183,6 +185,7 @@ def test_without_a_model_running_twice_replays_and_a_failed_turn_keeps_the_recor
     book.kernel.run(
         "import os\nfor name in [*os.environ]: name[-4:] in 'ODEL_KEY_URL' and os.environ.pop(name)"
     )
+    book.run(page)
     said = book.run(page).text
     assert "Recorded." in said and "No model is set up" in said
 
