@@ -16,7 +16,7 @@ from kaji_nb.providers.local.source import OTHER_WAYS, Repository
 from kaji_nb.providers.local.variants import Variant, choose
 from kaji_nb.runtime.provider import ProviderError, Setup
 
-_Q8_0_SHARE = 0.54  # 8.5 bits for each 16, and the tokenizer.
+_SHARES = {"Q8_0": 0.54, "Q4_0": 0.31}  # Of the download, what the converted file takes.
 _ELSEWHERE = "or set KAJI_CACHE_DIR to another folder"
 
 
@@ -40,8 +40,8 @@ class _Download:
         self._variant = variant
         self._remote = remote
         self._setup = setup
-        self._converts = repository.is_convertible
-        self._name = str(repository) if self._converts else variant.name
+        self._converts_to = repository.quantisation if repository.is_convertible else ""
+        self._name = str(repository) if self._converts_to else variant.name
         self._home = cache.folder(repository)
         self._final = self._home / variant.name
         self._partial = self._home / f"{variant.name}.partial"
@@ -55,13 +55,13 @@ class _Download:
                 return
             self._partial.mkdir(exist_ok=True)
             await self._download()
-            if self._converts:
+            if self._converts_to:
                 await self._convert()
             await anyio.to_thread.run_sync(self._publish)
 
     async def _ask(self) -> None:
         size = self._variant.size
-        converted = int(size * _Q8_0_SHARE) if self._converts else 0
+        converted = int(size * _SHARES.get(self._converts_to, 0))
         held = sum(copy.stat().st_size for copy in self._partial.glob("*"))
         needed = max(size + converted - held, 0)
         existing = next(folder for folder in (self._home, *self._home.parents) if folder.exists())
@@ -105,7 +105,7 @@ class _Download:
         target = self._partial / f"{self._variant.name}.gguf"
         meter = _Meter(self._setup, f"Converting {self._name}", self._variant.size)
         try:
-            with closing(convert(self._partial, target)) as steps:
+            with closing(convert(self._partial, target, self._converts_to)) as steps:
                 while done := await anyio.to_thread.run_sync(next, steps, 0):
                     meter.report(done)
         except (KeyError, ValueError) as error:
@@ -118,7 +118,7 @@ class _Download:
         meter.finish(self._variant.size)
 
     def _publish(self) -> None:
-        if self._converts:
+        if self._converts_to:
             for file in self._variant.files:
                 (self._partial / file.name).unlink()
         for path in self._partial.iterdir():

@@ -5,6 +5,7 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,8 +14,9 @@ import anyio
 
 from kaji_nb.providers.client.provider import RemoteProvider
 from kaji_nb.providers.local import cache
+from kaji_nb.providers.local.guided import Guide
 from kaji_nb.providers.local.server import Server, server_for
-from kaji_nb.providers.local.source import OTHER_WAYS, Repository, is_smollm2, parse
+from kaji_nb.providers.local.source import DEFAULT, FALLBACK, OTHER_WAYS, Repository, family_of, parse
 from kaji_nb.providers.quirks import without_images
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.providers.vendors import Endpoint, Vendor
@@ -27,34 +29,39 @@ _VENDOR = Vendor("local", "chat", url="", url_variable="", key_variables=())
 _NOT_STARTED = Endpoint("http://127.0.0.1:PORT/v1")
 _SMALL_BYTES = 2_000_000_000  # About three billion parameters at four bits.
 _NOTE = (
-    "This small model is for trying things out, and is often wrong: read its code before you approve it. "
+    "This small model is for simple questions, and can be wrong: read its code before you approve it. "
     "For real work, set an API key or name a larger model."
 )
+_UPGRADE = f" `local:{DEFAULT}` is right far more often, after a download of 6.2 GB."
 _EXTRA = ("filelock", "gguf", "numpy", "xllamacpp")
-_TEMPLATE = Path(__file__).with_name("smollm2.jinja")
 
 _locks: dict[Path | Repository, threading.Lock] = {}
 
 
 class LocalProvider:
     def __init__(self, source: str | None, settings: ModelSettings) -> None:
-        self._source = parse(source)
-        self._settings = _with_defaults(settings, is_smollm2(self._source))
+        self._falls_back = bool(not source and not cache.find(DEFAULT) and cache.find(FALLBACK))
+        self._source = FALLBACK if self._falls_back else parse(source)
+        self._is_smollm = bool(family_of(self._source))
+        self._settings = _with_defaults(settings, self._is_smollm)
         self._server: Server | None = None
 
     @property
     def info(self) -> ModelInfo:
         """Of a GGUF repository, `small` is known only once the model is in the cache."""
-        small = is_smollm2(self._source) or 0 < self._size() < _SMALL_BYTES
-        return ModelInfo(f"local:{self._source}", "local", "this machine", small, _NOTE if small else "")
+        small = self._is_smollm or 0 < self._size() < _SMALL_BYTES
+        note = _NOTE * small + _UPGRADE * self._falls_back
+        return ModelInfo(f"local:{self._source}", "local", "this machine", small, note)
 
     async def prepare(self, setup: Setup) -> None:
         self._server = await launch(self._source, setup)
-        await self._chat(self._server).prepare(setup)
+        await self._chat(self._server, {}).prepare(setup)
 
     def preview(self, request: Request) -> tuple[str, Json]:
         file = self._file()
-        return self._chat(server_for(file) if file else None).preview(_without_plots(request))
+        guide = self._guide(request)
+        request, fields = guide.rewritten() if guide else (request, {})
+        return self._chat(server_for(file) if file else None, fields).preview(_without_plots(request))
 
     def context_tokens(self) -> int:
         """The answer needs room in the same context."""
@@ -65,7 +72,8 @@ class LocalProvider:
         server = self._server
         if server and server.is_running:
             try:
-                finish = await self._chat(server).respond(_without_plots(request), reply)
+                send, guide = partial(self._send, server), self._guide(request)
+                finish = await (guide.respond(send, reply) if guide else send(request, {}, reply))
                 return replace(finish, cost_usd=0.0)
             except ProviderError:
                 if server.is_running:
@@ -73,10 +81,17 @@ class LocalProvider:
         hint = "Ask again to restart it. If it keeps stopping, it may need more memory than is free."
         raise ProviderError("api", "The local model's server is not running", service="local", hint=hint)
 
-    def _chat(self, server: Server | None) -> RemoteProvider:
+    def _guide(self, request: Request) -> Guide | None:
+        return Guide.of(request) if self._is_smollm else None
+
+    async def _send(self, server: Server, request: Request, fields: Json, reply: Reply) -> Finish:
+        return await self._chat(server, fields).respond(_without_plots(request), reply)
+
+    def _chat(self, server: Server | None, fields: Json) -> RemoteProvider:
+        settings = replace(self._settings, extra_body={**fields, **self._settings.extra_body})
         endpoint = Endpoint(f"{server.url}/v1", server.key) if server and server.url else _NOT_STARTED
         name = self._source.stem if isinstance(self._source, Path) else str(self._source)
-        model = Model(f"local:{self._source}", name, _VENDOR, endpoint, self._settings)
+        model = Model(f"local:{self._source}", name, _VENDOR, endpoint, settings)
         return RemoteProvider(model, ChatFormat)
 
     def _file(self) -> Path | None:
@@ -102,8 +117,8 @@ def _without_plots(request: Request) -> Request:
     return replace(request, messages=messages)
 
 
-def _with_defaults(settings: ModelSettings, smollm2: bool) -> ModelSettings:
-    if smollm2:
+def _with_defaults(settings: ModelSettings, is_smollm: bool) -> ModelSettings:
+    if is_smollm:
         settings = replace(
             settings,
             temperature=settings.temperature or 0,
@@ -112,7 +127,7 @@ def _with_defaults(settings: ModelSettings, smollm2: bool) -> ModelSettings:
         )
     return replace(
         settings,
-        max_tokens=settings.max_tokens or (512 if smollm2 else 4096),  # A model that loops must end.
+        max_tokens=settings.max_tokens or (512 if is_smollm else 4096),  # A model that loops must end.
         price={"input": 0, "output": 0},
         client=None,  # This and the headers are meant for some other server.
         headers={},
@@ -126,13 +141,14 @@ async def launch(source: Path | Repository, setup: Setup) -> Server:
     async with _alone(model):
         if not server.is_running:
             setup.progress(f"Starting {model.stem}", 0, 0)
-            template = _TEMPLATE.read_text(encoding="utf-8") if is_smollm2(source) else ""
+            family = family_of(source)
+            template = family and Path(__file__).with_name(f"{family}.jinja").read_text(encoding="utf-8")
             await server.start(context=context_of(source), template=template)
     return server
 
 
 def context_of(source: Path | Repository) -> int:
-    return 8192 if is_smollm2(source) else 16_384
+    return 8192 if family_of(source) else 16_384
 
 
 async def _obtain(source: Path | Repository, setup: Setup) -> Path:

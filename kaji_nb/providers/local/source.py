@@ -12,8 +12,11 @@ OTHER_WAYS = (
 )
 
 _PUBLISHER = "HuggingFaceTB"
-_SMOLLM2 = {name.lower(): name for name in (f"SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))}
-_DEFAULT = "SmolLM2-1.7B-Instruct"
+_CONVERTIBLE = {
+    "SmolLM3-3B": ("Q4_0", "Q8_0"),
+    **{f"SmolLM2-{size}-Instruct": ("Q8_0",) for size in ("135M", "360M", "1.7B")},
+}
+"""With the quantisations that each can be converted to, the usual one first."""
 _REPOSITORY = re.compile(r"(?P<id>\w[\w.-]*/\w[\w.-]*)(:(?P<variant>\w[\w.-]*))?", re.ASCII)
 
 
@@ -26,22 +29,36 @@ class Repository:
     @property
     def is_convertible(self) -> bool:
         owner, name = self.id.split("/")
-        return owner == _PUBLISHER and name in _SMOLLM2.values()
+        return owner == _PUBLISHER and name in _CONVERTIBLE
+
+    @property
+    def name(self) -> str:
+        return self.id.partition("/")[2]
+
+    @property
+    def quantisation(self) -> str:
+        """Of a convertible one."""
+        return self.variant or _CONVERTIBLE[self.name][0]
 
     def __str__(self) -> str:
-        if self.is_convertible:
-            return self.id.removeprefix(f"{_PUBLISHER}/")
-        return f"{self.id}:{self.variant}" if self.variant else self.id
+        name = self.name if self.is_convertible else self.id
+        return f"{name}:{self.variant}" if self.variant else name
+
+
+DEFAULT = Repository(f"{_PUBLISHER}/SmolLM3-3B")
+FALLBACK = Repository(f"{_PUBLISHER}/SmolLM2-1.7B-Instruct")
+"""Whoever has only this one is spared the default's download."""
 
 
 def parse(text: str | None) -> Path | Repository:
-    text = (text or "").strip() or _DEFAULT
+    text = (text or "").strip() or DEFAULT.id
     name, _, variant = text.lower().removeprefix(f"{_PUBLISHER.lower()}/").partition(":")
-    if name in _SMOLLM2:
-        if variant not in ("", "q8_0"):
+    if known := next((each for each in _CONVERTIBLE if each.lower() == name), None):
+        offered, variant = _CONVERTIBLE[known], variant.upper()
+        if variant and variant not in offered:
             hint = "For another quantisation, name a repository of GGUF files."
-            raise ProviderError("config", f"{_SMOLLM2[name]} is converted to Q8_0 only", hint=hint)
-        return Repository(f"{_PUBLISHER}/{_SMOLLM2[name]}")
+            raise ProviderError("config", f"{known} is converted to {' or '.join(offered)} only", hint=hint)
+        return Repository(f"{_PUBLISHER}/{known}", "" if variant == offered[0] else variant)
     match = _REPOSITORY.fullmatch(text)
     if match and not match["id"].lower().endswith(".gguf") and not Path(text).is_file():
         return Repository(match["id"], match["variant"] or "")
@@ -58,5 +75,7 @@ def parse(text: str | None) -> Path | Repository:
     )
 
 
-def is_smollm2(source: Path | Repository) -> bool:
-    return "smollm2" in (source.name if isinstance(source, Path) else source.id).lower()
+def family_of(source: Path | Repository) -> str:
+    """`smollm2` or `smollm3`, for which we have a chat template. Of any other model, nothing."""
+    found = re.search("smollm[23]", (source.name if isinstance(source, Path) else source.id).lower())
+    return found[0] if found else ""

@@ -11,7 +11,7 @@ from kaji_nb.runtime.provider import ProviderError
 _PREFERRED = ("Q4_K_M", "Q4_K_S", "Q4_0", "IQ4_XS", "Q5_K_M", "Q5_K_S", "Q6_K", "Q8_0", "F16", "BF16")
 _SUFFIX = re.compile(r"(-\d{5}-of-(?P<parts>\d{5}))?\.gguf$", re.IGNORECASE)
 _COMPANION = re.compile(r"mmproj|^imatrix|imatrix\.gguf$", re.IGNORECASE)  # GGUF files, but not models.
-_CONVERTER_INPUT = ("config.json", "tokenizer.json", "model.safetensors")
+_CONVERTER_INPUT = re.compile(r"(config|tokenizer)\.json|model(-\d{5}-of-(?P<parts>\d{5}))?\.safetensors")
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,14 @@ class Variant:
 
 def choose(repository: Repository, files: list[RemoteFile]) -> Variant:
     if repository.is_convertible:
-        inputs = [file for file in files if file.path in _CONVERTER_INPUT]
-        return _whole(Variant(f"{repository}-Q8_0", inputs), len(_CONVERTER_INPUT))
+        inputs = {file: match for file in files if (match := _CONVERTER_INPUT.fullmatch(file.path))}
+        shards = max((int(match["parts"] or 1) for match in inputs.values()), default=1)
+        return _whole(Variant(f"{repository.name}-{repository.quantisation}", list(inputs)), 2 + shards)
     variants = _gguf_variants(files)
     if not variants:
         raise ProviderError(
             "config",
-            f"{repository.id} has no GGUF model, and only SmolLM2's Instruct models can be converted",
+            f"{repository.id} has no GGUF model, and only SmolLM3-3B and SmolLM2's Instruct models can be converted",
             hint="Name a repository of GGUF files: its name usually ends in -GGUF.",
         )
     labels = [_SUFFIX.sub("", repository.variant)] if repository.variant else _PREFERRED
