@@ -1,4 +1,7 @@
-"""Measure kaji-nb beside its peers, and print each figure beside its target."""
+"""Measure kaji-nb beside its peers, and print each figure beside its target.
+
+For how often a real model is right, see `python -m benchmarks answers --help`.
+"""
 
 import argparse
 import subprocess
@@ -27,6 +30,8 @@ ONLY_BY_NAME = ["soak"]
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["answers"]:  # It needs a real model, and has options of its own.
+        return import_module("benchmarks.answers.__main__").main(sys.argv[2:])
     known = [*TARGETED, *STANDALONE, *ONLY_BY_NAME]
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(known)}; default: all but soak")

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import chain, count
 from typing import Any
@@ -35,6 +35,7 @@ from kaji_nb.runtime.typed import REPAIRS, AnswerType, accept
 
 CHECKED_MESSAGES = 200
 """So far back can a number find its source. A long session must not slow each turn."""
+COMPUTE = "Nothing that ran shows the numbers of that answer. Compute them, and do not guess."
 DEFAULT_SYSTEM = "You are a helpful assistant."
 
 
@@ -168,12 +169,12 @@ class Runtime:
     ) -> ext.Status:
         pipeline = Pipeline(scope, self.tools, self.policy, self.approver, self.pool, CallLedger())
         calls: list[ToolCall] = []
-        repairs = 0
+        repairs, sent_back_at = 0, None
         for step in count():
             await scope.checkpoint()
             if step >= self.limits.max_steps + repairs:
                 break
-            calls, finish = await self._ask(scope, conversation, answer, repairs > 0)
+            calls, finish = await self._ask(scope, conversation, answer, repairs > 0, sent_back_at == step - 1)
             info = self.provider.info  # A remote agent bills its own owner.
             if not info.is_agent and (remark := self.budget.check_price(scope.turn, info.spec, bool(calls))):
                 scope.emit(ext.Notice(text=remark))
@@ -186,6 +187,9 @@ class Runtime:
                 return "waiting"
             elif answer and (loss := scope.turn._loss):  # Half a number may well fit the type.
                 raise KajiError("INVALID_ANSWER", loss)
+            elif not (answer or cut_off) and sent_back_at is None and self._has_guessed(conversation, step):
+                sent_back_at = step
+                scope.emit(ext.AnswerRefused(feedback=COMPUTE))
             elif answer is None or accept(scope, answer, may_repair=repairs < REPAIRS):
                 return "completed"
             else:
@@ -210,8 +214,17 @@ class Runtime:
         )
         return unchecked_numbers(messages[-1].content, chain(given, [self.system]))
 
+    def _has_guessed(self, conversation: Conversation, step: int) -> bool:
+        """A small model's answer is unchecked, and it has a tool and the steps to do better."""
+        if not (self.provider.info.small and self.offered_tools() and step + 2 < self.limits.max_steps):
+            return False
+        history = conversation.history()
+        # After a call that failed, was rejected or was withheld, another would hardly fare better.
+        is_stuck = any(m.is_error or m.tool_call_id in history.held for m in history.recent[-1].messages[-2:])
+        return not is_stuck and bool(self.unchecked(conversation))
+
     async def _ask(
-        self, scope: TurnScope, conversation: Conversation, answer: AnswerType | None, answer_now: bool
+        self, scope: TurnScope, conversation: Conversation, answer: AnswerType | None, answer_now: bool, call_now: bool
     ) -> tuple[list[ToolCall], Finish]:
         info = self.provider.info
         # A remote agent has a memory of its own. A small model's summary misleads it more than a gap does.
@@ -230,7 +243,8 @@ class Runtime:
             await conversation.save()
             history, response = conversation.history(), Response(scope)
             try:
-                finish = await response.receive(self.provider, self.request(history, answer, answer_now))
+                request = replace(self.request(history, answer, answer_now), call_now=call_now)
+                finish = await response.receive(self.provider, request)
             except ProviderError as error:  # The model's limit may be unknown, or lower than was thought.
                 if not (summarises and error.overflow and await compactor.shrink()):
                     raise

@@ -61,6 +61,8 @@ class Request:
     """The start of the prompt, if many requests share it and nothing behind it is worth caching."""
     event_bytes: int = 2**20
     """The limit on each event that a provider logs."""
+    call_now: bool = False
+    """An answer is not wanted yet. A provider that can insist on a call may do so."""
 
 
 class Reply(Protocol):

@@ -1,8 +1,10 @@
 """What is new in the notebook since a session's last turn, as one block of bounded length."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import partial
 from typing import Any, Literal
 
@@ -10,9 +12,11 @@ from kaji_nb.core.text import clip, counted
 from kaji_nb.events.extensions import ContextAttached
 from kaji_nb.notebook.context import cells, variables
 from kaji_nb.notebook.context.activity import Activity, Cell
+from kaji_nb.notebook.context.brief import table_in_brief
 from kaji_nb.notebook.context.outline import Outline
-from kaji_nb.notebook.values.kinds import kind_of
+from kaji_nb.notebook.values.kinds import attempt, kind_of
 from kaji_nb.notebook.values.namespace import find_secrets, is_secret, user_variables
+from kaji_nb.notebook.values.secrets import secret_name
 from kaji_nb.notebook.values.summaries import in_a_line, in_full
 from kaji_nb.notebook.values.text import MARGIN, fitting, inert, listed
 
@@ -21,7 +25,7 @@ MAX_DETAIL = 4_000
 MAX_LINE = 1_500
 RECENT_CELLS = 5
 
-_SECTIONS = ("outline", "markdown", "cells", "imports", "list", "rest", "gone", "named")
+_SECTIONS = ("setting", "outline", "markdown", "cells", "imports", "list", "rest", "gone", "named")
 _BLOCK = "<notebook>\n{}\n</notebook>"
 _NAME = re.compile(r"[^\W\d]\w*")
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
@@ -37,6 +41,7 @@ class Told:
     left_out: frozenset[str] = frozenset()
     values: bool = True
     outline: dict[str, int] = field(default_factory=dict)
+    setting: str = ""
 
 
 def gather(
@@ -52,7 +57,7 @@ def gather(
     brief: bool = False,
 ) -> tuple[ContextAttached | None, Told]:
     """The news since `told`, and what the model knows once it has read them."""
-    report = _Report(shell, prompt, limit, values=share == "all" and not brief, private=share != "all")
+    report = _Report(shell, prompt, limit, values=share == "all", private=share != "all")
     if brief:
         report.list_briefly()
     told = replace(told, marks={}) if brief else report.tell_news(told, activity, markdown, outline)
@@ -75,10 +80,13 @@ class _Report:
         self.sections = dict.fromkeys(_SECTIONS, "")
         self.counts: list[str] = []
         self.names: list[str] = []
+        self.tables = 0
+        """How many are to be described in brief."""
 
     def list_briefly(self) -> None:
         """A small model needs all variables beside each prompt, and nothing else."""
         data = {n: v for n, v in self.variables.items() if kind_of(v) not in ("module", "function", "class")}
+        self.tables = sum(kind_of(value) == "table" for value in data.values())
         if rest := self._list("Variables:", variables.ranked(data, self.wanted), reserve=40):
             self._add("rest", f"({len(rest):,} older variables left out)")
 
@@ -88,6 +96,8 @@ class _Report:
         new_cells = activity.since(told.cells) if self.values else []
         for cell in new_cells:  # A password that one spelled out may be printed after its variable is gone.
             self.secrets.mask(cell.source[:MARGIN], code=True)
+        if (setting := self._setting()) != told.setting:
+            self._add("setting", setting)
         named = self._named()
         if outline and self.values:
             self._add("outline", outline.news(told.outline, self.room // 3, self.secrets))
@@ -117,7 +127,7 @@ class _Report:
             self._add("rest", start + listed(rest, len(rest), self.room - 1 - len(start)))
         self.names = self.names or list(imported)
         left_out = (told.left_out - news.keys()).union(rest).intersection(marks)
-        return Told(0, told.markdown.union(map(hash, sent)), marks, left_out, self.values, told.outline)
+        return Told(0, told.markdown.union(map(hash, sent)), marks, left_out, self.values, told.outline, setting)
 
     def event(self) -> ContextAttached | None:
         body = "\n".join(filter(None, self.sections.values()))
@@ -126,12 +136,19 @@ class _Report:
         names = [clip(name, 30) for name in self.names[:3]]
         more = f" and {len(self.names) - 3:,} more" if len(self.names) > 3 else ""
         summary = "; ".join(filter(None, (", ".join(self.counts), ", ".join(names) + more)))
+        summary = summary or ("the date and the folder" if self.values else "the date")
         return ContextAttached(text=_BLOCK.format(inert(body)), summary=inert(summary))
 
     def _add(self, section: str, text: str) -> None:
         if text and len(text) < self.room:
             self.sections[section] = text
             self.room -= len(text) + 1
+
+    def _setting(self) -> str:
+        """It is news like any other. In the system prompt, each change would empty the prompt cache."""
+        folder = attempt(os.getcwd, default="") if self.values else ""
+        where = f" The working folder is {self.secrets.mask_known(clip(folder, 300))}" * bool(folder)
+        return f"Today is {date.today():%Y-%m-%d}.{where}"
 
     def _named(self) -> list[str]:
         """A fuller summary of each variable in backticks, such as `df` or `df["price"]`."""
@@ -160,6 +177,14 @@ class _Report:
         self.counts += [counted(n, noun) for n, noun in ((shown, "cell"), (len(sent), "Markdown cell")) if n]
         return sent
 
+    def _in_brief(self, name: str, room: int) -> str:
+        """A pivot's column names are values, and a table of a secret's name may hold secrets."""
+        value = self.variables[name]
+        if not self.tables or (self.private and attempt(lambda: any(value.columns.names), default=False)):
+            return ""
+        room, values = room * 5 // 6 // min(self.tables, 4), self.values and not secret_name(name)
+        return attempt(partial(table_in_brief, values=values), value, self.prompt, room, self.secrets, default="")
+
     def _list(self, title: str, names: list[str], reserve: int) -> list[str]:
         """A line for as many of the first `names` as fit, oldest first. Returns the others."""
         room = self.room - len(title) - reserve - 2
@@ -168,7 +193,8 @@ class _Report:
 
         def line(name: str) -> str:
             start = f"- {clip(name, 80)}: "
-            return start + describe(name, self.variables[name], most - len(start))
+            value = self.variables[name]
+            return start + (self._in_brief(name, room - len(start)) or describe(name, value, most - len(start)))
 
         if lines := dict(zip(names, fitting(map(line, names), room), strict=False)):
             self._add("list", "\n".join([title, *(lines[name] for name in self.variables if name in lines)]))

@@ -14,7 +14,9 @@ from kaji_nb.notebook.config.prompts import SMALL, Profile
 from kaji_nb.notebook.kernel.tracebacks import MODEL_CODE, short_traceback
 from kaji_nb.notebook.tools.awaiting import Awaiter
 from kaji_nb.notebook.tools.capture import Capture, replaced
+from kaji_nb.notebook.tools.hints import hint_for, with_values
 from kaji_nb.notebook.tools.toolbox import Toolbox
+from kaji_nb.runtime.guidance import PYTHON, guided
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Tool, ToolTraits, tool
 
@@ -22,23 +24,24 @@ MAX_TRACEBACK = 10_000
 _EXITED = "SystemExit: the code stopped here. The kernel is still running."
 
 Title = Annotated[str, Field(description="What this step does, in two to six words, for the user.")]
+Code = Annotated[str, Field(json_schema_extra={**PYTHON})]
 
 
 def tools(toolbox: Toolbox, profile: Profile) -> list[Tool]:
     def run_titled(code: str, title: Title = "") -> Verbatim:
         return _run(toolbox.shell, code, toolbox.capture, toolbox.awaiter)
 
-    def run_for_small_model(code: str) -> Verbatim:
+    def run_for_small_model(code: Code) -> Verbatim:
         with toolbox.capture.warnings_unread():  # It would answer a warning, and not the question.
-            return run_titled(code)
+            return _run(toolbox.shell, code, toolbox.capture, toolbox.awaiter, guides=True)
 
     declare = tool(risk="write", name="run_python", description=profile.run_python)
     return [ToolTraits(undo="code").declare(declare(run_for_small_model if profile is SMALL else run_titled))]
 
 
-def _run(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> Verbatim:
+def _run(shell: Any, code: str, capture: Capture, awaiter: Awaiter, guides: bool = False) -> Verbatim:
     """Code that fails is an ordinary result, which the model can learn from."""
-    problem, stopped_at = "", None
+    problem, stopped_at, hint = "", None, ""
     # Once `for _ in …` has set `_`, IPython stops keeping the last output there.
     with shell.builtin_trap, replaced(shell.user_ns, "_", shell.user_ns.get("_", "")):
         try:
@@ -49,10 +52,14 @@ def _run(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> Verbatim:
             exited = isinstance(error, SystemExit)
             problem = _EXITED if exited else cut_middle(short_traceback(shell, error), MAX_TRACEBACK)
             stopped_at = _position(error)
+            hint = hint_for(shell, code, error) if guides else ""
     capture.flush_figures()
     if problem:
         capture.error(problem, stopped_at)
-    return Verbatim(as_printed(capture.text()) or "(no output)", is_error=bool(problem))
+    text = as_printed(capture.text())
+    if guides:
+        text = guided(text, "", hint) if problem else with_values(shell, code, text)
+    return Verbatim(text or "(no output)", is_error=bool(problem))
 
 
 def _position(error: BaseException) -> list[int] | None:
