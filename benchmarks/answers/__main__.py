@@ -31,7 +31,9 @@ _WARM_UP = Question("warm-up", "numbers = [1, 2]", "What is the sum of numbers?"
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks answers", description=__doc__)
     parser.add_argument("--model", default="local", metavar="SPEC")
-    parser.add_argument("--questions", type=Path, default=CHECKOUT.parent / "shared/data/dabench", metavar="FOLDER")
+    parser.add_argument(
+        "--questions", type=Path, default=CHECKOUT.parent / "shared/data/dabench", metavar="FOLDER"
+    )
     parser.add_argument("--results", type=Path, metavar="FOLDER", help="default: build/answers/SPEC")
     parser.add_argument("--part", choices=PARTS, action="append", help="default: all")
     parser.add_argument("--loop", choices=LOOPS, action="append", help="default: both")
@@ -46,7 +48,9 @@ def main(arguments: list[str] | None = None) -> None:
         parts |= read_parts(options.questions)
 
     print(f"{options.model} on {machine()}. Transcripts are in {results}", flush=True)
-    lines = [f"\n{'':18}{'right':>10}{'steps':>8}{'tokens in':>11}{'out':>6}{'median s':>10}{'unchecked':>11}"]
+    lines = [
+        f"\n{'':18}{'right':>10}{'steps':>8}{'tokens in':>11}{'out':>6}{'median s':>10}{'unchecked':>11}"
+    ]
     for loop in options.loop or LOOPS:
         files = {
             name: {
@@ -73,7 +77,10 @@ def _ask_all(model: str, loop: str, questions: dict[Path, Question]) -> None:
             file.with_suffix(".part").write_text(json.dumps(result, indent=1), encoding="utf-8")
             file.with_suffix(".part").replace(file)
             verdict = "right" if result["right"] else "WRONG"
-            print(f"{loop} {question.id}: {verdict}, {result['steps']} steps, {result['seconds']:.0f} s", flush=True)
+            print(
+                f"{loop} {question.id}: {verdict}, {result['steps']} steps, {result['seconds']:.0f} s",
+                flush=True,
+            )
 
 
 def _ask(kernel: Kernel, model: str, loop: str, question: Question, folder: Path) -> dict:
@@ -81,7 +88,9 @@ def _ask(kernel: Kernel, model: str, loop: str, question: Question, folder: Path
     session, outcome = f"q{time.monotonic_ns()}", folder / "outcome.json"
     _run(kernel, f"%reset -f\n{question.setup}")
     for prompt in (*question.earlier, question.prompt):
-        magic = f"%%kaji -m {shlex.quote(model)} --session {session} --allow write --live --max-steps {MAX_STEPS}"
+        magic = (
+            f"%%kaji -m {shlex.quote(model)} --session {session} --allow write --live --max-steps {MAX_STEPS}"
+        )
         code = f"{magic}\n{prompt}" if loop == "kaji" else f"{_INSIDE}.bare_turn{model, prompt, session}"
         started = time.monotonic()
         cell = kernel.finish(kernel.begin(code), PATIENCE)

@@ -22,7 +22,9 @@ QUESTIONS = [
         "Add a column flipper_cm with the flipper length in centimetres.",
         check="penguins['flipper_cm'].max() == 23.1",
     ),
-    Question("drop-rows", _PENGUINS, "Remove the rows of penguins that have no sex.", check="len(penguins) == 333"),
+    Question(
+        "drop-rows", _PENGUINS, "Remove the rows of penguins that have no sex.", check="len(penguins) == 333"
+    ),
     Question("category", _PENGUINS, "How many penguins are female?", ("165",), _INTACT),
     Question(
         "follow-up",

@@ -2,6 +2,8 @@
 
 import re
 
+from kaji_nb.runtime.guidance import findings
+
 _DURATION = r"\d[\d.]*(?:e-?\d+)? ?(?:[nµμum]s|s|secs?|seconds?|min|minutes?|milliseconds?)\b"
 _TOOK = "took|elapsed(?: time)?|(?:done|finished|completed|ran|trained|fitted|loaded) in"
 _LABEL = "(?:total )?(?:(?:execution|training|fit|fitting|run) ?)?time(?: taken)?|duration"
@@ -53,6 +55,7 @@ def reads_a_clock(code: str) -> bool:
 
 
 def same_result(recorded: str, now: str, timings: bool = True) -> bool:
+    recorded, now = findings(recorded, now)
     return _comparable(recorded, timings) == _comparable(now, timings)
 
 

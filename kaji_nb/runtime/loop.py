@@ -169,12 +169,12 @@ class Runtime:
     ) -> ext.Status:
         pipeline = Pipeline(scope, self.tools, self.policy, self.approver, self.pool, CallLedger())
         calls: list[ToolCall] = []
-        repairs, sent_back_at = 0, None
+        repairs, was_sent_back = 0, False
         for step in count():
             await scope.checkpoint()
             if step >= self.limits.max_steps + repairs:
                 break
-            calls, finish = await self._ask(scope, conversation, answer, repairs > 0, sent_back_at == step - 1)
+            calls, finish = await self._ask(scope, conversation, answer, repairs > 0)
             info = self.provider.info  # A remote agent bills its own owner.
             if not info.is_agent and (remark := self.budget.check_price(scope.turn, info.spec, bool(calls))):
                 scope.emit(ext.Notice(text=remark))
@@ -187,8 +187,8 @@ class Runtime:
                 return "waiting"
             elif answer and (loss := scope.turn._loss):  # Half a number may well fit the type.
                 raise KajiError("INVALID_ANSWER", loss)
-            elif not (answer or cut_off) and sent_back_at is None and self._has_guessed(conversation, step):
-                sent_back_at = step
+            elif not (answer or cut_off or was_sent_back) and self._has_guessed(conversation, step):
+                was_sent_back = True
                 scope.emit(ext.AnswerRefused(feedback=COMPUTE))
             elif answer is None or accept(scope, answer, may_repair=repairs < REPAIRS):
                 return "completed"
@@ -224,9 +224,10 @@ class Runtime:
         return not is_stuck and bool(self.unchecked(conversation))
 
     async def _ask(
-        self, scope: TurnScope, conversation: Conversation, answer: AnswerType | None, answer_now: bool, call_now: bool
+        self, scope: TurnScope, conversation: Conversation, answer: AnswerType | None, answer_now: bool
     ) -> tuple[list[ToolCall], Finish]:
         info = self.provider.info
+        call_now = not answer and isinstance(scope.turn.events[-1], ext.AnswerRefused)
         # A remote agent has a memory of its own. A small model's summary misleads it more than a gap does.
         summarises = self.summarises and not (info.is_agent or info.small)
         room = None if info.is_agent else self.limits.history_characters

@@ -41,7 +41,9 @@ def table_in_brief(value: Any, prompt: str, room: int, secrets: Secrets, *, valu
         name, dtype = types[number]
         is_shown = values and not secret_name(str(name))
         column = table.column(value, number)
-        held, is_category = attempt(_held, name, column, secrets, default=("", False)) if is_shown else ("", False)
+        held, is_category = (
+            attempt(_held, name, column, secrets, default=("", False)) if is_shown else ("", False)
+        )
         if scores[number] >= 0.5 or is_category or len(types) <= MAX_DESCRIBED:
             lines[number] = f"  {_quoted(name, secrets)} ({dtype_name(dtype)}){held}"
         if len(lines) == MAX_DESCRIBED:

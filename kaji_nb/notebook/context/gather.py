@@ -127,7 +127,9 @@ class _Report:
             self._add("rest", start + listed(rest, len(rest), self.room - 1 - len(start)))
         self.names = self.names or list(imported)
         left_out = (told.left_out - news.keys()).union(rest).intersection(marks)
-        return Told(0, told.markdown.union(map(hash, sent)), marks, left_out, self.values, told.outline, setting)
+        return Told(
+            0, told.markdown.union(map(hash, sent)), marks, left_out, self.values, told.outline, setting
+        )
 
     def event(self) -> ContextAttached | None:
         body = "\n".join(filter(None, self.sections.values()))
@@ -183,7 +185,9 @@ class _Report:
         if not self.tables or (self.private and attempt(lambda: any(value.columns.names), default=False)):
             return ""
         room, values = room * 5 // 6 // min(self.tables, 4), self.values and not secret_name(name)
-        return attempt(partial(table_in_brief, values=values), value, self.prompt, room, self.secrets, default="")
+        return attempt(
+            partial(table_in_brief, values=values), value, self.prompt, room, self.secrets, default=""
+        )
 
     def _list(self, title: str, names: list[str], reserve: int) -> list[str]:
         """A line for as many of the first `names` as fit, oldest first. Returns the others."""
@@ -194,7 +198,9 @@ class _Report:
         def line(name: str) -> str:
             start = f"- {clip(name, 80)}: "
             value = self.variables[name]
-            return start + (self._in_brief(name, room - len(start)) or describe(name, value, most - len(start)))
+            return start + (
+                self._in_brief(name, room - len(start)) or describe(name, value, most - len(start))
+            )
 
         if lines := dict(zip(names, fitting(map(line, names), room), strict=False)):
             self._add("list", "\n".join([title, *(lines[name] for name in self.variables if name in lines)]))

@@ -86,7 +86,9 @@ class _Run:
         return f"Values are missing in {names}: leave out those rows first." if names else ""
 
     def _about_text(self) -> str:
-        names = [name for name, column in self._columns().items() if re.match("(?i)str|obj", str(column.dtype))]
+        names = [
+            name for name, column in self._columns().items() if re.match("(?i)str|obj", str(column.dtype))
+        ]
         return f"The values in {names} are text." if names else ""
 
     def _about_name(self, name: str) -> str:
@@ -96,7 +98,9 @@ class _Run:
             return f"Begin with `import {name}`."
         if close := get_close_matches(name, self._variables, 1, 0.8):
             return f"Did you mean `{close[0]}`?"
-        return f"Import or define `{name}` first." + f" The data is in {_some(self._all_tables)}." * bool(self._all_tables)
+        return f"Import or define `{name}` first." + f" The data is in {_some(self._all_tables)}." * bool(
+            self._all_tables
+        )
 
     def _about_column(self, wanted: str | None) -> str:
         homes = {c: name for name, table in self._tables.items() for c in table.columns if isinstance(c, str)}
@@ -141,7 +145,9 @@ def _parts(node: ast.expr) -> list[ast.expr]:
     match node:
         case ast.Name():
             return [node]
-        case ast.Call(func=ast.Name("print"), args=parts) | ast.Tuple(elts=parts) | ast.JoinedStr(values=parts):
+        case (
+            ast.Call(func=ast.Name("print"), args=parts) | ast.Tuple(elts=parts) | ast.JoinedStr(values=parts)
+        ):
             return parts
         case ast.FormattedValue(value=part):
             return [part]

@@ -33,7 +33,9 @@ def convert(folder: Path, target: Path, quantisation: str) -> Generator[int, Non
     config = json.loads((folder / "config.json").read_bytes())
     head_size = config["hidden_size"] // config["num_attention_heads"]
     shards = sorted(folder.glob("*.safetensors"))
-    tensors = [tensor for shard in shards for tensor in _index(shard, _Type[quantisation])]
+    tensors = [
+        tensor for shard in shards for tensor in _index(shard, gguf.GGMLQuantizationType[quantisation])
+    ]
     writer = gguf.GGUFWriter(target, config["model_type"])
     writer.add_name(target.stem)
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quantisation}"])

@@ -40,6 +40,8 @@ def start(options: dict[str, Any]) -> Any:
     params.n_ctx = options["context"]
     params.n_parallel = 1
     params.cache_ram_mib = 0  # By default, old prompts may pile up to 8 GB.
+    params.n_cache_reuse = 32  # When the oldest turn leaves the history, the others are not read again.
+    params.n_gpu_layers = -1  # As many as fit, where the wheel has Metal, CUDA or Vulkan.
     params.hostnames = ["127.0.0.1"]
     params.port = 0
     params.api_keys = [options["key"]]

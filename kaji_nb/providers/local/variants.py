@@ -35,7 +35,7 @@ def choose(repository: Repository, files: list[RemoteFile]) -> Variant:
     if not variants:
         raise ProviderError(
             "config",
-            f"{repository.id} has no GGUF model, and only SmolLM3-3B and SmolLM2's Instruct models can be converted",
+            f"{repository.id} has no GGUF model, and only SmolLM's chat models can be converted",
             hint="Name a repository of GGUF files: its name usually ends in -GGUF.",
         )
     labels = [_SUFFIX.sub("", repository.variant)] if repository.variant else _PREFERRED

@@ -11,7 +11,10 @@ from kaji_nb.runtime.provider import ProviderError
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (None, Repository("HuggingFaceTB/SmolLM2-1.7B-Instruct")),
+        (None, Repository("HuggingFaceTB/SmolLM3-3B")),
+        ("smollm3-3b:q4_0", Repository("HuggingFaceTB/SmolLM3-3B")),
+        ("SmolLM3-3B:q8_0", Repository("HuggingFaceTB/SmolLM3-3B", "Q8_0")),
+        ("SmolLM2-1.7B-Instruct", Repository("HuggingFaceTB/SmolLM2-1.7B-Instruct")),
         ("smollm2-360m-instruct", Repository("HuggingFaceTB/SmolLM2-360M-Instruct")),
         ("HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0", Repository("HuggingFaceTB/SmolLM2-135M-Instruct")),
         ("acme/Chat-GGUF", Repository("acme/Chat-GGUF")),
@@ -82,7 +85,7 @@ def test_a_model_that_is_there_both_whole_and_split_is_fetched_once():
     [
         (FILES, "F16", r"has no F16.*c-BF16, c-Q6_K"),
         (SPLIT[:1], "", "1 of the 2 files"),
-        (["config.json", "model.safetensors"], "", "only SmolLM2's Instruct models can be converted"),
+        (["config.json", "model.safetensors"], "", "only SmolLM's chat models can be converted"),
     ],
 )
 def test_a_repository_without_the_model_says_what_is_wrong(paths, variant, message):
