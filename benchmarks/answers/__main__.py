@@ -1,6 +1,6 @@
 """Put questions to a model through `%%kaji` in a real kernel, and beside it in a bare tool loop.
 
-The model's code runs unasked. Each result is saved as it comes, with its transcript, and is not asked for again.
+The model's code runs unasked. Each result is saved as it comes, with its transcript, so a run resumes.
 """
 
 import argparse

@@ -21,6 +21,7 @@ class Bench:
         self.activity.install()
         self.inspect_variable = Toolbox(shell, None).tools(FULL)["inspect_variable"]
         self.told = Told()
+        self.told = Told(setting=self.gather().told.setting)  # It has heard of the date and the folder.
 
     def run(self, *cells):
         for source in cells:

@@ -1,5 +1,6 @@
 import re
 import typing
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -125,11 +126,40 @@ def test_schema_holds_no_value(bench):
 
 
 def test_brief_is_what_the_small_models_examples_show(bench):
-    bench.put(days=pd.DataFrame({"sun": range(30), "rain": range(30)}))
+    bench.put(trips=pd.DataFrame({"city": ["Lima", "Oslo"] * 45, "minutes": np.arange(90.0)}))
     bench.run("import os\ndef f(): pass\npassword = 'tiger'")
     for _ in range(2):
-        text = bench.tell("`days`", brief=True, markdown=["# Title"], limit=1_500)
-        assert SMALL.examples[0].content.startswith(text + "\n\n")
+        text = bench.tell("`trips`", brief=True, markdown=["# Title"], limit=1_500)
+        assert any(message.content.startswith(text + "\n\n") for message in SMALL.examples)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_brief_spells_out_the_columns_that_a_prompt_means(bench, library):
+    columns = {"ward": ["A", "B"] * 5} | {f"c{n}": list(range(10)) for n in range(300)}
+    columns |= {" Body Mass": [None, *map(float, range(9))], "api_key": [CANARY] * 10}
+    bench.put(wide=library.DataFrame(columns))
+    text = bench.tell("Mean body mass by api_key?", brief=True, limit=1_500)
+    assert re.search(r"  'ward' \(\w+\): 'A', 'B'\n  ' Body Mass' \(.loat64\): some missing\n", text)
+    assert "'api_key'" in text and CANARY not in text and "More columns: 'c0', " in text and len(text) < 600
+
+
+def test_brief_has_no_values_that_are_not_to_be_shared(bench):
+    frame = pd.DataFrame({"who": [CANARY] * 3})
+    bench.put(labelled=frame.set_axis(["host", "user", "password"]), passwords=frame)
+    assert CANARY not in bench.tell("who", brief=True)
+    bench.put(frame=frame, word=CANARY, counts=pd.crosstab(frame.who.rename("a"), frame.who))
+    assert CANARY in bench.tell("who", brief=True)
+    text = bench.tell("who", brief=True, share="schema")
+    assert CANARY not in text and "'who'" in text
+
+
+def test_the_date_and_the_folder_are_told_when_they_are_news(bench, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert (
+        bench.tell() == f"<notebook>\nToday is {date.today()}. The working folder is {tmp_path}\n</notebook>"
+    )
+    assert not bench.tell()
+    assert bench.tell(share="schema") == f"<notebook>\nToday is {date.today()}.\n</notebook>"
 
 
 _TEXT = st.lists(

@@ -21,6 +21,7 @@ DATA = random.Random(0).randbytes(3_000_000)
 SMOL = parse("SmolLM2-135M-Instruct")
 TOKENS = 100  # More rows than one step converts, and no multiple of it.
 CONFIG = {
+    "model_type": "llama",
     "vocab_size": TOKENS,
     "max_position_embeddings": 64,
     "num_hidden_layers": 1,
@@ -43,9 +44,9 @@ WEIGHTS = {
 }
 
 
-def smollm2_files(dtype="BF16"):
+def smollm2_files(dtype="BF16", weights=WEIGHTS):
     index, data = {"__metadata__": {}}, b""
-    for name, values in WEIGHTS.items():
+    for name, values in weights.items():
         raw = (values.view(np.uint32) >> 16).astype("<u2").tobytes()
         index[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [len(data), len(data + raw)]}
         data += raw
@@ -211,6 +212,25 @@ async def test_conversion_keeps_the_weights_and_drops_the_original(hub, user, ca
     np.testing.assert_array_equal(found["output_norm.weight"], norm)
     assert not [*cache_dir.glob("**/*.safetensors"), *cache_dir.glob("**/*.partial")]
     assert len(hub.downloads) == 3
+
+
+@pytest.mark.parametrize(("spec", "type"), [("SmolLM3-3B", "Q4_0"), ("SmolLM3-3B:Q8_0", "Q8_0")])
+async def test_shards_and_added_tokens_are_joined(hub, user, spec, type):
+    files, up = smollm2_files(), {"model.layers.0.mlp.up_proj.weight": np.ones((32, 32), np.float32)}
+    tokenizer = json.loads(files["tokenizer.json"])
+    tokenizer["added_tokens"] = [{"id": TOKENS, "content": "<|im_end|>", "special": True}]
+    hub.repositories[parse(spec).id] = {
+        "config.json": json.dumps(CONFIG | {"model_type": "smollm3"}).encode(),
+        "tokenizer.json": json.dumps(tokenizer).encode(),
+        "model-00001-of-00002.safetensors": files["model.safetensors"],
+        "model-00002-of-00002.safetensors": smollm2_files(weights=up)["model.safetensors"],
+    }
+    model = gguf.GGUFReader(await fetch(parse(spec), user))
+    embedding, *_, last = model.tensors
+    assert (embedding.tensor_type.name, last.tensor_type.name) == ("Q8_0", type)
+    np.testing.assert_allclose(gguf.quants.dequantize(last.data, last.tensor_type), 1, atol=0.01)
+    assert model.fields["tokenizer.ggml.tokens"].contents()[TOKENS] == "<|im_end|>"
+    assert model.fields["general.architecture"].contents() == "smollm3"
 
 
 async def test_a_cancelled_conversion_keeps_only_the_download(hub, user, cache_dir):

@@ -10,7 +10,9 @@ from kaji_nb import Agent, KajiError, tool
 from kaji_nb.events import extensions as ext
 from kaji_nb.events.models import CallCompleted
 from kaji_nb.notebook.config.prompts import SMALL
-from kaji_nb.providers.local import LocalProvider, stop_servers
+from kaji_nb.notebook.tools.python import Code
+from kaji_nb.providers.local import LocalProvider, cache, stop_servers
+from kaji_nb.providers.local.source import DEFAULT, FALLBACK
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import Message, ProviderError, Request
@@ -34,10 +36,24 @@ def started():
     stop_servers()
 
 
-def test_the_default_model_says_what_it_is():
+def test_the_default_model_says_what_it_is(cache_dir):
     info = provider().info
-    assert (info.spec, info.host, info.small) == ("local:SmolLM2-1.7B-Instruct", "this machine", True)
-    assert "for trying things out" in info.note
+    assert (info.spec, info.host, info.small) == ("local:SmolLM3-3B", "this machine", True)
+    assert "can be wrong" in info.note
+
+
+def test_whoever_has_the_smaller_model_need_not_download_the_default(cache_dir):
+    def keep(repository):
+        (folder := cache.folder(repository) / "kept").mkdir(parents=True)
+        (folder / "model.gguf").touch()
+        cache.remember(repository, "kept")
+
+    keep(FALLBACK)
+    assert provider().info.spec == "local:SmolLM2-1.7B-Instruct"
+    assert "`local:SmolLM3-3B`" in provider().info.note
+    assert provider("SmolLM3-3B").info.spec == "local:SmolLM3-3B"
+    keep(DEFAULT)
+    assert provider().info.spec == "local:SmolLM3-3B"
 
 
 def test_making_a_provider_imports_nothing_heavy():
@@ -63,7 +79,7 @@ async def test_a_missing_file_is_named(tmp_path, user):
         await provider(tmp_path / "gone.gguf").prepare(user)
 
 
-async def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch, user):
+async def test_without_the_extra_the_error_says_how_to_install_it(cache_dir, monkeypatch, user):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
     with pytest.raises(ProviderError, match=r'xllamacpp.*pip install "kaji-nb\[local\]".*OPENAI_API_KEY'):
         await provider().prepare(user)
@@ -107,7 +123,7 @@ async def test_one_server_is_shared_and_restarted(llama_server, started, user, d
 @runs_a_model
 async def test_the_small_model_prompt_leads_to_a_call_and_an_answer(llama_server, started, user):
     @tool(risk="read", description=SMALL.run_python)
-    def run_python(code: str):
+    def run_python(code: Code):
         assert "penguins" in code
         return Verbatim("344")
 

@@ -1,0 +1,58 @@
+"""What a small model reads after its code has run."""
+
+import pandas as pd
+import pytest
+
+from kaji_nb.notebook.tools.hints import hint_for, with_values
+from kaji_nb.replay.noise import same_result
+from kaji_nb.runtime.guidance import guided, split_hint
+
+
+@pytest.fixture(autouse=True)
+def frame(bench):
+    bench.put(df=pd.DataFrame({" Mass": [1.0, None, 4.0], "kind": ["a", "b", "a"]}))
+
+
+def told(bench, code, output=""):
+    try:
+        exec(code, bench.shell.user_ns)
+    except Exception as error:
+        return hint_for(bench.shell, code, error)
+    return with_values(bench.shell, code, output)
+
+
+@pytest.mark.parametrize(
+    ("code", "hint"),
+    [
+        ("df['mass']", "Write ' Mass', not 'mass'."),
+        ("df[['kind', 'Mass']]", "Write ' Mass', not 'Mass'."),
+        ("df.Kind", "Write 'kind', not 'Kind'."),
+        ("df.groupby('zzz')", "There is no column 'zzz'."),
+        ("np.mean(df)", "Begin with `import numpy as np`."),
+        ("statistics.mean([1])", "Begin with `import statistics`."),
+        ("data.head()", "The data is in `df`."),
+        ("open('no such.csv')", "Read no file. The data is in `df`."),
+        ("df[' Mass'].astype(int)", "Values are missing in [' Mass']"),
+        ("df['kind'].mean()", "The values in ['kind'] are text."),
+        ("x = df[' Mass'].to_numpy().mean()", "Values are missing in [' Mass']"),
+        ("1 +", "That failed."),
+    ],
+)
+def test_a_hint_names_the_cure(bench, code, hint):
+    assert hint in told(bench, code)
+
+
+def test_small_values_are_shown_unless_they_were_printed_or_are_secret(bench):
+    code = "third, big = 1 / 3, list(range(99))\nfor i in [1]: pass\npassword = 'tiger'\n"
+    code += "means = df.groupby('kind').size()\nshown = 5\nprint(f'{shown}')"
+    assert told(bench, code, "5\n") == "5\n[Variables]\nthird = 0.333333\nmeans = {'a': 2, 'b': 1}"
+    assert told(bench, "df['new'] = 1") == ""
+
+
+def test_a_replay_compares_values_if_the_record_has_them_and_never_hints():
+    assert same_result("(no output)", guided("", "x = 1", ""))
+    assert same_result("5\n", guided("5", "x = 1", "Anything."))
+    assert same_result("KeyError\n", failed := guided("KeyError\n", "", "Two\nlines."))
+    assert split_hint(failed)[1] == "Two lines."
+    assert not same_result("4\n", guided("5", "x = 1", ""))
+    assert not same_result(guided("", "x = 2", ""), guided("", "x = 1", ""))
