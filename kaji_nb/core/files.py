@@ -46,9 +46,9 @@ def write_whole(path: Path, content: str | bytes, mode: int = 0o666, *, sync: bo
         _overwrite(path, data)
 
 
-def save(path: Path, content: str | bytes) -> None:
+def save(path: Path, content: str | bytes, mode: int = 0o666) -> None:
     with _explaining(path):
-        write_whole(path, content)
+        write_whole(path, content, mode)
 
 
 def check_writable(path: Path) -> None:

@@ -34,7 +34,7 @@ def looks_like(head: str) -> bool:
 
 def dump(session: Session) -> str:
     header = {"format": SESSION, "version": VERSIONS[SESSION], "session": session.id}
-    return "".join(map(_line, [header, *(event.to_json() for event in session.events)]))
+    return "".join(map(as_line, [header, *(event.to_json() for event in session.events)]))
 
 
 class Journal:
@@ -53,7 +53,7 @@ class Journal:
 
     def write(self, entry: dict[str, Any]) -> None:
         """A written line outlives the process. Only a power cut needs a sync, so those are rationed."""
-        text = _line({"format": entry["format"], **entry})
+        text = as_line({"format": entry["format"], **entry})
         line, self._gap = self._gap + text.encode(self._encoding, "backslashreplace"), b""
         if self._file.write(line) < len(line):
             raise OSError("the disk is full")
@@ -126,7 +126,7 @@ def read(lines: Iterable[str], warn: Warn) -> Iterator[Event]:
         yield from record.turn.events
 
 
-def _line(value: dict[str, Any]) -> str:
+def as_line(value: dict[str, Any]) -> str:
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     # Some readers break lines at these too.
     return re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"

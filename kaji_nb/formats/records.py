@@ -82,6 +82,8 @@ class Record:
     """By their place in the turn. A notebook has them in the card, or in the outputs that follow it."""
     filed_at: Place | None = None
     """Its place on a tape, if that is not where it was asked."""
+    notebook: str = ""
+    """On a tape: the path, from there, of the notebook that it was recorded in."""
 
     @classmethod
     def of(cls, turn: Turn) -> Self:
@@ -98,7 +100,7 @@ class Record:
     @classmethod
     def read(cls, entry: Mapping[str, Any]) -> Self:
         data = dict(entry)
-        record = cls(data, data.pop("pictures", {}))
+        record = cls(data, data.pop("pictures", {}), notebook=str(data.pop("notebook", "")))
         try:
             record.filed_at = tuple(data.pop("place", ())) or None
             hash((record.key, record.place, record.id + "", *record.pictures.values()))

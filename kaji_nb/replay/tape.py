@@ -1,5 +1,6 @@
 """Where records come from, which one answers a turn, and where new ones go."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -16,6 +17,9 @@ from kaji_nb.formats.records import MAP, RECEIPT, TURN, Key, Place, Record, can_
 from kaji_nb.formats.source import Warn
 from kaji_nb.replay.cache import Cache
 
+UNIQUE_ID = 8
+"""Tools that strip outputs number the cells, so a shorter id is in many notebooks."""
+
 
 class Tape:
     """With no path, it holds only what this kernel has recorded."""
@@ -31,6 +35,12 @@ class Tape:
         self.cell_ids: set[str] = set()
         self.spares: set[Record] = set()
         """Cached records that only the very cell that made them may claim."""
+        self.in_order: list[Record] = []
+        """The records of a `.jsonl` file, as it has them."""
+        self.from_beside: set[Record] = set()
+        """A notebook's records from a tape that is only read. Prompts and order tell their cells."""
+        self.notebook = ""
+        """For a `.jsonl` file: the path, from there, of the notebook that uses it."""
         self.cache: Cache | None = None
         self.grows = False
         """New records are appended to the file."""
@@ -38,12 +48,15 @@ class Tape:
         """Those that could not be."""
 
     @classmethod
-    def read(cls, path: Path, warn: Warn) -> Self:
+    def read(cls, path: Path, warn: Warn, own: "Tape | None" = None) -> Self:
+        """`own` is the notebook's. Of a tape that several share, it does not get the others' records."""
         tape = cls(path)
         if path.suffix.lower() == ".ipynb":
-            tape._read_notebook(read_text(path), warn)
+            tape.read_cells(ipynb.cells(ipynb.parse(read_text(path))), warn)
         elif path.suffix.lower() == ".jsonl":
             tape.grows = True
+            if own is not None and own.path:
+                tape.cell_ids, tape.notebook = own.cell_ids, _path_from(path, own.path)
             tape._read_lines(read_text(path) if path.is_file() else "", warn)
         else:
             hint = "Name an .ipynb to replay from, or a .jsonl to record to as well."
@@ -78,6 +91,8 @@ class Tape:
                 # Tools that strip outputs also renumber cells, so the prompt must do in place of the id.
                 is_spare = place[0] not in self.cell_ids and not any(asks(s, record.key.prompt) for s in bare)
                 is_rival = own.data != record.data if own else is_spare and place[1] < in_file[record.key]
+                if own in self.from_beside and own.id == record.id:  # The user may have signed it since.
+                    is_rival = False
                 if is_rival and time <= saved:
                     continue
                 uncached.pop((record.key, place), None)
@@ -103,7 +118,7 @@ class Tape:
             if old and old.place != record.place and not (place[0] and old.place[0] in self.cell_ids):
                 record.filed_at = old.place
             try:
-                jsonl.append(self.path, record.to_json())
+                self._append(record.to_json())
             except OSError:
                 self.unwritten.append((record, place))
                 raise
@@ -114,9 +129,26 @@ class Tape:
         if places.get(receipt.place) != receipt:
             places[receipt.place] = receipt
             if self.path and self.grows:
-                jsonl.append(self.path, receipt.to_json())
+                self._append(receipt.to_json())
             if self.cache:
                 self.cache.put((receipt.key, receipt.place), receipt.to_json())
+
+    def copy_from(self, own: "Tape") -> None:
+        """What a notebook has already paid for. All of it is kept in memory, even if this raises OSError."""
+        lacking = [
+            (record, place)
+            for key, places in own.records.items()
+            for place, record in list(places.items())[len(self.records.get(key, ())) :]
+            if record not in own.spares and place not in self.records.get(key, ())
+        ]
+        for record, place in lacking:
+            self.records[record.key][place] = record
+        for record, place in lacking if self.grows else ():
+            self._append(record.to_json(place))
+        for key, receipts in own.receipts.items():
+            for receipt in () if self.receipts.get(key) else receipts.values():
+                self.add_receipt(receipt)
+        self.maps[:0] = own.maps
 
     def receipt(self, key: Key, place: Place) -> Receipt | None:
         """A cell's own. Where there are no cell ids, equal commands take theirs in order."""
@@ -135,8 +167,7 @@ class Tape:
 
     def recover(self, key: Key, place: Place) -> None:
         """Look for a cell's record among those that were cached under other names of its notebook."""
-        # Tools that strip outputs number the cells, and such an id is in many notebooks.
-        if self.cache and len(place[0]) >= 8 and place not in self.records.get(key, {}):
+        if self.cache and len(place[0]) >= UNIQUE_ID and place not in self.records.get(key, {}):
             with suppress(KajiError, OSError):
                 if format_of(entry := self.cache.from_any_notebook((key, place))) == TURN:
                     self.add(Record.read(entry), place)
@@ -157,8 +188,19 @@ class Tape:
         if self.cache:
             self.cache.put((record.key, place), record.to_json(place))
 
-    def _read_notebook(self, text: str, warn: Warn) -> None:
-        self.cells = ipynb.cells(ipynb.parse(text))
+    def _append(self, entry: dict[str, Any]) -> None:
+        assert self.path
+        jsonl.append(self.path, entry | ({"notebook": self.notebook} if self.notebook else {}))
+
+    def _is_anothers(self, notebook: object, place: Place) -> bool:
+        """A notebook that is gone was perhaps renamed, and one with the same cell was copied."""
+        if not (self.path and self.notebook and notebook) or notebook == self.notebook:
+            return False
+        is_same_cell = len(place[0]) >= UNIQUE_ID and place[0] in self.cell_ids
+        return not is_same_cell and os.path.isfile(self.path.parent / str(notebook))  # noqa: PTH113
+
+    def read_cells(self, cells: list[ipynb.Cell], warn: Warn) -> None:
+        self.cells = cells
         self.cell_ids = {cell.id for cell in self.cells} - {""}
         counts = Counter[tuple[Key, str]]()
         for cell in self.cells:
@@ -181,15 +223,29 @@ class Tape:
         records = []
         for item in jsonl.contents(re.split("\r\n?|\n", text), warn):
             if isinstance(item, Record):
-                records.append(item)
+                records += [] if self._is_anothers(item.notebook, item.place) else [item]
             elif isinstance(item, dict) and item["format"] == RECEIPT:
-                self._note_receipt(item, replaces=True)
+                if (receipt := Receipt.read(item)) and not self._is_anothers(
+                    item.get("notebook"), receipt.place
+                ):
+                    self._note_receipt(item, replaces=True)
             elif not isinstance(item, Event):
                 self.maps.append(item)
             elif item.turn_id:
                 turns.setdefault(item.turn_id, Turn(item.turn_id, item.session_id)).events.append(item)
-        for record in [*(Record.of(turn) for turn in turns.values() if can_replay(turn)), *records]:
-            self.records[record.key][record.place] = record
+        records[:0] = (Record.of(turn) for turn in turns.values() if can_replay(turn))
+        named = {record.key for record in records if self.notebook and record.notebook == self.notebook}
+        for record in records:
+            if record.key not in named or record.notebook in ("", self.notebook):
+                self.records[record.key][record.place] = record
+        self.in_order = [r for r in records if self.records[r.key].get(r.place) is r]
+
+
+def _path_from(tape: Path, notebook: Path) -> str:
+    try:
+        return Path(os.path.relpath(notebook.resolve(), tape.resolve().parent)).as_posix()
+    except ValueError:  # It is on another drive.
+        return notebook.name
 
 
 def asks(source: str, prompt: str) -> bool:

@@ -98,8 +98,10 @@ def reset(kernel: KernelState, session: str | None = None) -> None:
             run.lines = [f"Session {state.log.id!r} starts afresh. Your variables are unchanged."]
 
 
-def use_tape(kernel: KernelState, name: str | None = None, trust: bool = False) -> None:
-    kernel.tapes.use(name, trust)
+def use_tape(
+    kernel: KernelState, name: str | None = None, trust: bool = False, read_only: bool = False
+) -> None:
+    kernel.tapes.use(name, trust, read_only)
 
 
 def read_log(name: str, session: str | None) -> Session:

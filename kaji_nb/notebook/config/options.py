@@ -120,7 +120,10 @@ COMMANDS = {
     ),
     "kaji_tape": Command(
         "transfers.use_tape",
-        (Option("trust", ("--trust",), "let the tape's recorded code run unasked, once you have read it"),),
+        (
+            Option("trust", ("--trust",), "let the tape's recorded code run unasked, once you have read it"),
+            Option("read_only", ("--read-only",), "keep new records in this notebook, and off the tape"),
+        ),
         "Say where records come from: by default this notebook. An .ipynb is read; a .jsonl also grows.",
         "[FILE]",
     ),

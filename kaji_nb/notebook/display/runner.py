@@ -16,6 +16,7 @@ from kaji_nb.events.session import Session
 from kaji_nb.notebook.display.views.base import Panel, Seal, View, ViewContext
 from kaji_nb.notebook.display.views.terminal import TerminalView
 from kaji_nb.notebook.display.views.updating import UpdatingView
+from kaji_nb.notebook.document import file
 from kaji_nb.notebook.kernel.main_thread import MainThread, on_main_thread
 from kaji_nb.notebook.kernel.pump import can_pump, cell_request, is_in_output_widget
 from kaji_nb.notebook.kernel.question_queue import Grants, QuestionQueue, current_questions
@@ -44,7 +45,7 @@ def front_end(shell: Any) -> type[View]:
     kernel = getattr(shell, "kernel", None)
     if not on_main_thread():
         return View
-    if kernel is None:
+    if kernel is None or (file.command and file.command.in_terminal):
         return TerminalView
     request = cell_request(kernel)
     # A question that nobody can see would wait for ever.

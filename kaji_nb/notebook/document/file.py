@@ -17,11 +17,13 @@ MAX_SEARCHED = 10
 
 @dataclass(frozen=True)
 class Command:
-    """The command line of `kaji-nb run`. It is no setting, so that no hidden file can grant trust."""
+    """The `kaji-nb` command that runs this kernel. It is no setting, so no hidden file can grant trust."""
 
     notebook: str
     replay: str
     trust: bool
+    in_terminal: bool = False
+    """It prints what a turn says, and passes questions on."""
 
 
 command: Command | None = None
@@ -30,13 +32,28 @@ command: Command | None = None
 def notebook_path(shell: Any) -> Path | None:
     if command:
         return Path(command.notebook)
-    name = shell.user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
-    if not (isinstance(name, str) and name.lower().endswith(".ipynb")):
+    if not (path := _opened(shell)) or path.suffix.lower() != ".ipynb":
         return None
-    # Some servers give it from their own root. A kernel starts in its notebook's folder.
-    path = Path(name) if Path(name).is_absolute() else Path(shell.starting_dir or ".", Path(name).name)
     cell_id = cell_request(getattr(shell, "kernel", None)).cell_id
     return _renamed(path, cell_id) if cell_id else path
+
+
+def tape_beside(notebook: Path) -> Path:
+    return notebook.with_name(f"{notebook.stem}.kaji.jsonl")
+
+
+def own_tape(shell: Any) -> Path | None:
+    """The tape beside the notebook, if there is one. With jupytext, the notebook may be a script."""
+    path = notebook_path(shell) or _opened(shell)
+    return tape_beside(path) if path and path.suffix and os.path.isfile(tape_beside(path)) else None  # noqa: PTH113
+
+
+def _opened(shell: Any) -> Path | None:
+    name = shell.user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
+    if not (name and isinstance(name, str)):
+        return None
+    # Some servers give it from their own root. A kernel starts in its notebook's folder.
+    return Path(name) if Path(name).is_absolute() else Path(shell.starting_dir or ".", Path(name).name)
 
 
 def colab_notebook() -> dict[str, Any] | None:

@@ -3,19 +3,20 @@
 import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from kaji_nb.core.errors import KajiError, usage
-from kaji_nb.core.text import plain
+from kaji_nb.core.text import closest, plain
 from kaji_nb.formats.receipts import Receipt
 from kaji_nb.formats.records import Key, Place, Record, can_replay
 from kaji_nb.notebook.config.settings import Settings
 from kaji_nb.notebook.document import file as saved
 from kaji_nb.notebook.kernel.cell_tracker import CellTracker
+from kaji_nb.replay.beside import fill_from
 from kaji_nb.replay.cache import Cache
-from kaji_nb.replay.tape import Matcher, Tape
+from kaji_nb.replay.tape import UNIQUE_ID, Matcher, Tape, asks
 from kaji_nb.replay.trust import RecordSigner
 
 
@@ -33,6 +34,8 @@ class Found:
     replays: bool = False
     is_anothers: bool = False
     """Another cell made it, so its code does not run unasked."""
+    is_reworded: bool = False
+    """It is the cell's record for another prompt, so the user is asked first."""
     remark: str = ""
 
 
@@ -46,16 +49,21 @@ class Tapes:
         self._beginning = 0
         self._refusal: KajiError | None = None
         self._warned: set[str] = set()
-        self._own = self.tape = self._open_own(saved.notebook_path(shell))
+        self._own = self.tape = self._open_own(saved.notebook_path(shell), saved.own_tape(shell))
         self.signer = RecordSigner()
 
     @property
     def mode(self) -> str:
         return saved.command.replay if saved.command else self._settings.value("replay")
 
-    def use(self, name: str | None, trust: bool) -> Tape:
+    def use(self, name: str | None, trust: bool, read_only: bool = False) -> Tape:
         path = Path(name).expanduser().resolve() if name else None
         if path is None or (self._own.path and path == self._own.path.resolve()):
+            self.tape = self._own
+        elif read_only and path.suffix.lower() == ".jsonl":
+            if not path.is_file():
+                raise usage(f"There is no tape {path.name} in {path.parent}", "Check the path.")
+            fill_from(path, self._own, warn)
             self.tape = self._own
         elif path != self.tape.path or self.tape.grows:
             self.tape = self._open_other(path)
@@ -86,14 +94,36 @@ class Tapes:
             record, where = claimed
             found = Found(place, record, where, replays=wanted and can_replay(record.turn) and fits(record))
             # Its cell may have moved. It may as well be another cell, with other data, that asks the same.
-            found.is_anothers = (
-                self.tape is self._own and bool(where[0] and place[0]) and where[0] != place[0]
-            )
+            is_in_a_cell = self.tape is self._own and record not in self.tape.from_beside
+            found.is_anothers = is_in_a_cell and bool(where[0] and place[0]) and where[0] != place[0]
+            found.remark = self._whose(record, where[0] == place[0] and len(place[0]) >= UNIQUE_ID)
             if not found.is_anothers:
                 self.adopt(found)
         if not found.replays and self.mode == "only":
             raise self.miss("This turn")
         return found
+
+    def _whose(self, record: Record, is_same_cell: bool) -> str:
+        """Where this notebook's name is unknown, it matters only if several have recorded the same prompt."""
+        tape = self.tape
+        rivals = {tape.notebook} if tape.notebook else {r.notebook for r in tape.records[record.key].values()}
+        is_foreign = tape.grows and record.notebook and rivals != {record.notebook} and not is_same_cell
+        return f"This was recorded in {plain(record.notebook)}." if is_foreign else ""
+
+    def reworded(self, key: Key) -> Record | None:
+        """The running cell's record, for a prompt that now has other words."""
+        tape, cell_id = self.tape, self._cells.cell_id
+        records = [record for places in tape.records.values() for record in places.values()]
+        source = next((cell.source for cell in self._own.cells if cell_id and cell.id == cell_id), "")
+        its_own = (tape.of_cell(cell_id) if cell_id else []) or [
+            r for r in records if asks(source, r.key.prompt)
+        ]
+        near = closest(
+            key.prompt[:500], [record.key.prompt[:500] for record in tape.from_beside | {*tape.in_order}]
+        )
+        candidates = its_own or [record for record in records if record.key.prompt[:500] == near]
+        fitting = (r for r in candidates if r.key != key and replace(r.key, prompt=key.prompt) == key)
+        return max((r for r in fitting if can_replay(r.turn)), key=lambda record: record.time, default=None)
 
     def adopt(self, found: Found) -> None:
         """File a record under the cell that has found it."""
@@ -143,7 +173,11 @@ class Tapes:
 
     def warn_if_headless(self, live: bool) -> None:
         """Call this before a model is asked."""
-        if not (live or self.tape.path) and self.mode == "auto" and self._cells.is_headless:
+        if (
+            not (live or self.tape.path or self.tape.from_beside)
+            and self.mode == "auto"
+            and self._cells.is_headless
+        ):
             self._warn_once(
                 "This run has no tape, so it calls the model. To replay saved answers, use `kaji-nb run`, "
                 "or put `%kaji_tape NOTEBOOK.ipynb` in a cell. KAJI_REPLAY=off silences this."
@@ -195,14 +229,17 @@ class Tapes:
             self._own.cache.clear()
             self._own.cache = None
 
-    def _open_own(self, path: Path | None) -> Tape:
-        tape, written = Tape(path), 0.0
+    def _open_own(self, path: Path | None, beside: Path | None) -> Tape:
+        tape, written, reading = Tape(path), 0.0, path
         try:
             if path and path.exists() and path.stat().st_size:  # Some editors begin with an empty file.
                 written, tape = path.stat().st_mtime, Tape.read(path, warn)
+            if reading := beside:
+                fill_from(reading, tape, warn)
+                written = max(written, reading.stat().st_mtime) if tape.from_beside else written
         except KajiError as error:  # Loading the extension must work, and a model must not be asked unawares.
             hint = f"{error.hint} To ask the model regardless, add --live."
-            self._refusal = KajiError(error.code, f"{path and path.name}: {error.message}", hint=hint)
+            self._refusal = KajiError(error.code, f"{reading and reading.name}: {error.message}", hint=hint)
         if path and not saved.command and self._settings.value("replay_cache"):
             tape.back_with(Cache(path), written)
         tape.trusted = bool(saved.command and saved.command.trust)
@@ -213,10 +250,15 @@ class Tapes:
         cure = f"If you mean this notebook, name it: {own.path and own.path.name}."
         if is_notebook and own.path and not path.exists():
             raise usage(f"There is no notebook {path.name} in {path.parent}", cure)
-        tape = Tape.read(path, warn)
-        if tape.grows:
-            tape.cell_ids = own.cell_ids
-        elif self._cells.cell_id in tape.cell_ids & own.cell_ids:
+        tape = Tape.read(path, warn, own)
+        if is_notebook and saved.tape_beside(path).is_file():
+            fill_from(saved.tape_beside(path), tape, warn)
+        if tape.grows and self.mode == "auto":
+            try:
+                tape.copy_from(own)
+            except OSError as error:
+                warn(f"{path.name} cannot be written: {error.strerror or error}.")
+        elif is_notebook and self._cells.cell_id in tape.cell_ids & own.cell_ids:
             self._warn_once(
                 f"This is a copy of {path.name}, and only the turns saved there will replay. {cure}"
             )

@@ -4,6 +4,7 @@ import ast
 from contextlib import suppress
 
 from kaji_nb.core.errors import KajiError
+from kaji_nb.core.text import clip
 from kaji_nb.formats.records import Record
 from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.state.session_state import SessionState
@@ -35,12 +36,25 @@ def look_up(kernel: KernelState, session: SessionState, options: TurnOptions) ->
     if asks_again and found.record and fits(found.record) and _lacks_model(kernel, options, found.record):
         found.replays = True
         found.remark = "No model is set up, so this was replayed again. To ask anew, set a key or Kaji.model."
+    may_offer = not (found.record or options.live or kernel.cells.is_headless) and tapes.mode == "auto"
+    if (
+        may_offer
+        and _sets_no_model(kernel, options)
+        and (record := tapes.reworded(key))
+        and _lacks_model(kernel, options, record)
+    ):
+        remark = f"This was recorded for the prompt “{clip(record.key.prompt, 300)}”."
+        return Found(found.place, record, replays=True, is_reworded=True, remark=remark)
     return found
+
+
+def _sets_no_model(kernel: KernelState, options: TurnOptions) -> bool:
+    return not (options.model or kernel.settings.value("model") or kernel.settings.client)
 
 
 def _lacks_model(kernel: KernelState, options: TurnOptions, record: Record) -> bool:
     """The embedded model does not replace another's answer unless it is asked to."""
-    if options.model or kernel.settings.value("model") or kernel.settings.client:
+    if not _sets_no_model(kernel, options):
         return False
     try:
         spec = resolve(None, ModelSettings()).info.spec

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import partial
 
-from kaji_nb.core.errors import KajiError
-from kaji_nb.core.text import counted
+from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.core.text import clip, counted
 from kaji_nb.events.extensions import Notice
 from kaji_nb.events.turn import Turn
 from kaji_nb.formats.records import Record, can_replay
@@ -62,6 +62,8 @@ class Replayed:
         )
 
     async def converse(self) -> Turn:
+        if self.found.is_reworded:
+            await self._offer()
         then = self.record.notes.after
         # Run All has begun again, and will replace the later turns too.
         past = "" if self.replaced.steps and not then else self.setup.session.lineage.digest
@@ -75,6 +77,17 @@ class Replayed:
         sent = await self.context.gather(self.runner, self.replaced.left, guarded)
         preamble = [*map(remark, filter(None, remarks)), *sent]
         return await self.setup.start(self.runtime, self.runner, preamble, self.found.place, past)
+
+    async def _offer(self) -> None:
+        question = (
+            "No model is set up to answer this prompt. This cell has a recorded turn for "
+            f"“{clip(self.record.key.prompt, 300)}”. Replay that?"
+        )
+        with self.runner.cancellation.scope():
+            if await self.runner.questions.permits(question):
+                return
+        hint = "To ask it, set a key or Kaji.model, or add -m local for a small model on this machine."
+        raise usage("No model is set up, and this prompt has no record", hint)
 
     async def request(self, call: ToolCall, context: ApprovalContext) -> Decision:
         """Approves a call that is not trusted. Always allow must not let code run that nobody has seen."""
