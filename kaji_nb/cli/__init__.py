@@ -51,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, function: str, about: str) -> argparse.ArgumentParser:
         """`function` gets the arguments by name, and returns False or raises if it fails."""
-        added = commands.add_parser(name, help=about, description=about.capitalize() + ".")
+        added = commands.add_parser(name, help=about, description=f"{about[0].upper()}{about[1:]}.")
         added.set_defaults(function=function)
         return added
 
@@ -92,8 +92,32 @@ def _parser() -> argparse.ArgumentParser:
     add("--trust", action="store_true", help="run recorded code that you have not signed")
     add("-o", "--output", metavar="OUT", type=Path, help="write the executed notebook here")
 
+    about = "turn a notebook's turns into plain cells, which run without kaji-nb"
+    add = command("export", "export:export_notebook", about).add_argument
+    add("file", metavar="NOTEBOOK", type=Path)
+    add("-o", "--output", metavar="OUT", type=Path, required=True, help="write the plain notebook here")
+    about = "then run it in a fresh kernel, and fail if a cell fails or shows something else"
+    add("--check", dest="check_it", action="store_true", help=about)
+
+    about = "have the model write or mend a notebook, and check that it runs from top to bottom"
+    add = command("write", "write:write_notebook", about).add_argument
+    add("file", metavar="NOTEBOOK", type=Path, help="a new one, or one to mend or extend")
+    add("task", metavar="TASK")
+    add("-m", "--model", metavar="SPEC", help="default: KAJI_MODEL, else as %%%%kaji chooses")
+    about = "attach a text file, an image or a PDF"
+    add("-f", "--file", dest="files", metavar="FILE", type=Path, action="append", default=[], help=about)
+    about = "approve a tool by name, or every tool up to a risk; cells need `write`"
+    add("--allow", metavar="X", action="append", default=[], help=about)
+    add("--max-steps", metavar="N", type=int, help="the most requests to the model in one turn")
+    add("--budget", metavar="USD", type=float, help="send no more requests once all have cost this")
+    add("-o", "--output", metavar="OUT", type=Path, help="write the result here, and leave NOTEBOOK as it is")
+    add("--no-check", dest="check_it", action="store_false", help="do not run the result in a fresh kernel")
+
+    about = "write a notebook's records to NOTEBOOK.kaji.jsonl, where it finds them without its outputs"
+    command("tape", "tape:write_tape", about).add_argument("file", metavar="NOTEBOOK", type=Path)
+
     about = "show a notebook's recorded code, and sign it so that it replays unasked"
     add = command("trust", "trust:sign_notebook", about).add_argument
-    add("path", metavar="NOTEBOOK", type=Path)
+    add("path", metavar="NOTEBOOK", type=Path, help="a notebook, with the tape beside it, or a .jsonl tape")
     add("-y", "--yes", action="store_true", help="in a terminal, sign without asking")
     return parser
