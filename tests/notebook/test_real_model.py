@@ -26,4 +26,4 @@ def test_it_asks_to_run_code_on_the_users_data(tmp_path):
             answered = kernel.click(turn, "approve", after=answered)  # The first may be for the download.
         assert kernel.finish(turn).status == "ok", turn.error
         assert "2000" in kernel.value(RESULTS)[0]
-        assert all(words in turn.text for words in ("approved", "for trying things out", "free"))
+        assert all(words in turn.text for words in ("approved", "can be wrong", "free"))
