@@ -24,15 +24,15 @@ _PLAINEST_TAGS = [
         (r"</p>\s*<p>", "<div>\N{NO-BREAK SPACE}</div>"),
         (r"<p>", '<div class="k-p">'),
         (r'<p class="', '<div class="k-p '),
-        (r"<h([1-6])>", r'<div class="k-heading" role="heading" aria-level="\1"><strong>'),
-        (r"</h[1-6]>", "</strong></div>"),
+        (r"<h([1-6])>", r'<div class="k-heading" role="heading" aria-level="\1"><b>'),
+        (r"</h[1-6]>", "</b></div>"),
         (r"</p>", "</div>"),
         (r"<br>", "<div></div>"),
         (r"<hr>", '<div class="k-rule" role="separator"></div>'),
         (r"(?s)<thead>.*?</thead>", lambda head: re.sub(r"<th\b", '<td role="columnheader"', head[0])),
         (r"<th\b", '<td role="rowheader"'),
-        (r'<td role="\w+"[^>]*>', r"\g<0><strong>"),
-        (r"</th>", "</strong></td>"),
+        (r'<td role="\w+"[^>]*>', r"\g<0><b>"),
+        (r"</th>", "</b></td>"),
         (r"</?t(?:head|body|foot)>", ""),
         (r"<small>", '<span style="font-size:smaller">'),
         (r"</small>", "</span>"),
@@ -55,7 +55,7 @@ def cell_html(transcript: Transcript) -> str:
     blocks, outside = arranged(transcript), plots(transcript)
     for exhibits in (block for block in blocks if isinstance(block, Exhibits)):
         exhibits.displays = [display for display in exhibits.displays if display not in outside]
-    asked = f'<div class="k-asked" hidden="hidden">{prompt_html(transcript.prompt)}</div>'
+    asked = f'<blockquote class="k-asked" hidden="hidden">{text_html(transcript.prompt)}</blockquote>'
     parts = [*(block_html(block, transcript.ended) for block in blocks), _ending(transcript)]
     body = "".join(_UNLESS_SANITISED.format(p) if p.startswith("<details") else _plainest(p) for p in parts)
     return standalone(asked + body, transcript.id) if transcript.prompt else standalone(body)
@@ -102,13 +102,13 @@ def asset(name: str) -> str:
 
 @cache
 def _rules() -> list[tuple[list[set[str]], str]]:
-    """Each rule of the stylesheet, with the classes and tags that each of its selectors needs."""
+    """Each rule of the stylesheet, with our classes and the tags that each of its selectors needs."""
     css = re.sub(
         r"\s*([{};,>]|:(?=\s))\s*", r"\1", re.sub(r"/\*.*?\*/", "", asset("card.css"), flags=re.DOTALL)
     )
     return [
         (
-            [set(re.findall(r"\.[\w-]+|(?<=[ >])\w+", selector)) for selector in selectors.split(",")],
+            [set(re.findall(r"\.k[\w-]+|(?<=[ >])\w+", selector)) for selector in selectors.split(",")],
             f"{selectors}{{{body}}}",
         )
         for selectors, body in re.findall(r"\s*([^{}]+)\{([^}]*?);?\}", css)

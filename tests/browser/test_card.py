@@ -74,6 +74,7 @@ def test_everything_works_by_keyboard(notebook, model):
     expect(editor).to_be_focused()
     expect(editor).to_have_value("{oops")
     keys.press("Escape")
+    page.locator(".kaji-live").focus()
     tab_to(page, notebook.button("Stop"))
     keys.press("Enter")
     notebook.wait_until_done()

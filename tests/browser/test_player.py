@@ -55,9 +55,14 @@ def test_the_player_plays_steps_scrubs_inspects_and_runs_nothing(lab, model):
         expect(long.locator("output")).to_contain_text("10,000 of 10,000")
         long.get_by_label("Position").fill("5000")
         expect(long.locator(".k-screen .k-prose p").last).to_contain_text("w4998")
+        for key, position in (("ArrowRight", "5,002"), ("ArrowLeft", "5,001"), ("ArrowDown", "5,000")):
+            long.get_by_label("Position").press(key)
+            expect(long.locator("output")).to_contain_text(f"{position} of")
         long.get_by_role("button", name="Play").click()
         expect(long.locator(".k-screen")).to_contain_text("w5020")
-        long.get_by_role("button", name="Pause").click()
+        pause = long.get_by_role("button", name="Pause")
+        assert pause.bounding_box()["height"] == long.get_by_label("Step back").bounding_box()["height"]
+        pause.click()
         expect(long.get_by_role("button", name="Play")).to_be_visible()
 
         notebook.run(4)
@@ -67,3 +72,7 @@ def test_the_player_plays_steps_scrubs_inspects_and_runs_nothing(lab, model):
         assert "widget" not in saved and "Second answer." in saved
         assert len(model.requests) == 3
         assert not notebook.errors
+
+        notebook.restart()
+        expect(player.get_by_role("alert")).to_contain_text("Run this cell again")
+        expect(player.get_by_role("button", name="Play")).to_be_disabled()
