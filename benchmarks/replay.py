@@ -1,6 +1,5 @@
 """What a turn adds to a notebook, and how loading, replaying and the player grow with the log."""
 
-import json
 import os
 import random
 import statistics
@@ -75,7 +74,7 @@ def replay_time(shell, path, turns):
         replayed = [run(shell, f"turn {number}") for number in range(turns)]
         times.append(time.process_time() - began)
         assert shell.user_ns["total"] == turns
-        assert all("Replayed" in json.dumps(cell) and "stale" not in json.dumps(cell) for cell in replayed)
+        assert [cell.outputs for cell in replayed] == [cell.outputs for cell in cells]
     return min(times)
 
 
