@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# On Linux, point pip at PyTorch's index of CPU builds first, or it fetches several GB for CUDA.
+TORCH ?= torch==2.13.0
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadgroup
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
@@ -15,8 +17,8 @@ quick: lint
 test: lint browser
 	$(PYTEST) -m "not extended"
 
-test-all: lint browser
-	$(PYTEST)
+test-all: lint browser .venv/extended .venv/programs
+	PATH="$$PATH:$(CURDIR)/.venv/conda/bin" $(PYTEST)
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -41,7 +43,14 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # One stamp for each extra that is installed. uv is quick, but only pip reads a company's pip.conf.
-.venv/quickstart .venv/dev: pyproject.toml widgets/lab/bundle/package.json | $(BIN)/python
+.venv/quickstart .venv/dev .venv/extended: pyproject.toml widgets/lab/bundle/package.json | $(BIN)/python
 	$(PIP) uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[$(@F)]" || $(PIP) --editable ".[$(@F)]"
+	touch $@
+
+# PyTorch, and what the extended tests need beside Python: PostgreSQL's server, and Java for Spark.
+.venv/programs: | .venv/extended
+	$(PIP) "$(TORCH)"
+	{ command -v java && { command -v initdb || ls /usr/lib/postgresql/*/bin/initdb; }; } >/dev/null || \
+		micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/conda" --channel conda-forge postgresql openjdk=17
 	touch $@

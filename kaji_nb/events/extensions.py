@@ -198,6 +198,23 @@ class EffectsObserved(ToolEvent):
     closing = True
 
 
+class ResultWorded(ToolEvent):
+    """The edition of our wording in a result, if not the first. A replay compares only like editions."""
+
+    type: Literal["tool.result.worded"] = "tool.result.worded"
+    edition: int
+    closing = True
+
+
+class QueryRan(ToolEvent):
+    """What it takes to keep a call's SQL as Python. `limit` is the number of rows at which it was cut."""
+
+    type: Literal["tool.query.ran"] = "tool.query.ran"
+    library: str
+    limit: int | None = None
+    closing = True
+
+
 class FileChanged(ToolEvent):
     """`before` and `after` are SHA-256 digests of the file. A file that did not exist has none."""
 

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.events.calls import LoggedCall, logged_calls
-from kaji_nb.events.extensions import FileChanged, ResultReleased
+from kaji_nb.events.extensions import FileChanged, ResultReleased, ResultWorded
 from kaji_nb.events.models import ApprovalApproved, CallCompleted, CallFailed, CallRequested, Event
 from kaji_nb.events.turn import Turn
 from kaji_nb.replay.noise import reads_a_clock, same_result
@@ -75,10 +75,16 @@ class RecordedCall(LoggedCall):
         """A write counts by the file that it leaves, and any other call by its result."""
         if (then := file_change(self.events)) and (now := file_change(events)):
             return then.after == now.after
+        if _edition(self.events) != _edition(events):
+            return True
         code = getattr(inspect.unwrap(tool.function), "__code__", None)
         own = "".join(f"{name}(\n" for name in getattr(code, "co_names", ()))
         timings = reads_a_clock(f"{self.arguments.get('code', '')}\n{own}")
         return same_result(result_text(self.ending), result, timings)
+
+
+def _edition(events: Sequence[Event]) -> int:
+    return next((event.edition for event in events if isinstance(event, ResultWorded)), 1)
 
 
 def file_change(events: Sequence[Event]) -> FileChanged | None:

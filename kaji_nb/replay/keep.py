@@ -12,9 +12,10 @@ from typing import Any
 from kaji_nb.core.errors import KajiError
 from kaji_nb.core.text import as_printed
 from kaji_nb.events.calls import LoggedCall
-from kaji_nb.events.extensions import OutputDisplayed
+from kaji_nb.events.extensions import OutputDisplayed, QueryRan
 from kaji_nb.events.models import CallCompleted, MessageCompleted, UserMessage
 from kaji_nb.events.turn import Turn
+from kaji_nb.replay.noise import CHART
 from kaji_nb.runtime.typed import AnswerType, Misfit, latest_text
 from kaji_nb.transcript.document import harmless
 from kaji_nb.transcript.kept_code import kept_code, parsed
@@ -86,6 +87,7 @@ def _outputs(call: LoggedCall, code: str, charts: Iterator[Json]) -> list[Json]:
     """A record has what was printed only in the call's result, between the texts of its rich outputs."""
     ending = call.first(CallCompleted)
     rest = _ONLY_FOR_THE_MODEL.sub("", ending.result if ending and isinstance(ending.result, str) else "")
+    rest = "" if call.first(QueryRan) else CHART.sub("", rest)  # A query displays all that a user sees.
     displays = [event for event in call.events if isinstance(event, OutputDisplayed)]
     outputs: list[Json] = []
     for display in {event.display_id or n: event for n, event in enumerate(displays)}.values():

@@ -42,6 +42,10 @@ _CLOCK = re.compile(
 )
 
 
+CHART = re.compile(r"^\[The chart: .*\]$\n?", re.MULTILINE)
+"""What a model is told of an interactive chart. A record of version 0.1 has none."""
+
+
 def steady(text: str, timings: bool = True) -> str:
     """Only timings that are named as such go: a bare `31.5 s` may well be a finding."""
     for pattern, replacement in _NOISE + _TIMINGS * timings:
@@ -56,6 +60,7 @@ def reads_a_clock(code: str) -> bool:
 
 def same_result(recorded: str, now: str, timings: bool = True) -> bool:
     recorded, now = findings(recorded, now)
+    now = now if CHART.search(recorded) else CHART.sub("", now)
     return _comparable(recorded, timings) == _comparable(now, timings)
 
 

@@ -97,6 +97,8 @@ class ToolTraits:
     undo: Literal["function", "code", "complete", "none"] = "function"
     """Undo watches the variables that its `function`, or its `code` argument, names. `complete`: it changes
     nothing, or reports each change itself. `none`: what it does cannot be taken back."""
+    needs: str = ""
+    """It is offered only while a variable holds this kind of value."""
 
     def declare(self, tool: Tool) -> Tool:
         """A decorator, to go above `@tool`."""

@@ -220,11 +220,14 @@ class ToolLook:
     """The argument that it writes to a cell."""
     shows_result: bool = False
     """Its result is short, and belongs in the heading."""
+    only_looks: bool = False
+    """A call that failed has done nothing that is worth keeping."""
 
 
 _BUILT_IN = {
     "run_python": ToolLook(title="title", cell="code"),
     "ask_user": ToolLook(title="question", shows_result=True),
+    "run_sql": ToolLook(title="connection", only_looks=True),
     "inspect_variable": ToolLook(title="name"),
     "insert_cell": ToolLook(title="source", source="source"),
     "edit_cell": ToolLook(title="source", source="source"),
@@ -239,6 +242,8 @@ def look_of(tool: str) -> ToolLook:
 
 def code_argument(arguments: dict[str, Any]) -> tuple[str, str] | None:
     """The name and language of the argument that reads best as code, if there is one."""
+    if "connection" in arguments and isinstance(arguments.get("query"), str):  # Else it may be a search.
+        return "query", "sql"
     found = (item for item in _CODE_ARGUMENTS.items() if isinstance(arguments.get(item[0]), str))
     return next(found, None)
 

@@ -9,10 +9,11 @@ from textwrap import dedent
 from kaji_nb.core.keys import MASK
 from kaji_nb.core.text import clip, revealed
 from kaji_nb.events.calls import LoggedCall, logged_calls
-from kaji_nb.events.extensions import OutputDisplayed
+from kaji_nb.events.extensions import OutputDisplayed, QueryRan
 from kaji_nb.events.models import ApprovalApproved, CallFailed, UserMessage
 from kaji_nb.events.turn import Turn
 from kaji_nb.transcript.blocks import look_of, pretty
+from kaji_nb.transcript.kept_sql import query_code
 from kaji_nb.transcript.outputs import ERROR
 
 STOPPED_AT = "application/vnd.kaji.stopped-at+json"
@@ -63,8 +64,11 @@ def _began(call: LoggedCall) -> bool:
 
 def _kept(call: LoggedCall) -> KeptCall | None:
     name = revealed(" ".join(call.request.tool_name.split()))
+    if (ran := call.first(QueryRan)) and (code := query_code(call.arguments, ran)):
+        return KeptCall(call, code)
     if not (argument := look_of(name).cell):
-        if not call.first(ApprovalApproved):  # Only a tool that reads needs no approval.
+        # Only a tool that reads needs no approval.
+        if look_of(name).only_looks or not call.first(ApprovalApproved):
             return None
         lines = [f"The tool {name} was called here:", *clip(pretty(call.arguments), MAX_COMMENT).split("\n")]
         comment = "\n".join(f"# {revealed(line)}" for line in lines)

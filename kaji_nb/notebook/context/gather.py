@@ -162,7 +162,9 @@ class _Report:
             if is_secret(name, value, self.secrets):
                 texts.append(f"`{name}`: looks like a secret, so it is not shown. Code can use it.")
             else:
-                summary = in_full(name, value, max(share, 0), self.secrets, values=self.values)
+                summary = in_full(
+                    name, value, max(share, 0), self.secrets, values=self.values, prompt=self.prompt
+                )
                 texts.append(f"`{name}`: {summary}")
             room -= len(texts[-1]) + 1
         self._add("named", "\n".join(texts))
@@ -193,7 +195,9 @@ class _Report:
         """A line for as many of the first `names` as fit, oldest first. Returns the others."""
         room = self.room - len(title) - reserve - 2
         most = min(MAX_LINE, room if len(names) == 1 else room // 2)
-        describe = partial(in_a_line, secrets=self.secrets, values=self.values, private=self.private)
+        describe = partial(
+            in_a_line, prompt=self.prompt, secrets=self.secrets, values=self.values, private=self.private
+        )
 
         def line(name: str) -> str:
             start = f"- {clip(name, 80)}: "

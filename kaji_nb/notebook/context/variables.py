@@ -26,7 +26,7 @@ CHECKS = ((QUICK, 300), (200_000, 16))
 """To find changes in place: how many numbers of a value are read, and of how many variables."""
 
 _NOTATIONS = ("typing", "typing_extensions", "__future__")
-_RANKS = {"table": 0, "lazy": 0, "series": 1, "array": 1, "shaped": 1}
+_RANKS = {"table": 0, "database": 0, "lazy": 0, "series": 1, "array": 1, "shaped": 1}
 
 
 Mark = tuple[int, ...]
@@ -70,7 +70,7 @@ def _contents(value: Any, effort: int) -> object:
     kind = kind_of(value)
     if effort < 2 and kind in MUTABLE:
         return length(value) if kind in ("dict", "items") else None if kind == "object" else value.shape
-    if adapter := adapter_of(value):
+    if kind != "object" and (adapter := adapter_of(value)):
         shape = value.shape if kind in MUTABLE else None
         return shape, adapter.fingerprint(value, effort, lambda items: _hash_items(items, 0))
     match kind:

@@ -64,7 +64,11 @@ def readable(data: dict[str, Any]) -> str:
 
 def gist(data: dict[str, Any]) -> str:
     """The text of an interactive output, such as a sortable table. A widget's is only its settings."""
-    return "" if any(map(_INTERACTIVE.fullmatch, data)) else f"{data.get('text/plain', '')}\n"
+    from kaji_nb.notebook.values.adapters.charts import displayed_chart
+
+    text = "" if any(map(_INTERACTIVE.fullmatch, data)) else f"{data.get('text/plain', '')}\n"
+    chart = " ".join(attempt(displayed_chart, data, default="").split())
+    return text + f"[The chart: {chart}]\n" * bool(chart)
 
 
 def richest(data: dict[str, Any]) -> dict[str, str]:

@@ -19,6 +19,7 @@ from kaji_nb.notebook.tools.awaiting import Awaiter
 from kaji_nb.notebook.tools.capture import Capture, replaced
 from kaji_nb.notebook.undo.history import UndoHistory
 from kaji_nb.notebook.undo.mentions import Mentions, named_in_code, named_in_function
+from kaji_nb.notebook.values.kinds import kind_of
 from kaji_nb.notebook.values.namespace import all_variables, find_secrets
 from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.runtime.results import Verbatim
@@ -27,6 +28,7 @@ from kaji_nb.runtime.tools import Preview, Tool, ToolContext
 BUILT_IN = (
     "python",
     "inspect",
+    "sql",
     "reading",
     "writing",
     "shell",
@@ -71,6 +73,11 @@ class Toolbox:
             modules = (import_module(f"{__package__}.{name}") for name in names)
             self._built_in[profile] = [tool for module in modules for tool in module.tools(self, profile)]
         return {tool.name: tool for tool in (*self._built_in[profile], *self._users())}
+
+    def offered(self, profile: Profile) -> dict[str, Tool]:
+        """Without those that need a kind of value which no variable holds."""
+        kinds = {"", *map(kind_of, all_variables(self.shell).values())}
+        return {name: tool for name, tool in self.tools(profile).items() if tool._traits.needs in kinds}
 
     def undo_is_complete(self, tool_name: str) -> bool:
         """Whether undo knows all that a call of this tool changes."""

@@ -127,7 +127,7 @@ class TurnSetup:
         provider = _recorded_model(record) if record else _provider(settings, needs_key=not options.dry_run)
         profile = SMALL if provider.info.small else FULL
         session, allowed = kernel.session(options.session), names(options.allow)
-        tools, outside = kernel.toolbox.tools(profile), kernel.outside_tools()
+        tools, outside = kernel.toolbox.offered(profile), kernel.outside_tools()
         grants = Grants()  # The user's word for a model does not hold for a stranger's record.
         if not record:
             _check_allowed(allowed, outside | kernel.toolbox.tools(FULL))

@@ -1,7 +1,8 @@
 """Telling what a value is, and looking inside it, without running any of its own code."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
 from itertools import islice
@@ -12,7 +13,7 @@ from kaji_nb.notebook.values.secrets import Secrets
 
 T = TypeVar("T")
 Kind = Literal[
-    "scalar", "text", "dict", "items", "table", "series", "array", "shaped", "lazy",
+    "scalar", "text", "dict", "items", "table", "series", "array", "shaped", "lazy", "database",
     "figure", "axes", "chart", "image", "function", "class", "module", "tool", "iterator", "object", "other",
 ]  # fmt: skip
 
@@ -20,8 +21,20 @@ ADAPTERS = {
     "numpy": "numpy",
     "pandas": "pandas",
     "polars": "polars",
-    **dict.fromkeys(("matplotlib", "plotly", "PIL"), "plots"),
-    **dict.fromkeys(("torch", "jax", "jaxlib", "scipy", "xarray", "pyarrow", "dask", "dask_expr"), "shaped"),
+    "pyarrow": "pyarrow",
+    "pyspark": "pyspark",
+    "scipy": "scipy",
+    "sklearn": "sklearn",
+    "sqlalchemy": "sqlalchemy",
+    "sqlite3": "sqlite",
+    "statsmodels": "statsmodels",
+    "torch": "torch",
+    "xarray": "xarray",
+    **dict.fromkeys(("duckdb", "_duckdb"), "duckdb"),
+    **dict.fromkeys(("matplotlib", "PIL"), "plots"),
+    **dict.fromkeys(("plotly", "altair"), "charts"),
+    **dict.fromkeys(("jax", "jaxlib", "dask", "dask_expr"), "shaped"),
+    **dict.fromkeys(("enum", "types", "typing"), "python"),
 }
 """For each library, its module in `adapters/`. That has `CLASSES`: an `Adapter` for each `library.Class`."""
 
@@ -53,6 +66,15 @@ _CONTAINERS: tuple[Any, ...] = (dict, list, tuple, set, frozenset, deque, str, b
 ItemHasher = Callable[[list[Any]], object]
 
 
+@dataclass(frozen=True)
+class Focus:
+    """What is wanted of a value that has more parts than fit, as a database has tables."""
+
+    variable: str
+    prompt: str = ""
+    part: str = ""
+
+
 class Adapter:
     """How to read a library's class and its subclasses. It never imports the library.
 
@@ -60,6 +82,8 @@ class Adapter:
     """
 
     kind: Kind = "other"
+    edition = 2
+    """Of its wording. Raise it when that changes, or recorded summaries turn their answers stale."""
 
     def schema(self, value: Any, room: int, columns: int) -> str:
         """Its type, shape and first `columns` column names, and nothing of what it holds."""
@@ -76,6 +100,10 @@ class Adapter:
     def summary(self, value: Any, room: int, secrets: Secrets) -> Iterable[str] | None:
         """The lines of a fuller summary, with secrets masked. None, if the schema says it all."""
         return None
+
+    def overview(self, value: Any, room: int, focus: Focus, values: bool) -> list[str]:
+        """In place of all the above: lines on its parts, those in `focus` first. With `values` or without."""
+        return []
 
     def fingerprint(self, value: Any, effort: int, hash_items: ItemHasher) -> object:
         """Something hashable that changes with the value, from about `effort` of its numbers."""
@@ -125,6 +153,8 @@ def _classify_type(cls: type) -> tuple[Kind, str, Adapter | None]:
         module = ADAPTERS.get(library)
         if module and (adapter := import_module(f"{__package__}.adapters.{module}").CLASSES.get(name)):
             return adapter.kind, library, adapter
+    if issubclass(cls, Mapping):
+        return "object", "", import_module(f"{__package__}.adapters.python").MAPPING
     return "iterator" if hasattr(cls, "__next__") or hasattr(cls, "__anext__") else "object", "", None
 
 

@@ -12,6 +12,7 @@ from kaji_nb.core.errors import usage
 from kaji_nb.core.keys import MASK
 from kaji_nb.core.text import clip
 from kaji_nb.notebook.values.kinds import (
+    Focus,
     adapter_of,
     attempt,
     attributes,
@@ -60,18 +61,30 @@ def summarizer(kind: type, /) -> Callable[[F], F]:
 
 
 def in_a_line(
-    name: str, value: Any, room: int, secrets: Secrets, *, values: bool, private: bool = False
+    name: str,
+    value: Any,
+    room: int,
+    secrets: Secrets,
+    *,
+    values: bool,
+    private: bool = False,
+    prompt: str = "",
 ) -> str:
     """What is `private` has not even those column names that are known to be values."""
+    if lines := _overview(value, room * 7 // 8, Focus(name, prompt), values, secrets):
+        return clip(" | ".join(lines), room)
     line = (_private_schema(value, secrets) if private else "") or _masked_schema(value, room, secrets)
     if values and not secret_name(name):
         line = attempt(_line, value, line, secrets, default=line)
     return clip(line, room)
 
 
-def in_full(name: str, value: Any, room: int, secrets: Secrets, *, values: bool) -> str:
+def in_full(
+    name: str, value: Any, room: int, secrets: Secrets, *, values: bool, prompt: str = "", part: str = ""
+) -> str:
     """At most `room` characters. If describing fails halfway, what was found until then stands."""
-    lines: list[str] = []
+    if lines := _overview(value, room, Focus(name, prompt, part), values, secrets):
+        return clip("\n".join(lines), room)
 
     def collect() -> None:
         left = room
@@ -102,6 +115,13 @@ def schema(value: Any, room: int, columns: int = MAX_COLUMNS) -> str:
         case "iterator":
             return f"{name}, an iterator that was not read"
     return name
+
+
+def _overview(value: Any, room: int, focus: Focus, values: bool, secrets: Secrets) -> list[str]:
+    if not (adapter := adapter_of(value)) or (values and _custom_summary(value)):
+        return []
+    lines = attempt(adapter.overview, value, room, focus, values, default=list[str]())
+    return [secrets.mask(line, code=True) for line in lines]
 
 
 def _masked_schema(value: Any, room: int, secrets: Secrets, *columns: int) -> str:

@@ -1,5 +1,6 @@
 import builtins
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -19,7 +20,9 @@ class Bench:
         self.shell = shell
         self.activity = Activity(shell)
         self.activity.install()
-        self.inspect_variable = Toolbox(shell, None).tools(FULL)["inspect_variable"]
+        context = SimpleNamespace(_output=SimpleNamespace(log=lambda kind, **fields: None))
+        self.tool = Toolbox(shell, None).tools(FULL)["inspect_variable"]
+        self.inspect_variable = partial(self.tool, context)
         self.told = Told()
         self.told = Told(setting=self.gather().told.setting)  # It has heard of the date and the folder.
 

@@ -21,6 +21,7 @@ def test_a_small_model_gets_only_run_python_and_the_users_tools():
     box = toolbox(mine=named("mine"))
     assert list(box.tools(SMALL)) == ["run_python", "mine"]
     assert {name: each.risk for name, each in box.tools(FULL).items()} == {
+        "run_sql": "write",
         **dict.fromkeys(
             ["inspect_variable", "read_file", "list_files", "ask_user", "read_cells", "mine"], "read"
         ),

@@ -118,9 +118,7 @@ def test_a_frame_that_breaks_when_asked_is_still_listed(bench):
     bench.put(odd=broken(), fine=1)
     assert "- odd: Broken\n- fine: int = 1" in bench.tell()
     assert "`odd`: Broken" in bench.tell("`odd`")
-    bench.put(
-        odder=type("Unhashable", (type,), {"__hash__": None})("Odder", (), {})(), tool=bench.inspect_variable
-    )
+    bench.put(odder=type("Unhashable", (type,), {"__hash__": None})("Odder", (), {})(), tool=bench.tool)
     assert bench.tell().endswith("changed:\n- odder: Odder\n</notebook>")
 
 
@@ -143,13 +141,13 @@ def test_a_registered_summary_serves_subclasses_and_may_fail(bench):
 
 
 def test_inspect_variable_takes_only_a_name(bench):
-    tool = bench.inspect_variable
+    tool = bench.tool
     bench.put(sales=[1], password="tiger")
     assert (tool.name, tool.risk, tool.parameters["required"]) == ("inspect_variable", "read", ["name"])
     for name, said in [("sales.pop()", "not an expression"), ("sale", "mean sales?"), ("password", "secret")]:
-        result = tool(name)
+        result = bench.inspect_variable(name)
         assert result.is_error and said in result.text
-    assert tool("sales").text == "sales: list, length 1\n[1]"
+    assert bench.inspect_variable("sales").text == "sales: list, length 1\n[1]"
 
 
 def test_polars_counts_nan_apart_from_missing_values(bench):

@@ -21,19 +21,15 @@ _IN_PIECES = ["external_loop", "buffered", "zerosize_ok"]
 
 class Array(Adapter, Copier):
     kind = "array"
+    edition = 1
 
     def schema(self, value: Any, room: int, columns: int) -> str:
         return f"{type(value).__name__}, shape {value.shape}, {dtype_name(value.dtype)}"
 
     def summary(self, value: Any, room: int, secrets: Secrets) -> Iterator[str]:
         yield secrets.mask(schema(value, room))
-        if value.size and value.dtype.kind in "biuf":
-            step = sampling_step(value.size, MAX_CELLS)
-            sample = value.flat[::step]
-            known = sample[sample == sample]
-            facts = [f"{sample.size - known.size:,} NaN"] if known.size < sample.size else []
-            facts += [spread(known, secrets)] if known.size else []
-            yield ("" if step == 1 else f"Of a sample, 1 value in {step:,}: ") + ", ".join(facts)
+        if found := figures(value, secrets):
+            yield found
         edges = {0: (), 1: (20,), 2: (MAX_ROWS, 10)}.get(value.ndim, (*[1] * (value.ndim - 2), 3, 6))
         corner = value[(*(slice(edge) for edge in edges), ...)]
         if value.dtype.names and any(map(secret_name, value.dtype.names)):
@@ -86,6 +82,18 @@ class Array(Adapter, Copier):
         if value.shape != copy.shape:
             value.resize(copy.shape)  # It refuses where a view could be left pointing at freed memory.
         sys.modules["numpy"].copyto(value, copy, casting="no")
+
+
+def figures(array: Any, secrets: Secrets, most: int = MAX_CELLS) -> str:
+    """The gaps and the range of an array of numbers. Empty, for any other."""
+    if not array.size or array.dtype.kind not in "biuf":
+        return ""
+    step = sampling_step(array.size, most)
+    sample = array.flat[::step]
+    known = sample[sample == sample]
+    facts = [f"{sample.size - known.size:,} NaN"] if known.size < sample.size else []
+    facts += [spread(known, secrets)] if known.size else []
+    return ("" if step == 1 else f"Of a sample, 1 value in {step:,}: ") + ", ".join(facts)
 
 
 def steady_numbers(numbers: Any) -> str:

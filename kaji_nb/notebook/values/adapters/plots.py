@@ -1,4 +1,4 @@
-"""The figures of matplotlib and plotly, and Pillow's images."""
+"""The figures of matplotlib, and Pillow's images."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -50,15 +50,8 @@ def _axes(value: Any) -> str:
     return ", ".join(facts) or "empty"
 
 
-def _chart(value: Any) -> str:
-    traces = (f"{trace.type} {trace.name!r}" if trace.name else trace.type for trace in value.data)
-    title = value.layout.title.text
-    return f"plotly, {f'{title!r}, ' if title else ''}traces: {listed(traces, len(value.data), 1_000)}"
-
-
 CLASSES = {
     "matplotlib.Figure": Plot("figure", _figure),
     "matplotlib.Axes": Plot("axes", _axes),
-    "plotly.BaseFigure": Plot("chart", _chart),
     "PIL.Image": Image(),
 }

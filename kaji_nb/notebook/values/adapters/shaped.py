@@ -1,4 +1,4 @@
-"""Arrays, Arrow's tables and Dask's frames, of which only the shape and the types are told."""
+"""JAX's arrays and Dask's collections, of which only the shape and the types are told."""
 
 from typing import Any
 
@@ -14,13 +14,6 @@ class Shaped(Adapter):
         return f"{name}, shape {tuple(value.shape)}, {value.dtype}"
 
 
-class ArrowTable(Shaped):
-    def schema(self, value: Any, room: int, columns: int) -> str:
-        start = f"pyarrow {type(value).__name__}, {len(value):,} rows ×"
-        types = [(field.name, field.type) for field in value.schema]
-        return with_columns(start, types[:columns], len(types), room)
-
-
 class Lazy(Adapter):
     kind = "lazy"
 
@@ -32,6 +25,6 @@ class Lazy(Adapter):
         return with_columns(start, list(empty.dtypes.items())[:columns], empty.shape[1], room)
 
 
-_ARRAYS = ("torch.Tensor", "jax.Array", "jaxlib.ArrayImpl", "scipy._spbase", "xarray.DataArray", "dask.Array")
+_ARRAYS = ("jax.Array", "jaxlib.ArrayImpl", "dask.Array")
 _FRAMES = ("dask.DataFrame", "dask.Series", "dask_expr.DataFrame", "dask_expr.Series")
-CLASSES = dict.fromkeys(_ARRAYS, Shaped()) | dict.fromkeys(_FRAMES, Lazy()) | {"pyarrow.Table": ArrowTable()}
+CLASSES = dict.fromkeys(_ARRAYS, Shaped()) | dict.fromkeys(_FRAMES, Lazy())

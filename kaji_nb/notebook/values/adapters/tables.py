@@ -39,6 +39,7 @@ class Table(Adapter, Copier, ABC):
     prefix = ""
     """Before the name of the class."""
     effort = 4_000
+    edition = 1
 
     def __init__(self, kind: Kind) -> None:
         self.kind = kind
@@ -166,9 +167,9 @@ def column_name(name: object) -> str:
 
 def dtype_name(dtype: object) -> str:
     text = str(dtype)
-    if "categories=" in text or text.startswith("Sparse["):  # These name values.
+    if "categories=" in text or text.startswith(("Sparse[", "ENUM(")):  # These name values.
         return re.split(r"[(\[]", text)[0]
-    return clip(text, 80)
+    return clip(re.sub(r"(?s)ENUM\(.*", "ENUM…", text), 80)
 
 
 def with_columns(start: str, types: list[tuple[Any, Any]], width: int, room: int) -> str:
