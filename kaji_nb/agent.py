@@ -200,10 +200,9 @@ class Agent:
         if self._tape:
             from kaji_nb.replay.agent_tape import TapedRuntime
 
-            named = self.model if isinstance(self.model, str) else self.model.info.spec if self.model else ""
             shared = {field.name: getattr(self._runtime, field.name) for field in fields(Runtime)}
             taped = TapedRuntime(
-                **shared, tape=self._tape, mode=mode, named_model=named, connect=self._connect
+                **shared, tape=self._tape, mode=mode, named_model=self._named_model, connect=self._connect
             )
             taped.pool = self._runtime.pool
             return taped
@@ -213,9 +212,18 @@ class Agent:
         await self._prepare(self._runtime.provider)
         return self._runtime
 
+    @property
+    def _named_model(self) -> str:
+        return self.model if isinstance(self.model, str) else self.model.info.spec if self.model else ""
+
+    def _live_provider(self) -> Provider:
+        """The real model, which an agent with a tape has not needed so far."""
+        if self._tape:
+            self._connected = self._connected or resolve(self.model, self._settings, own_headers=True)
+        return self._connected or self._runtime.provider
+
     async def _connect(self) -> Provider:
-        provider = self._connected = self._connected or resolve(self.model, self._settings, own_headers=True)
-        await self._prepare(provider)
+        await self._prepare(provider := self._live_provider())
         return provider
 
     async def _prepare(self, provider: Provider) -> None:

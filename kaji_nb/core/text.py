@@ -1,5 +1,6 @@
 """Text for people and models: cleaned of what hides, cut to size, and counted."""
 
+import hashlib
 import re
 import unicodedata
 from bisect import bisect_left
@@ -93,3 +94,8 @@ def lines_of_html(markup: str) -> list[str]:
 
     text = html.unescape(nh3.clean(markup, tags=set(), clean_content_tags={"script", "style", "title"}))
     return [" ".join(line.split()) for line in text.splitlines() if line.strip()]
+
+
+def short_digest(text: str) -> str:
+    """Tells two texts apart without keeping them. It is empty for a blank one."""
+    return (text := text.strip()) and hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]

@@ -55,6 +55,22 @@ class Compacted(Event):
     type: Literal["agent.history.compacted"] = "agent.history.compacted"
     summary: str
     kept: int = 0
+    turn_ids: tuple[str, ...] = ()
+    """If given, it stands for just these turns."""
+
+
+class HistoryTrimmed(Event):
+    """From here on the model gets stubs for the results and pictures of earlier turns but the last `kept`."""
+
+    type: Literal["agent.history.trimmed"] = "agent.history.trimmed"
+    kept: int = 0
+
+
+class TurnsDropped(Event):
+    """So many of the oldest turns do not fit the next request, and no summary stands for them."""
+
+    type: Literal["agent.history.dropped"] = "agent.history.dropped"
+    turns: int
 
 
 class ResultsCut(Event):

@@ -106,6 +106,10 @@ class PromptNotes(Notes):
     inherited: bool = False
     result_bytes: int = 0
     """Results were cut to this, to suit the model's context."""
+    context_tokens: int | None = None
+    """The model's limit, or 0 if that is unknown. Only with this does a card show the context's size."""
+    own_agent: str = ""
+    """The name of the user's own `Agent`, if `--agent` ran one."""
     principal: str = ""
     request_id: str = ""
     request_digest: str = ""

@@ -15,7 +15,7 @@ from kaji_nb.core.errors import KajiError
 from kaji_nb.core.keys import holds_secret, redact
 from kaji_nb.events.extensions import Usage
 from kaji_nb.events.models import Event, ToolEvent, TurnFailed
-from kaji_nb.events.turn import Turn, total_cost, total_usage
+from kaji_nb.events.turn import Turn, as_cards, total_cost, total_usage
 
 E = TypeVar("E", bound=Event)
 Ids = Callable[[str], str]
@@ -196,6 +196,9 @@ class Session:
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}: {len(self._turns)} turns, {len(self._events)} events>"
+
+    def _repr_html_(self) -> str | None:
+        return as_cards(self.turns)
 
 
 def _stamped(draft: E, **envelope: object) -> E:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
+from importlib import import_module
 from typing import Any
 
 from pydantic import ValidationError
@@ -48,6 +49,8 @@ class Turn:
     session_id: str
     events: list[Event] = field(default_factory=list)
     _typed: tuple[Any] | None = None
+    _is_on_screen: bool = False
+    """The running cell has its card already."""
 
     @property
     def prompt(self) -> str:
@@ -143,6 +146,19 @@ class Turn:
 
     def __repr__(self) -> str:
         return f"<Turn {self.status}: {self._last_message[:60]!r}>"
+
+    def _repr_html_(self) -> str | None:
+        return None if self._is_on_screen else as_cards([self])
+
+
+def as_cards(turns: Iterable[Turn]) -> str | None:
+    """For IPython alone. Cards lie a layer above events, so they are imported only here, and by name."""
+    return import_module("kaji_nb.transcript.cards").cards_html(list(turns)) or None
+
+
+def own_agent_of(turn: Turn) -> str:
+    """The name of the user's `Agent` that a notebook ran it with, if any."""
+    return next((event.notes.own_agent for event in turn.events[:2] if isinstance(event, UserMessage)), "")
 
 
 def answered(events: Iterable[Event]) -> list[ResponseEnded]:

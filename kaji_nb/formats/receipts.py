@@ -22,6 +22,10 @@ class Receipt(BaseModel, defer_build=True):
     command: str
     place: Place
     turns: list[ActedOn]
+    summary: str = ""
+    """Of `%kaji_compact`: what the model wrote of those turns."""
+    holds_results: bool = False
+    """It was written from no results but those that the user released."""
 
     @classmethod
     def read(cls, entry: dict[str, Any]) -> Self | None:

@@ -15,6 +15,7 @@ from kaji_nb.notebook.config import lines
 from kaji_nb.notebook.document.file import has_records, notebook_path
 
 if TYPE_CHECKING:
+    from kaji_nb.agent import Agent
     from kaji_nb.events.session import Session
     from kaji_nb.events.turn import Turn
     from kaji_nb.notebook.state.kernel_state import KernelState
@@ -71,6 +72,8 @@ def free_notebook() -> KernelState | None:
 def ask(
     prompt: str,
     *,
+    agent: Agent | str | None = None,
+    deps: Any = None,
     model: str | Provider | None = None,
     session: str | None = None,
     allow: str | Sequence[str] = (),
@@ -85,14 +88,20 @@ def ask(
     live: bool = False,
     dry_run: bool = False,
 ) -> Turn:
-    """`%%kaji` from Python, with the same card and the same options. `type` may be a type, or its name."""
+    """`%%kaji` from Python, with the same card and the same options. `type` may be a type, or its name.
+
+    `agent` is an `Agent` to run in place of the notebook's own, and `deps` goes to its tools and handler.
+    """
     variables = [variables] if isinstance(variables, str) else variables
     files = [fspath(file) for file in ([files] if isinstance(files, str | PathLike) else files)]
     options = dict(locals())
     from kaji_nb.notebook.turn.run import run_turn
     from kaji_nb.notebook.turn.setup import TurnOptions
 
-    return run_turn(current(), TurnOptions(**options))
+    turn = run_turn(kernel := current(), TurnOptions(**options))
+    turn._is_on_screen = True
+    kernel.on_screen.append(turn)
+    return turn
 
 
 def session(name: str | None = None) -> Session:

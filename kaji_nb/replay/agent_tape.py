@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.core.text import short_digest
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
 from kaji_nb.events.remote import RemoteEvent
@@ -108,9 +109,13 @@ class AgentTape:
         for key, records in self._tape.records.items():
             self._by_prompt.setdefault(key.prompt, []).extend(records.values())
 
-    def find(self, prompt: str, digest: str, repeats: int) -> list[Turn]:
+    def find(self, prompt: str, digest: str, system: str, repeats: int) -> list[Turn]:
         """The newest first. A notebook's records have no digest, so they match by prompt and order."""
-        turns = [record.turn for record in self._by_prompt.get(prompt.replace("\r\n", "\n"), ())]
+        turns = [
+            record.turn
+            for record in self._by_prompt.get(prompt.replace("\r\n", "\n"), ())
+            if not record.notes.own_agent or record.notes.system == short_digest(system)
+        ]
         own = [turn for turn in reversed(turns) if _digest_in(turn) == digest]
         return own or [turn for turn in turns if not _digest_in(turn)][repeats : repeats + 1]
 
@@ -162,7 +167,7 @@ class TapedRuntime(Runtime):
         self._digest = self._digest_of(scope, answer)
         prompt = scope.turn.prompt
         repeats = sum(turn.prompt == prompt for turn in scope.session.turns) - 1
-        found = [] if self.mode == "off" else self.tape.find(prompt, self._digest, repeats)
+        found = [] if self.mode == "off" else self.tape.find(prompt, self._digest, self.system, repeats)
         if self.mode == "only" and not found:
             cause = " with this model, system prompt, tools and conversation" if self.tape.has(prompt) else ""
             message = f"{self.tape.path.name} has no record of {prompt!r:.80}{cause}"

@@ -125,6 +125,8 @@ class ReplayRuntime(Runtime):
         match event:
             case ext.Notice():  # Earlier ones introduce the model.
                 return begun and not event.notes.replay
+            case ext.TurnsDropped():
+                return self.same_past
             case ext.Compacted():
                 return self.same_past and (self._held_then or not self.holds_results)
             case models.ToolEvent() | models.UserMessage() | ext.ContextAttached() | ext.TurnEnded():

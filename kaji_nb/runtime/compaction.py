@@ -57,6 +57,11 @@ class Compactor:
             self.scope.emit(Compacted(summary=summary, kept=kept))
             return True
 
+    async def summarise_all_but_last(self) -> str:
+        history = self.conversation.history()
+        room = self.scope.limits.history_characters or history.size
+        return await self._summarise(history.summary, history.recent[:-1], max(room, LEAST_ROOM))
+
     async def _summarise(self, summary: str, old: list[HistoryTurn], room: int) -> str:
         length = min(room // 8, 8_000)
         system = SYSTEM.format(words=length // 8)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass, field, replace
 
 from kaji_nb.core.errors import KajiError, explain
-from kaji_nb.core.text import cut_middle
+from kaji_nb.core.text import clip, counted, cut_middle
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
 from kaji_nb.events.canonical import canonical, exact_json
@@ -19,6 +19,9 @@ NEARLY_FULL = 0.85
 RESULTS_SHARE = 0.7
 """Of the free room, what cut results take. The rest is for later steps, so that cuts are rare."""
 SHORTEST_RESULT = 150
+TRIM_CHARACTERS, TRIM_TURNS = 50_000, 3
+"""A trim costs the prompt cache all that follows it, so it waits until it frees this much, of so many."""
+SHORTEST_STUBBED = 500
 EDITED = "The user edited this call before approving it. Its arguments became: "
 WITHHELD = "The user has seen this call's result, and has not released it to you."
 
@@ -33,6 +36,9 @@ class HistoryTurn:
     holds_results: bool = False
     is_refused: bool = False
     """Its latest response was a refusal."""
+    is_trimmed: bool = False
+    stubbed: dict[int, Message] = field(default_factory=dict)
+    """What its stubs stand for, by their numbers."""
 
 
 @dataclass(frozen=True)
@@ -67,12 +73,19 @@ class History:
         self._provider_data: dict[str, object] | None = None
         self._open: dict[str, _OpenCall] = {}
         self._stray: list[str] = []
+        self._edits: dict[str, str] = {}
+        """By call id, how a result begins if the user edited its call. A stub keeps that."""
+        self._stubs = 0
         for event in events:
             self.apply(event)
 
     @property
     def messages(self) -> list[Message]:
         return [message for turn in self._turns for message in turn.messages]
+
+    @property
+    def turn_ids(self) -> list[str]:
+        return [turn.turn_id for turn in self._turns if turn.turn_id]
 
     @property
     def summary(self) -> str:
@@ -91,6 +104,21 @@ class History:
         """Whether a turn is about to leave the window."""
         turns, room = limits.history_turns or math.inf, limits.history_characters or math.inf
         return len(self.recent) > turns or self.size > NEARLY_FULL * room
+
+    def trim_needed(self, limits: Limits) -> ext.HistoryTrimmed | None:
+        """For the start of a turn. The one before it stays whole, since the prompt may be about that."""
+        freed = [sum(map(_bulk, turn.messages)) for turn in self.recent[:-2] if not turn.is_trimmed]
+        is_worth_it = sum(freed) > min(TRIM_CHARACTERS, (limits.history_characters or math.inf) / 4)
+        is_due = is_worth_it and (len(freed) >= TRIM_TURNS or self.is_nearly_full(limits))
+        return ext.HistoryTrimmed(kept=1) if is_due else None
+
+    def stubbed(self) -> dict[int, Message]:
+        """What the model once had and has a stub for, by the stub's number."""
+        return {number: message for turn in self._turns for number, message in turn.stubbed.items()}
+
+    def dropped(self, limits: Limits) -> int:
+        """How many turns `window` leaves out that no summary stands for."""
+        return len(self.recent) - len(self._fitting(limits.history_turns, limits.history_characters))
 
     def cut_needed(self, room: int | None) -> int | None:
         """The length to which the latest turn's results must be cut for it to fit, if any."""
@@ -114,6 +142,13 @@ class History:
         """The latest turn, and as many whole ones before it as fit."""
         if unmatched := [*self._open, *self._stray]:
             raise KajiError("CONTEXT_INTEGRITY", f"Calls and results do not pair up: {', '.join(unmatched)}")
+        messages = [message for turn in self._fitting(max_turns, max_characters) for message in turn.messages]
+        if self.summary and messages:
+            earlier = f"<earlier_turns>\n{self.summary}\n</earlier_turns>"
+            messages[0] = replace(messages[0], content=with_context(messages[0].content, earlier))
+        return messages
+
+    def _fitting(self, max_turns: int | None, max_characters: int | None) -> list[HistoryTurn]:
         kept: list[HistoryTurn] = []
         size = 0
         for turn in reversed(self.recent):
@@ -123,11 +158,7 @@ class History:
             kept.append(turn)
             if len(kept) == max_turns:
                 break
-        messages = [message for turn in reversed(kept) for message in turn.messages]
-        if self.summary and messages:
-            earlier = f"<earlier_turns>\n{self.summary}\n</earlier_turns>"
-            messages[0] = replace(messages[0], content=with_context(messages[0].content, earlier))
-        return messages
+        return kept[::-1]
 
     def apply(self, event: models.Event) -> None:
         self._follow(event)
@@ -148,6 +179,10 @@ class History:
                 schema = event.notes.schema
                 reminder = f"<answer_schema>{schema}</answer_schema>\n" if schema else ""
                 self._add(Message("user", reminder + event.feedback))
+            case ext.HistoryTrimmed():
+                self.trim(event.kept)
+            case ext.Compacted() if event.turn_ids:
+                self._summarise(event.summary, set(event.turn_ids))
             case ext.Compacted():
                 self._summaries.append(_Summary(event.summary, max(len(self._turns) - 1 - event.kept, 0)))
             case remote.TaskUpdated() if self._turns:  # On the prompt, as a turn may end with no message.
@@ -198,7 +233,7 @@ class History:
             case models.ApprovalApproved() if call.awaits_approval:
                 call.awaits_approval = False
                 if (edited := event.notes.arguments) is not None:
-                    call.edit = f"{EDITED}{exact_json(edited)}\n\n"
+                    call.edit = self._edits[event.tool_call_id] = f"{EDITED}{exact_json(edited)}\n\n"
             case ext.OutputDisplayed():
                 if kinds := [kind for kind in ext.IMAGE_TYPES if isinstance(event.data.get(kind), str)]:
                     image = ext.Image(media_type=kinds[0], data="".join(event.data[kinds[0]].split()))
@@ -256,6 +291,24 @@ class History:
                 )
                 turn.size += _size(cut) - _size(message)
 
+    def trim(self, kept: int) -> None:
+        for turn in self._turns[: -1 - max(kept, 0)]:
+            for position, message in enumerate(() if turn.is_trimmed else turn.messages):
+                if _bulk(message):
+                    self._stubs += 1
+                    turn.stubbed[self._stubs] = message
+                    stub = _stub(message, self._stubs, self._edits.get(message.tool_call_id, ""))
+                    turn.messages[position] = stub
+                    turn.size += _size(stub) - _size(message)
+            turn.is_trimmed = True
+
+    def _summarise(self, text: str, turn_ids: Set[str]) -> None:
+        """They go first, as the summary does. If one must not be seen, neither must the summary."""
+        covered = [turn for turn in self._turns if turn.turn_id in turn_ids]
+        if covered and turn_ids.isdisjoint(self.left_out):
+            self._turns = covered + [turn for turn in self._turns if turn.turn_id not in turn_ids]
+            self._summaries = [_Summary(text, len(covered))]
+
     def _withdraw(self, turn_ids: Collection[str]) -> None:
         """A summary that tells of a withdrawn turn goes with it."""
         positions = [n for n, turn in enumerate(self._turns) if turn.turn_id in turn_ids]
@@ -287,6 +340,22 @@ def with_context(prompt: str, context: str) -> str:
 
 def _size(message: Message) -> int:
     return len(message.content + message.tool_call_id + message.name) + IMAGE_SIZE * len(message.images)
+
+
+def _bulk(message: Message) -> int:
+    """What a stub would stand for."""
+    is_long = message.role == "tool" and len(message.content) >= SHORTEST_STUBBED
+    return len(message.content) * is_long + IMAGE_SIZE * len(message.images)
+
+
+def _stub(message: Message, number: int, edit: str) -> Message:
+    parts = [counted(len(message.images), "picture")] if message.images else []
+    kept = message.content
+    if message.role == "tool" and len(result := kept.removeprefix(edit)) >= SHORTEST_STUBBED:
+        parts.insert(0, f"{len(result):,} characters")
+        kept = edit + clip(" ".join(result[:200].split()), 48)
+    stub = f"[{', '.join(parts) or 'In full'}: read_result({number})]"
+    return replace(message, content=f"{kept}\n{stub}", images=())
 
 
 def is_error(event: models.CallCompleted | models.CallFailed) -> bool:

@@ -57,6 +57,8 @@ class Runtime:
     """If given, the model sees only the results for which it says yes."""
     summarises: bool = True
     """Off, old turns only leave the history window, as the kaji contract has it."""
+    trims: bool = False
+    """Old results give way to stubs. The model then needs a tool that reads one again."""
     offers_denied_tools: bool = False
     """As the kaji contract does."""
     logs_crashes: bool = False
@@ -170,6 +172,9 @@ class Runtime:
         pipeline = Pipeline(scope, self.tools, self.policy, self.approver, self.pool, CallLedger())
         calls: list[ToolCall] = []
         repairs, was_sent_back = 0, False
+        # Only here, since a vendor takes back the thinking of a turn only if nothing before it has changed.
+        if self.trims and (trim := conversation.history().trim_needed(self.limits)):
+            scope.emit(trim)
         for step in count():
             await scope.checkpoint()
             if step >= self.limits.max_steps + repairs:
@@ -204,12 +209,15 @@ class Runtime:
 
     def unchecked(self, conversation: Conversation) -> list[str]:
         """The numbers in the answer that the model was not given. A remote agent's sources are its own."""
-        messages = conversation.history().messages
+        history = conversation.history()
+        messages = history.messages
         if self.provider.info.is_agent or not messages or messages[-1].role != "assistant":
             return []
         given = (
             message.content
-            for message in reversed(messages[-CHECKED_MESSAGES:])
+            for message in reversed(
+                [*history.stubbed().values()][-CHECKED_MESSAGES // 4 :] + messages[-CHECKED_MESSAGES:]
+            )
             if message.role != "assistant"
         )
         return unchecked_numbers(messages[-1].content, chain(given, [self.system]))
@@ -236,6 +244,11 @@ class Runtime:
         compactor = Compactor(scope, conversation, self.provider, self.budget)
         if summarises and conversation.history().is_nearly_full(self.limits):
             await compactor.shrink()
+        dropped = 0 if info.is_agent else conversation.history().dropped(self.limits)
+        if dropped and not any(
+            isinstance(e, ext.TurnsDropped) and e.turns == dropped for e in scope.turn.events
+        ):
+            scope.emit(ext.TurnsDropped(turns=dropped))
         while True:
             await scope.checkpoint()
             self.budget.check(scope.session, scope.turn, info.spec)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, TypeVar
 
+from kaji_nb.core.text import counted
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
 from kaji_nb.transcript import blocks
@@ -31,6 +32,7 @@ class Transcript:
         self.id = ""
         """That of the turn, or of the one that it replays."""
         self.unchecked: list[str] = []
+        self.context_tokens: int | None = None
         self.replayed = self.is_typed = self._holds_results = False
         self.is_execution = False
         """One call that no model made."""
@@ -43,6 +45,7 @@ class Transcript:
         self._calls: dict[str, Call] = {}
         self._latest: dict[str, blocks.Collapsed] = {}
         self._is_asked = False
+        self._dropped: Note | None = None
         self._parent, self._depth = "", 0
         self._numbers: dict[str, int] = {}
         self._nests: dict[str, tuple[Transcript, Block]] = {}
@@ -82,6 +85,15 @@ class Transcript:
                 self._add(
                     blocks.Compaction("Earlier turns were summarised for the model", event.summary, size)
                 )
+            case ext.HistoryTrimmed():
+                self._add(
+                    Note("Older results are now stubs for the model, which can read them again.", "info")
+                )
+            case ext.TurnsDropped():
+                if self._dropped:
+                    del self.blocks[self._position(self._dropped)]
+                text = f"The model was not sent the oldest {counted(event.turns, 'turn')}, for lack of room."
+                self._dropped = self._add(Note(text, "info"))
             case ext.ResultsCut():
                 self._add(Note("The model got the long results cut short, so that this turn fits.", "info"))
             case ext.Annotated():
@@ -136,7 +148,7 @@ class Transcript:
             self.model, self.host, self.is_typed = notes.model, notes.host, bool(notes.type)
             self.id = notes.replayed or event.turn_id or ""
             self.replayed |= bool(notes.replayed)
-            self._holds_results = notes.holds_results
+            self._holds_results, self.context_tokens = notes.holds_results, notes.context_tokens
 
     def _end_response(self, event: ext.ResponseEnded) -> None:
         self.responses.append(event)

@@ -7,7 +7,7 @@ from textwrap import indent
 from typing import Any
 
 from kaji_nb.core.text import clip, counted, plain, revealed
-from kaji_nb.events.extensions import Usage
+from kaji_nb.events.extensions import ResponseEnded, Usage
 from kaji_nb.events.models import Event
 from kaji_nb.events.turn import answered, as_recorded, total_cost, total_usage
 from kaji_nb.transcript import blocks
@@ -217,7 +217,17 @@ def footer(transcript: Transcript, now: float | None = None) -> str:
     else:
         seconds = int(now - (transcript.started or now))
         elapsed = f"{seconds} s" if seconds < 60 else duration(seconds)
-    return _joined(ending, model, transcript.host, *spent, elapsed)
+    context = "" if is_remote else context_size(responses, transcript.context_tokens)
+    return _joined(ending, model, transcript.host, *spent, context and f"context {context}", elapsed)
+
+
+def context_size(responses: Iterable[ResponseEnded], limit: int | None) -> str:
+    """Of the last request, against the model's `limit`."""
+    own = [each.usage for each in responses if each.stop_reason != "summary" and not each.parent]
+    if limit is None or not (own and (last := own[-1]) and last.input):
+        return ""
+    cached = f", {last.cache_read * 100 // last.input}% cached" if last.cache_read else ""
+    return f"{last.input:,}{f' of {limit:,}' if limit else ''} tokens{cached}"
 
 
 def first_cost(events: Iterable[Event]) -> str:

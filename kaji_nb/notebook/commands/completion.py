@@ -115,6 +115,7 @@ class _Matcher:
         defaults = [f"{name}:{vendor.default_model}" for name, vendor in VENDORS.items()]
         prefixes = [f"{name}:" for name in (*VENDORS, "a2a")]
         specs = ["local", *prefixes, *defaults, *used, self.magics.resolved()["model"]]
+        specs = [spec for spec in specs if isinstance(spec, str)]
         return [spec for spec in specs if isinstance(spec, str) and spec != typed]
 
 

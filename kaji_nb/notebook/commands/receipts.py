@@ -23,6 +23,8 @@ class CommandRun:
     is_repeat: bool
     """It acts on `turns` and on nothing else."""
     lines: list[str] = field(default_factory=list)
+    summary: str = ""
+    holds_results: bool = False
 
     def choose(self, turns: Sequence[Turn]) -> list[Turn]:
         """Of `turns`, all on a first run, and in a repeat those that it acted on then."""
@@ -51,11 +53,14 @@ def recorded(kernel: KernelState, session: SessionState, command: str) -> Iterat
     with kernel.step(session, command) as (step, _):
         turns = [each.model_copy() for each in receipt.turns] if receipt else []
         run = CommandRun(step, turns, is_repeat=bool(receipt) and not kernel.cells.twice_in_a_row)
+        if receipt:
+            run.summary, run.holds_results = receipt.summary, receipt.holds_results
         try:
             yield run
         finally:  # An interrupt must not lose what was done before it.
             if run.lines or run.turns:
                 new = Receipt(session=key.session, command=command, place=place, turns=run.turns)
+                new.summary, new.holds_results = run.summary, run.holds_results
                 kernel.tapes.keep_receipt(new)
                 text = plain(redact("\n".join([*run.lines, *kernel.cells_gone()])))
                 kernel.shell.display_pub.publish({"text/plain": text}, {"kaji": new.to_json()})

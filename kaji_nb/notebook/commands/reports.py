@@ -7,6 +7,7 @@ from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.keys import redact
 from kaji_nb.core.text import counted, plain
 from kaji_nb.events.session import Session
+from kaji_nb.events.turn import answered, as_recorded
 from kaji_nb.notebook.commands.receipts import recorded
 from kaji_nb.notebook.config.prompts import FULL
 from kaji_nb.notebook.display.runner import front_end
@@ -22,7 +23,7 @@ from kaji_nb.transcript.blocks import Context
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.html import card_html
 from kaji_nb.transcript.script import code_that_worked
-from kaji_nb.transcript.text import card_text, dollars, tokens
+from kaji_nb.transcript.text import card_text, context_size, dollars, tokens
 
 
 def turn_number(session: Session, given: int) -> int:
@@ -49,6 +50,7 @@ def show_status(kernel: KernelState, **options: Any) -> None:
         ("model", model),
         ("session", f"{session.id}, {counted(len(as_it_stands(state, kernel.cells).turns), 'turn')}"),
         ("used", f"{tokens(session.usage)}; {dollars(session.cost)}" if session.turns else "nothing yet"),
+        ("context", _last_context(state)),
         ("budget", ", ".join(f"${n:g} a {per}" for per, n in budgets.items() if n is not None) or "none"),
         (
             "runs unasked",
@@ -60,6 +62,15 @@ def show_status(kernel: KernelState, **options: Any) -> None:
         ("other sessions", ", ".join(s.id for s in kernel.logs if s is not session and s.turns)),
     ]
     _print_table([row for row in rows if row[1]])
+
+
+def _last_context(state: SessionState) -> str:
+    for turn in reversed(state.lineage.turns):
+        told = Transcript(turn.events)
+        responses = as_recorded(told.responses) or answered(told.responses)
+        if size := context_size(responses, told.context_tokens or 0):
+            return f"{size}, in the last request"
+    return ""
 
 
 def show_history(

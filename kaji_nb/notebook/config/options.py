@@ -42,6 +42,7 @@ _CODE = Option("code", ("--code",), "put the last turn's working code in a new c
 _CONTEXT = Option("context", ("--context",), "also show the context that was sent")
 _FORCE = Option("force", ("--force",), "also overwrite what you have changed since")
 TURN = (
+    Option("agent", ("--agent",), "run the kaji_nb.Agent that this variable holds", "NAME"),
     MODEL,
     SESSION,
     Option(
@@ -82,6 +83,11 @@ COMMANDS = {
     "kaji_history": Command("reports.show_history", (SESSION, _CODE, _CONTEXT), "Show the session's turns."),
     "kaji_reset": Command(
         "transfers.reset", (SESSION,), "Forget the conversation and what was always allowed. Variables stay."
+    ),
+    "kaji_compact": Command(
+        "compact.compact",
+        (SESSION, MODEL),
+        "Have the model summarise all turns but the last, to save tokens.",
     ),
     "kaji_fix": Command(
         "fix.fix",

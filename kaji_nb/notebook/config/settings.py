@@ -9,7 +9,7 @@ from copy import deepcopy
 from typing import Any
 
 from traitlets import Any as Anything
-from traitlets import Bool, Dict, Enum, Float, Int, List, TraitError, Unicode, Union, validate
+from traitlets import Bool, Dict, Enum, Float, Int, List, TraitError, TraitType, Unicode, Union, validate
 from traitlets.config import Configurable
 
 from kaji_nb.core.errors import usage
@@ -24,13 +24,22 @@ class _Private(dict[str, Any]):
         return repr(dict.fromkeys(self, "…"))
 
 
+class _Model(TraitType[Any, Any]):
+    info_text = "a model spec or a provider"
+
+    def validate(self, owner: Any, value: Any) -> Any:
+        return value if isinstance(value, str) or hasattr(value, "respond") else self.error(owner, value)
+
+
 def _names(help: str) -> Any:
     return Union([List(Unicode()), Unicode()], default_value="", help=help)
 
 
 class Settings(Configurable):
-    model = Unicode(
-        None, allow_none=True, help="A model spec. Unset: the vendor whose key is set, else local."
+    model = _Model(
+        None,
+        allow_none=True,
+        help="A model spec, or a provider. Unset: the vendor whose key is set, else local.",
     )
     session = Unicode("default", help="The session that turns go to.")
     allow = _names("Tools, or risks up to which all tools, run without a question.")
@@ -72,10 +81,12 @@ class Settings(Configurable):
         return proposal["value"]
 
     def _load_config(self, cfg: Any, *arguments: Any, **options: Any) -> None:
-        """traitlets copies each value, and an SDK client cannot be copied."""
-        if "client" in cfg.get("Kaji", {}):
-            cfg = deepcopy(cfg)  # A Config copies only its sections.
-            self.client = cfg.Kaji.pop("client")
+        """traitlets copies each value, and an SDK client or a provider must stay the very object."""
+        given = cfg.get("Kaji", {})
+        for name in ("client", "model"):
+            if name in given and not isinstance(given[name], str):
+                cfg = deepcopy(cfg)  # A Config copies only its sections.
+                setattr(self, name, cfg.Kaji.pop(name))
         super()._load_config(cfg, *arguments, **options)
 
     def resolved(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from kaji_nb.core.errors import usage
 from kaji_nb.core.text import suggest
+from kaji_nb.events.turn import Turn
 from kaji_nb.notebook.config.prompts import FULL, Profile
 from kaji_nb.notebook.config.settings import Settings, names
 from kaji_nb.notebook.context.activity import Activity
@@ -56,6 +57,9 @@ class KernelState:
         self.sessions: dict[str, SessionState] = {}
         self.undo_history = UndoHistory(shell, lambda: settings.value("undo_memory"))
         self.toolbox = Toolbox(shell, self.undo_history)
+        self.toolbox.history = lambda name: self.logs.open(name, self.limits()).history()
+        self.on_screen: list[Turn] = []
+        """Turns that `ask` has returned to the running cell, which must not show their cards twice."""
         self.introduced: set[str] = set()
         """The models that a card has said something about."""
         self.players: list[Player] = []
@@ -130,6 +134,8 @@ class KernelState:
     def _after_cell(self, *_: object) -> None:
         if not ForegroundRunner.is_free():  # The model's code has run a cell of its own.
             return
+        while self.on_screen:
+            self.on_screen.pop()._is_on_screen = False
         for line in self.cells_gone():
             warn(line)
 

@@ -22,6 +22,7 @@ from kaji_nb.notebook.undo.mentions import Mentions, named_in_code, named_in_fun
 from kaji_nb.notebook.values.kinds import kind_of
 from kaji_nb.notebook.values.namespace import all_variables, find_secrets
 from kaji_nb.notebook.values.secrets import Secrets
+from kaji_nb.runtime.history import History
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Preview, Tool, ToolContext
 
@@ -33,6 +34,7 @@ BUILT_IN = (
     "writing",
     "shell",
     "ask",
+    "results",
     "cells",
 )
 """Modules of this package, each with `tools(toolbox, profile)`. A small model gets only the first."""
@@ -56,6 +58,8 @@ class Toolbox:
         self.capture: Capture
         """That of the call that is running."""
         self.main: MainThread
+        self.history: Callable[[str], History]
+        """What the model sees of the session with this name."""
         self.writer: CellsBeingWritten | None = None
         """That of the running turn, if it has `--write`."""
         self.ran_cells: dict[str, str] = {}

@@ -10,19 +10,17 @@ from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn
 from kaji_nb.formats.records import origin
 from kaji_nb.notebook.kernel.main_thread import MainThread
-from kaji_nb.notebook.state.kernel_state import KernelState
-from kaji_nb.notebook.state.session_state import SessionState
 from kaji_nb.notebook.turn.prompt_context import PromptContext
-from kaji_nb.notebook.turn.setup import TurnOptions, TurnSetup
+from kaji_nb.notebook.turn.setup import TurnSetup
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.history import NEARLY_FULL, History
 from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import Previewing
 
 
-def preview_request(kernel: KernelState, state: SessionState, options: TurnOptions) -> Turn:
+def preview_request(setup: TurnSetup) -> Turn:
     """It works on a copy of the session. The turn that it returns is in none."""
-    setup, session = TurnSetup.resolve(kernel, options), state.log
+    kernel, state, options, session = setup.kernel, setup.session, setup.options, setup.session.log
     if not isinstance(setup.provider, Previewing):
         raise usage(
             f"{setup.provider.info.spec} sends no request that could be shown", "Leave out --dry-run."
@@ -33,7 +31,7 @@ def preview_request(kernel: KernelState, state: SessionState, options: TurnOptio
     withheld = [attachment for attachment in preamble.attachments if attachment.guarded]
     held_back = [turn for turn in setup.local_turns() if state.may_leave.get(origin(turn)) is False]
     context = preamble.events(state.told(without=earlier), (), withheld)
-    replaced = [id for step in earlier for id in step.turn_ids] + [turn.id for turn in held_back]
+    replaced = [id for step in earlier for id in step.turn_ids]
     draft = Session(session.id, max_event_bytes=runtime.limits.event_bytes)
     draft.append(TurnsWithdrawn(turn_ids=tuple(replaced), reason="rerun"))
     for event in runtime.opening(options.prompt, context, answer):
@@ -41,7 +39,9 @@ def preview_request(kernel: KernelState, state: SessionState, options: TurnOptio
     later = (
         e.model_copy(update={"sequence": session.last_sequence + n}) for n, e in enumerate(draft.events, 1)
     )
-    history = History([*session.events, *later])
+    history = History([*session.events, *later], {turn.id for turn in (*held_back, *setup.others_turns())})
+    if runtime.trims and (trim := history.trim_needed(runtime.limits)):
+        history.trim(trim.kept)
     url, body = setup.provider.preview(runtime.request(history, answer))
     lines = [
         f"Nothing was sent. This turn would POST to {url}:",

@@ -52,7 +52,9 @@ class Live:
             markdown = await self._markdown_on_page() if context.wants_markdown else None
             held_back = await self._turns_held_back()
         release = None if setup.shares_values else questions.release
-        runtime = Runtime(**setup.runtime_fields(self.runner.main), approver=questions, release=release)
+        runtime = Runtime(
+            **setup.runtime_fields(self.runner.main), approver=setup.approver(questions), release=release
+        )
         notices = [Notice(text=f"The values of {each.name} were not sent to the model.") for each in withheld]
         if held_back:
             notices.append(

@@ -62,8 +62,8 @@ class PromptContext:
 
     @property
     def wants_markdown(self) -> bool:
-        info = self.setup.provider.info
-        return self.setup.shares_values and not (info.small or info.is_agent)
+        setup = self.setup
+        return setup.shares_values and setup.describes_kernel and not setup.provider.info.small
 
     async def gather(
         self,
@@ -90,7 +90,7 @@ class PromptContext:
         if setup.options.cell:
             events.append(_WRITE_A_CELL)
         self.told = told
-        if not info.is_agent and setup.settings["share"] != "none":
+        if setup.describes_kernel and setup.settings["share"] != "none":
             if markdown is None and self.wants_markdown:
                 markdown = saved_markdown(kernel.shell, kernel.cells.cell_id, setup.options.prompt)
             news, self.told = gather(

@@ -10,7 +10,7 @@ from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.state.session_state import SessionState
 from kaji_nb.notebook.state.tapes import Found
 from kaji_nb.notebook.turn.prompt_context import failure_has_changed
-from kaji_nb.notebook.turn.setup import TurnOptions, system_digest
+from kaji_nb.notebook.turn.setup import TurnOptions, asked_of
 from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
 
@@ -21,12 +21,15 @@ _INJECTED = "# Parameters\n"
 def look_up(kernel: KernelState, session: SessionState, options: TurnOptions) -> Found:
     tapes, key = kernel.tapes, options.key(session.log.id)
 
+    asked = asked_of(kernel, options)
+
     def fits(record: Record) -> bool:
         """A record of the first release tells neither the named model nor the system prompt."""
-        notes, named = record.notes, options.named_model
+        notes, named = record.notes, asked.named_model
         return not (
             (notes.observed and named and named not in (notes.named_model, notes.model))
-            or (notes.observed and notes.system != system_digest(kernel))
+            or (notes.observed and notes.system != asked.system)
+            or bool(notes.own_agent) != bool(asked.own_agent)
             or (options.fix and tapes.mode != "only" and failure_has_changed(kernel, record))
             or (kernel.cells.is_headless and _has_new_parameters(kernel))
         )
@@ -41,6 +44,7 @@ def look_up(kernel: KernelState, session: SessionState, options: TurnOptions) ->
         may_offer
         and _sets_no_model(kernel, options)
         and (record := tapes.reworded(key))
+        and bool(record.notes.own_agent) == bool(asked.own_agent)
         and _lacks_model(kernel, options, record)
     ):
         remark = f"This was recorded for the prompt “{clip(record.key.prompt, 300)}”."
@@ -54,12 +58,15 @@ def _sets_no_model(kernel: KernelState, options: TurnOptions) -> bool:
 
 def _lacks_model(kernel: KernelState, options: TurnOptions, record: Record) -> bool:
     """The embedded model does not replace another's answer unless it is asked to."""
-    if not _sets_no_model(kernel, options):
+    agent = None if options.agent is None else options.own_agent(kernel)[1]
+    if not (agent or _sets_no_model(kernel, options)):
         return False
     try:
-        spec = resolve(None, ModelSettings()).info.spec
+        spec = (agent._live_provider() if agent else resolve(None, ModelSettings())).info.spec
     except KajiError:
         return True
+    if agent and agent.model:
+        return False
     return spec.startswith("local") and not record.notes.model.startswith("local")
 
 

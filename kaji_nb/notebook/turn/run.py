@@ -28,14 +28,18 @@ _FENCE = re.compile(r"^[ \t]*(`{3,})[ \t]*(\w*)[ \t]*\n(.*?)^[ \t]*\1", re.DOTAL
 
 
 def run_turn(kernel: KernelState, options: TurnOptions) -> Turn:
-    session = kernel.session(options.session)
+    session, kind = kernel.session(options.session), TurnSetup
+    if options.agent is not None:
+        from kaji_nb.notebook.turn.own_agent import AgentSetup
+
+        kind = AgentSetup
     if options.dry_run:  # Before the tape or a variable is touched.
-        return preview_request(kernel, session, options)
+        return preview_request(kind.resolve(kernel, options))
 
     ForegroundRunner.refuse_if_busy()
     found = look_up(kernel, session, options)
     with _keeping_record(kernel, None if found.is_anothers else found.record) as output:
-        setup = TurnSetup.resolve(kernel, options, found.record if found.replays else None)
+        setup = kind.resolve(kernel, options, found.record if found.replays else None)
         context = PromptContext(
             setup
         )  # Before anything is taken back, so that a mistyped `-v` costs nothing.

@@ -1,18 +1,17 @@
 """What one turn is to be: its options as they were given, and as they resolve against the settings."""
 
-import hashlib
 import keyword
 import typing
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from kaji_nb.core.errors import usage
 from kaji_nb.core.http import is_loopback
 from kaji_nb.core.keys import redact
-from kaji_nb.core.text import suggest, well_formed
+from kaji_nb.core.text import short_digest, suggest, well_formed
 from kaji_nb.events.models import Event, UserMessage
-from kaji_nb.events.turn import Turn
+from kaji_nb.events.turn import Turn, own_agent_of
 from kaji_nb.formats.records import Key, Place, Record
 from kaji_nb.notebook.config.prompts import FULL, SMALL, Profile
 from kaji_nb.notebook.config.settings import check_attempts, names
@@ -22,16 +21,21 @@ from kaji_nb.notebook.kernel.main_thread import MainThread
 from kaji_nb.notebook.kernel.question_queue import Grants
 from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.state.session_state import SessionState
+from kaji_nb.notebook.values.namespace import all_variables
 from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.providers.vendors import VENDORS
 from kaji_nb.replay.noise import steady
 from kaji_nb.replay.runtime import RecordedModel
+from kaji_nb.runtime.approval import Approver
 from kaji_nb.runtime.limits import Budget, Limits
 from kaji_nb.runtime.loop import Runtime
-from kaji_nb.runtime.provider import Bounded, ModelInfo, Provider
+from kaji_nb.runtime.provider import Bounded, Message, ModelInfo, Provider
 from kaji_nb.runtime.tools import RISKS, Tool
 from kaji_nb.runtime.typed import AnswerType
+
+if typing.TYPE_CHECKING:
+    from kaji_nb.agent import Agent
 
 LAST_ERROR = "the last error"
 CHARACTERS_PER_TOKEN = 2
@@ -43,6 +47,9 @@ class TurnOptions:
     """What the user has asked for, checked before anything is sent."""
 
     prompt: str
+    agent: Any = None
+    """The user's own `Agent`, or its variable's name."""
+    deps: Any = None
     model: str | Provider | None = None
     session: str | None = None
     allow: str | Sequence[str] = ()
@@ -67,6 +74,8 @@ class TurnOptions:
             raise usage(f"{self.into!r} cannot be a variable's name", "Write --into NAME.")
         if self.cell and self.type is not None:
             raise usage("--cell asks for code, and --type for data", "Use one of the two.")
+        if self.deps is not None and self.agent is None:
+            raise usage("`deps` is for the tools of an agent of your own", "Give `agent` too.")
 
     @property
     def takes_value(self) -> bool:
@@ -75,6 +84,27 @@ class TurnOptions:
     @property
     def named_model(self) -> str:
         return self.model if isinstance(self.model, str) else ""
+
+    def own_agent(self, kernel: KernelState) -> tuple[str, "Agent"]:
+        """With the name by which its turns are told from others'."""
+        from kaji_nb.agent import Agent
+
+        held = {
+            name: value
+            for name, value in all_variables(kernel.shell).items()
+            if issubclass(type(value), Agent)
+        }
+        if isinstance(self.agent, Agent):
+            names = (name for name, value in held.items() if value is self.agent and not name.startswith("_"))
+            return next(names, f"agent {short_digest(self.agent._runtime.system)}"), self.agent
+        if not isinstance(self.agent, str):
+            raise usage(f"`agent` cannot be a {type(self.agent).__name__}", "Give a kaji_nb.Agent.")
+        if self.agent not in held:
+            hint = (
+                suggest(self.agent, held) if held else f"Make one first: {self.agent} = kaji_nb.Agent(...)."
+            )
+            raise usage(f"No variable named {self.agent} holds an Agent", hint)
+        return self.agent, held[self.agent]
 
     def key(self, session: str) -> Key:
         attachments = (*self.variables, *self.files, *([LAST_ERROR] if self.fix else []))
@@ -124,13 +154,13 @@ class TurnSetup:
         settings = kernel.settings.resolved() | {n: value for n, value in given.items() if value is not None}
         if not record:
             check_attempts(kernel.settings, kernel.shell)
-        provider = _recorded_model(record) if record else _provider(settings, needs_key=not options.dry_run)
+        provider = recorded_model(record) if record else _provider(settings, needs_key=not options.dry_run)
         profile = SMALL if provider.info.small else FULL
         session, allowed = kernel.session(options.session), names(options.allow)
         tools, outside = kernel.toolbox.offered(profile), kernel.outside_tools()
         grants = Grants()  # The user's word for a model does not hold for a stranger's record.
         if not record:
-            _check_allowed(allowed, outside | kernel.toolbox.tools(FULL))
+            check_allowed(allowed, outside | kernel.toolbox.tools(FULL))
             grants = Grants(allowed or settings["allow"], session.always)
             if options.no_tools or options.cell or provider.info.is_agent:
                 tools, outside = {}, {}
@@ -138,6 +168,15 @@ class TurnSetup:
         return cls(
             kernel, session, options, settings, provider, profile, answer, grants, tools, outside, record
         )
+
+    @property
+    def own_agent(self) -> str:
+        """The name of the user's `Agent`, if that runs."""
+        return ""
+
+    @property
+    def describes_kernel(self) -> bool:
+        return not (self.own_agent or self.provider.info.is_agent)
 
     @property
     def tools(self) -> dict[str, Tool]:
@@ -153,11 +192,18 @@ class TurnSetup:
             return ""
         return f"{self.profile.system}\n\n{self.settings['system']}".strip()
 
+    @property
+    def context_tokens(self) -> int:
+        """The model's limit, or 0 if that is unknown."""
+        return (self.provider.context_tokens() or 0) if isinstance(self.provider, Bounded) else 0
+
+    def approver(self, questions: Approver) -> Approver:
+        return questions
+
     def limits(self) -> Limits:
         """Ask once the provider is prepared, which is when it knows its model's size."""
         overrides = {"max_steps": self.settings["max_steps"]}
-        tokens = self.provider.context_tokens() if isinstance(self.provider, Bounded) else None
-        if tokens and "history_characters" not in self.settings["limits"]:
+        if (tokens := self.context_tokens) and "history_characters" not in self.settings["limits"]:
             overrides["history_characters"] = min(
                 self.profile.history_characters, tokens * CHARACTERS_PER_TOKEN
             )
@@ -169,8 +215,7 @@ class TurnSetup:
         """Each result's share of a context that one of them could fill. A replay cuts them alike."""
         if self.record:
             return max(self.record.notes.result_bytes, 0)
-        tokens = self.provider.context_tokens() if isinstance(self.provider, Bounded) else None
-        share = (tokens or 0) * CHARACTERS_PER_TOKEN // 3
+        share = self.context_tokens * CHARACTERS_PER_TOKEN // 3
         is_ours_to_set = "result_bytes" not in self.settings["limits"]
         return share if share < self.profile.result_characters and is_ours_to_set else 0
 
@@ -182,12 +227,13 @@ class TurnSetup:
             "provider": self.provider,
             "tools": self.outside_tools | tools,
             "system": self.system,
-            "examples": profile.examples if tools else (),
+            "examples": self.examples if tools else (),
             "limits": self.limits(),
             "budget": Budget(self.settings["budget"], self.settings["session_budget"]),
             "sessions": self.kernel.logs,
             # A small model's summary misleads it more than a gap does.
             "summarises": not (info.small or info.is_agent),
+            "trims": bool(tools) and not info.small,  # It needs the tool that reads a result again.
         }
 
     async def start(
@@ -196,28 +242,36 @@ class TurnSetup:
         """Run the loop. `past` is the digest of the conversation so far."""
         info, session_id = self.provider.info, self.session.log.id
         notes = {"place": list(place), "after": past, "small": info.small, "agent": info.is_agent}
-        notes |= {
-            "named_model": self.options.named_model,
-            "system": system_digest(self.kernel),
-            "observed": 2,
-        }
-        notes["result_bytes"] = self._result_bytes()
+        notes |= asked_of(self.kernel, self.options)._asdict()
+        notes |= {"observed": 2, "result_bytes": self._result_bytes()}
+        notes = {name: note for name, note in notes.items() if note}
+        if (limit := self.record.notes.context_tokens if self.record else self.context_tokens) is not None:
+            notes["context_tokens"] = limit
         return await runtime.turn(
             self.options.prompt,
             session=session_id,
             principal="user",
             preamble=preamble,
             answer=self.answer,
-            notes=self.options.key(session_id).notes | {name: note for name, note in notes.items() if note},
+            notes=self.options.key(session_id).notes | notes,
+            deps=self.options.deps,
             cancellation=runner.cancellation,
         )
+
+    def others_turns(self) -> list[Turn]:
+        """Each agent of the user's has a conversation of its own, and so has the notebook's."""
+        return [turn for turn in self.session.lineage.turns if own_agent_of(turn) != self.own_agent]
 
     def local_turns(self) -> list[Turn]:
         """Those that stayed on this machine, if this turn's model is elsewhere."""
         info = self.provider.info
         if info.is_agent or not info.host or _is_local(info.spec, info.host):
             return []
-        prompts = ((turn, turn.events[:2]) for turn in self.session.lineage.turns)
+        prompts = (
+            (turn, turn.events[:2])
+            for turn in self.session.lineage.turns
+            if own_agent_of(turn) == self.own_agent
+        )
         return [
             turn
             for turn, events in prompts
@@ -226,19 +280,35 @@ class TurnSetup:
 
     def leave_out(self, turns: Sequence[Turn]) -> None:
         """The model is not shown these, and so must be told of the kernel anew."""
-        if self.kernel.logs.open(self.session.log.id, self.limits()).leave_out({turn.id for turn in turns}):
+        hidden = {turn.id for turn in (*turns, *self.others_turns())}
+        if self.kernel.logs.open(self.session.log.id, self.limits()).leave_out(hidden):
             for step in self.session.steps:
                 step.told = None
+
+    @property
+    def examples(self) -> Sequence[Message]:
+        return () if self.own_agent else self.profile.examples
 
     def snapshot(self) -> RequestSnapshot:
         offered = not (self.options.no_tools or self.options.cell or self.provider.info.is_agent)
         tools = [(tool.name, tool.description, tool.parameters) for tool in self.tools.values() if offered]
-        return RequestSnapshot(self.system, tools, self.profile.examples if tools else (), self.limits())
+        return RequestSnapshot(self.system, tools, self.examples if tools else (), self.limits())
 
 
-def system_digest(kernel: KernelState) -> str:
-    system: str = kernel.settings.value("system").strip()
-    return system and hashlib.sha256(system.encode(errors="replace")).hexdigest()[:8]
+class Asked(NamedTuple):
+    """Who is asked. A record must agree in this, beside its key."""
+
+    named_model: str
+    system: str
+    """A digest of the user's own system prompt."""
+    own_agent: str = ""
+
+
+def asked_of(kernel: KernelState, options: TurnOptions) -> Asked:
+    if options.agent is None:
+        return Asked(options.named_model, short_digest(kernel.settings.value("system")))
+    name, agent = options.own_agent(kernel)
+    return Asked(agent._named_model, short_digest(agent._runtime.system), name)
 
 
 def _is_local(spec: str, host: str) -> bool:
@@ -252,14 +322,14 @@ def _provider(settings: dict[str, Any], needs_key: bool) -> Provider:
     return resolve(settings["model"] or None, ModelSettings(**given), needs_key=needs_key)
 
 
-def _recorded_model(record: Record) -> RecordedModel:
+def recorded_model(record: Record) -> RecordedModel:
     notes = record.notes
     return RecordedModel(
         ModelInfo(notes.model, "replay", notes.host, small=notes.small, is_agent=notes.agent)
     )
 
 
-def _check_allowed(allowed: list[str], tools: dict[str, Tool]) -> None:
+def check_allowed(allowed: list[str], tools: dict[str, Tool]) -> None:
     choices = [*RISKS, *tools, *filter(None, (tool.catalog_name for tool in tools.values()))]
     for name in allowed:
         if name not in choices:

@@ -23,7 +23,8 @@ def test_a_small_model_gets_only_run_python_and_the_users_tools():
     assert {name: each.risk for name, each in box.tools(FULL).items()} == {
         "run_sql": "write",
         **dict.fromkeys(
-            ["inspect_variable", "read_file", "list_files", "ask_user", "read_cells", "mine"], "read"
+            ["inspect_variable", "read_file", "list_files", "ask_user", "read_result", "read_cells", "mine"],
+            "read",
         ),
         **dict.fromkeys(["run_python", "write_file", "edit_file"], "write"),
         "shell": "external_effect",
@@ -33,7 +34,15 @@ def test_a_small_model_gets_only_run_python_and_the_users_tools():
 def test_undo_goes_by_what_a_tool_declares_and_not_by_its_name():
     box = toolbox(mine=named("read_file"))
     complete = [name for name in [*box.tools(FULL), "unknown"] if box.undo_is_complete(name)]
-    assert complete == ["inspect_variable", "list_files", "write_file", "edit_file", "ask_user", "read_cells"]
+    assert complete == [
+        "inspect_variable",
+        "list_files",
+        "write_file",
+        "edit_file",
+        "ask_user",
+        "read_result",
+        "read_cells",
+    ]
 
 
 def test_a_new_built_in_tool_takes_one_module_and_one_line(monkeypatch):

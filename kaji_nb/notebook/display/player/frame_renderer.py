@@ -12,6 +12,7 @@ from kaji_nb.core.text import cut_middle
 from kaji_nb.events import models
 from kaji_nb.events.canonical import exact_json
 from kaji_nb.events.session import Session
+from kaji_nb.events.turn import own_agent_of
 from kaji_nb.notebook.config.prompts import SMALL
 from kaji_nb.notebook.context.request import RequestSnapshot
 from kaji_nb.notebook.display.player.timeline import Timeline
@@ -38,6 +39,7 @@ class FrameRenderer:
     ) -> None:
         self._log = session.events
         self._numbers = {turn.id: number for number, turn in enumerate(session.turns, 1)}
+        self._agents = {turn.id: own_agent_of(turn) for turn in session.turns}
         turns = session.turns if turn_number is None else [session.turns[turn_number - 1]]
         self._snapshots = snapshots or {}
         self.events: Sequence[models.Event] = [event for turn in turns for event in turn.events]
@@ -82,8 +84,10 @@ class FrameRenderer:
         if step < 0 or self._steps[step] < (start := self._turn_start(index)):
             return _note("The model has not been asked yet in this turn.")
         sequence = self.events[self._steps[step]].sequence or 0
-        if sequence < self._history.sequence:
-            self._history = History()
+        asked = self._agents[self.events[index].turn_id or ""]
+        others = {id for id, agent in self._agents.items() if agent != asked}
+        if sequence < self._history.sequence or others != self._history.left_out:
+            self._history = History(left_out=others)
         for event in self._log[self._history.sequence : sequence]:
             self._history.apply(event)
         messages = self._history.messages
