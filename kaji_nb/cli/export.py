@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kaji_nb.cli.check import check
-from kaji_nb.cli.notebooks import Destination, Json, read_notebook, say_stopped, warn
+from kaji_nb.cli.notebooks import Destination, Json, keeping_work, read_notebook, warn
 from kaji_nb.cli.tape import records_on, tapes_of
 from kaji_nb.cli.trust import card_shows
 from kaji_nb.core.errors import usage
@@ -26,11 +26,8 @@ def export_notebook(file: Path, output: Path, check_it: bool) -> None:
         return
     refuse_unseen_code(kept, f"Read it in {output}, and then run that with `kaji-nb run`.")
     compared = {cell["id"] for cell in notebook["cells"] if cell.get("execution_count") is not None}
-    try:
+    with keeping_work(lambda: f"{output} is not checked."):
         failure = check(notebook, path.with_name(output.name), compared, path).failure
-    except KeyboardInterrupt:
-        say_stopped(None, f"{output} is not checked.")
-        raise
     if failure:
         raise failure
     destination.report("It runs from top to bottom in a fresh kernel, with the same outputs.")

@@ -3,7 +3,8 @@
 import hashlib
 import sys
 import tempfile
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -52,9 +53,25 @@ def warn(text: str) -> None:
     print(f"kaji-nb: warning: {plain(text)}", file=sys.stderr)
 
 
-def say_stopped(where: str | None, outcome: str) -> None:
-    place = f" in {where[0].lower()}{where[1:]}" if where else ""
-    print(f"kaji-nb: Stopped{place}. {outcome}".strip(), file=sys.stderr)
+class KeptAside(KajiError):
+    """The result could not go where it should, and the hint says where it is."""
+
+
+@contextmanager
+def keeping_work(save_so_far: Callable[[], str], where: Callable[[], str] = str) -> Iterator[None]:
+    """However the work ends early, it is saved. `save_so_far` gives a sentence on that."""
+    try:
+        yield
+    except KeptAside:
+        raise
+    except KajiError as error:
+        error.hint = f"{error.hint} {save_so_far()}".strip()
+        raise
+    except BaseException:
+        outcome, cell = save_so_far(), where()
+        place = cell and f" in {cell[0].lower()}{cell[1:]}"
+        print(f"kaji-nb: Stopped{place}. {outcome}".strip(), file=sys.stderr)
+        raise
 
 
 class Destination:
@@ -83,7 +100,8 @@ class Destination:
                 raise usage(f"{self.path} has changed meanwhile, and is left as it is", "")
             save(self.path, dump(notebook))
         except KajiError as error:
-            raise usage(error.message, f"The result is in {self.save_aside(notebook, 'new')}.") from None
+            hint = f"The result is in {self.save_aside(notebook, 'new')}."
+            raise KeptAside(error.code, error.message, hint=hint) from None
         self._before = _digest(self.path)
 
     def save_unfinished(self, notebook: Json, may_replace: bool) -> str:

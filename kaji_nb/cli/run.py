@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from kaji_nb.cli.driver import Driver
-from kaji_nb.cli.notebooks import Destination, Json, read_notebook, say_stopped, warn
+from kaji_nb.cli.notebooks import Destination, Json, keeping_work, read_notebook, warn
 from kaji_nb.cli.tape import drop_replaced, lines_on, records_on, tapes_of
-from kaji_nb.core.errors import KajiError
 from kaji_nb.core.text import counted
 from kaji_nb.formats import ipynb
 from kaji_nb.formats.records import MAP, TURN
@@ -34,21 +33,15 @@ def run_notebook(file: Path, replay: str, trust: bool, output: Path | None) -> N
 
     replaced = {tape: lines_on(tape) for tape in tapes if replay == "off"}
     driver = Driver(notebook, path, Command(str(path), replay, trust))
-    try:
+    with keeping_work(save_so_far, lambda: driver.where(driver.running) if driver.running else ""):
         with driver:
             driver.run_all()
-    except KajiError as error:
-        error.hint = f"{error.hint} {save_so_far()}".strip()
-        raise
-    except KeyboardInterrupt:
-        say_stopped(driver.where(driver.running) if driver.running else None, save_so_far())
-        raise
-    if output:
-        destination.save(notebook)
-    elif (new := len(unstored())) and replay == "auto":
-        warn(f"No -o was given, so the run is kept in {destination.save_aside(notebook, 'new')}.")
-    elif new:
-        warn(f"No -o was given, so {counted(new, 'new record')} went unsaved.")
+        if output:
+            destination.save(notebook)
+        elif (new := len(unstored())) and replay == "auto":
+            warn(f"No -o was given, so the run is kept in {destination.save_aside(notebook, 'new')}.")
+        elif new:
+            warn(f"No -o was given, so {counted(new, 'new record')} went unsaved.")
     for tape, lines in replaced.items():
         drop_replaced(tape, notebook, path, lines)
     destination.report(f"{file} ran to its end.")

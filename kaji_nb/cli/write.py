@@ -16,7 +16,7 @@ import nbformat
 from kaji_nb.cli.check import Verdict, check
 from kaji_nb.cli.driver import CellFailed, Driver
 from kaji_nb.cli.export import keep_turns, refuse_unseen_code
-from kaji_nb.cli.notebooks import Destination, Json, dump, read_notebook, say_stopped, warn
+from kaji_nb.cli.notebooks import Destination, Json, dump, keeping_work, read_notebook, warn
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.keys import MASK, protect_environment, redact
 from kaji_nb.core.text import clip, counted, plain
@@ -59,24 +59,17 @@ def write_notebook(
     options = _options("-m", [model]) + _options("--allow", allow) + _options("--max-steps", [max_steps])
     attached = _options("-f", [os.path.relpath(each.resolve(), path.parent) for each in files])
     writer = _Writer(notebook, path, destination, options)
-    try:
+    with keeping_work(writer.save_so_far):
         with writer.driver:
             writer.prepare(share, budget)
             writer.begin(task, attached)
             if is_new and not writer.has_written:
                 raise KajiError("INVALID_ANSWER", "The model wrote no cell", hint="Say more in the task.")
             result = writer.checked() if check_it else notebook
-    except KajiError as error:
-        error.hint = f"{error.hint} {writer.save_so_far()}".strip()
-        raise
-    except KeyboardInterrupt:
-        say_stopped(None, writer.save_so_far())
-        raise
-    if kept.turns and destination.is_source:
-        warn(
-            f"Its turns are plain cells now. The original is in {destination.save_aside(original, 'before')}."
-        )
-    destination.save(result)
+        if kept.turns and destination.is_source:
+            copy = destination.save_aside(original, "before")
+            warn(f"Its turns are plain cells now. The original is in {copy}.")
+        destination.save(result)
     outcome = "It runs from top to bottom in a fresh kernel." if check_it else "It is not checked."
     destination.report(f"Wrote {output or file}, with {counted(len(result['cells']), 'cell')}. {outcome}")
 

@@ -44,6 +44,11 @@ ALLOWED = "%%kaji --allow write"
             ["from kaji_nb import session", "session()"],
             "Cell 2",
         ),
+        (
+            ["import kaji_nb", "@kaji_nb.tool(risk='read')\ndef f(): ...", "kaji_nb.Agent(tools=[f])"],
+            ["import kaji_nb", "@kaji_nb.tool(risk='read')\ndef f(): ...", "kaji_nb.Agent(tools=[f])"],
+            "Cell 3: It still needs kaji-nb, for Agent.",
+        ),
         (["for n in (1, 2):\n    %kaji Go"], ["for n in (1, 2):\n    pass"], "within a loop"),
         (["a = 1\n%kaji What's a?\nb = 2"], ["a = 1", "b = 2"], "Cell 1: Its turn has no record"),
     ],

@@ -42,7 +42,7 @@ def test_record_replay_check_with_nbval_and_notice_a_change(vendor, tmp_path, mo
     notebook.cells[0].source += "\n%kaji_tape analysis.ipynb --trust"
     nbformat.write(notebook, path)
     assert run("-o", path) == (0, "")
-    (tmp_path / "matplotlibrc").write_text("lines.linewidth: 9")  # Pictures differ between machines.
+    (tmp_path / "matplotlibrc").write_text("font.family: serif")  # Pictures differ between machines.
     nbval = [sys.executable, "-m", "pytest", "--nbval", "-p", "no:cacheprovider", "-q", path.name]
     checked = subprocess.run(nbval, cwd=tmp_path, capture_output=True, text=True)
     assert "3 passed" in checked.stdout, checked.stdout

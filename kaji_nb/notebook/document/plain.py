@@ -9,7 +9,7 @@ from kaji_nb.events.extensions import EffectsObserved
 from kaji_nb.formats import ipynb
 from kaji_nb.formats.receipts import Receipt
 from kaji_nb.formats.records import PICTURE_PLACE, RECEIPT, TURN, Record, format_of, origin
-from kaji_nb.notebook.document.statements import Command, Names, Prompt, drop_unused_imports, parts_of
+from kaji_nb.notebook.document.statements import Command, Names, Prompt, drop_unused, parts_of
 from kaji_nb.replay.keep import Json, kept_cells, quotation
 
 
@@ -19,7 +19,6 @@ class PlainNotebook:
     warnings: list[str] = field(default_factory=list)
     """Each names its cell by its number in the original."""
     turns: list["KeptTurn"] = field(default_factory=list)
-    needs_kaji: bool = False
 
 
 @dataclass(eq=False)
@@ -50,8 +49,8 @@ def plain_notebook(cells: list[Json], taped: Iterable[Record] = ()) -> PlainNote
         keeper.add(number, cell)
     code = [cell for piece in keeper.pieces for cell in piece.cells if cell["cell_type"] == "code"]
     result = PlainNotebook(turns=[piece for piece in keeper.pieces if isinstance(piece, KeptTurn)])
-    result.needs_kaji = any(names.used_in(cell["source"]) for cell in code)
-    emptied = set(map(id, drop_unused_imports(code, names, keep_settings=result.needs_kaji)))
+    is_needed = any(names.used_in(cell["source"]) for cell in code)
+    emptied = set(map(id, drop_unused(code, names, is_needed)))
     taken, firsts = {cell["id"] for cell in cells}, set()
     for piece in keeper.pieces:
         sources = (cell["source"] for cell in piece.cells if cell["cell_type"] == "code")
@@ -143,6 +142,8 @@ class _Keeper:
         turn.cells, turn.warnings = kept.cells, kept.warnings
         if prompt.text and prompt.text != record.key.prompt and MASK[:-1] not in record.key.prompt:
             turn.warnings.append("Its prompt has been edited since it ran. The turn that did run is kept.")
+        if record.data.get("edited"):
+            turn.warnings.append("A call was edited after the answer was given, so the answer may not fit.")
         count = cell["execution_count"] or 0
         for each in turn.cells:
             each["metadata"] = {

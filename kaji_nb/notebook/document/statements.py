@@ -61,13 +61,18 @@ class Names:
         return None
 
     def used_in(self, source: str) -> set[str]:
-        """The parts that it needs, not counting its imports."""
+        """The parts that it needs, not counting its imports and decorators."""
         if not self.may_be_in(source):
             return set()
         if not (tree := parsed(source)):
             return {magic or part or _PACKAGE for magic, part in _MENTION.findall(source)}
-        used = {self.part(node) for node in ast.walk(tree)} - {None}
+        used = set(map(self.part, _nodes(tree, without=self.decorators(tree)))) - {None}
         return {name for name in used if name} or ({_PACKAGE} if used else set())
+
+    def decorators(self, tree: ast.Module) -> list[ast.expr]:
+        """Those that leave a function as it is, for all but a model."""
+        found = (each for node in ast.walk(tree) for each in getattr(node, "decorator_list", ()))
+        return [each for each in found if self.part(getattr(each, "func", each)) in _DECORATORS]
 
     def may_be_in(self, source: str) -> bool:
         return "kaji" in source.lower() or any(name in source for name in self.parts)
@@ -84,39 +89,40 @@ def parts_of(source: str, names: Names) -> list[str | Prompt | Command] | None:
     lines: list[str | None] = list(source.split("\n"))
     found: dict[int, Prompt | Command] = {}
     for node in ast.walk(tree):
-        for decorator in getattr(node, "decorator_list", ()):
-            if names.part(decorator.func if isinstance(decorator, ast.Call) else decorator) in _DECORATORS:
-                _replace(lines, decorator, None)
         if isinstance(node, ast.Pass) and (magic := _MAGIC.match(lines[node.lineno - 1] or "")):
             found[node.lineno] = _magic(magic[1], magic[2], is_nested=node.col_offset > 0)
             _replace(lines, node, _placeholder(lines, node))
     for statement in tree.body:
-        if _is_alone(statement, tree) and (prompt := _asked(statement, names)):
+        if (prompt := _asked(statement, names)) and _is_alone(statement, tree):
             found[statement.lineno] = prompt
             _replace(lines, statement, None)
-    return list(_split(lines, found)) if found or None in lines else None
+    return list(_split(lines, found)) if found else None
 
 
-def drop_unused_imports(
-    cells: list[dict[str, Any]], names: Names, keep_settings: bool
-) -> Iterator[dict[str, Any]]:
-    """Also `%config Kaji`. It changes the cells, and gives those of which nothing is left."""
+def drop_unused(cells: list[dict[str, Any]], names: Names, is_needed: bool) -> Iterator[dict[str, Any]]:
+    """Imports and, unless kaji-nb `is_needed`, its decorators and settings. Gives the cells left empty."""
     trees = [(cell, parsed(cell["source"])) for cell in cells if names.may_be_in(cell["source"])]
     used = {node.id for _, tree in trees if tree for node in ast.walk(tree) if isinstance(node, ast.Name)}
     used |= {name for cell, tree in trees if not tree for name in names.parts if name in cell["source"]}
-    for cell, tree in trees:
+    for cell, tree in ((cell, tree) for cell, tree in trees if tree):
         lines: list[str | None] = list(cell["source"].split("\n"))
         for statement, alias in list(_imports(tree)):
-            if not (keep_settings if alias.name == "*" else _bound(alias) in used):
+            if not (is_needed and (alias.name == "*" or _bound(alias) in used)):
                 statement.names.remove(alias)
                 _drop_import(lines, statement, tree)
-        for node in ast.walk(tree) if tree and not keep_settings else ():
+        for decorator in () if is_needed else names.decorators(tree):
+            _replace(lines, decorator, None)
+        for node in () if is_needed else ast.walk(tree):
             if isinstance(node, ast.Pass) and _SETTING.match(lines[node.lineno - 1] or ""):
                 _replace(lines, node, _placeholder(lines, node))
         if lines != cell["source"].split("\n"):
             cell["source"] = _joined(lines)
             if not cell["source"]:
                 yield cell
+
+
+def _nodes(tree: ast.Module, without: list[ast.expr]) -> set[ast.AST]:
+    return set(ast.walk(tree)).difference(*map(ast.walk, without))
 
 
 def _prompt(line: str, body: str | None) -> Prompt:
@@ -183,9 +189,8 @@ def _bound(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
 
 
-def _drop_import(lines: list[str | None], statement: ast.stmt, tree: ast.Module | None) -> None:
+def _drop_import(lines: list[str | None], statement: ast.stmt, tree: ast.Module) -> None:
     """`statement` has lost a name. One that shares its line is rewritten with its neighbours."""
-    assert tree and isinstance(statement, ast.Import | ast.ImportFrom)
     mates = [s for s in tree.body if s.lineno == statement.lineno] if statement in tree.body else [statement]
     text = "; ".join(ast.unparse(each) for each in mates if getattr(each, "names", True))
     indent = " " * mates[0].col_offset
