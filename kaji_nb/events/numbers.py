@@ -23,7 +23,7 @@ _YEAR = r"(?:19|20)\d\d(?![.,]?\d)"
 _NO_CLAIM = "|".join(
     [
         r"^[ \t]*(?P<fence>```|~~~)(?s:.*?)(?:(?P=fence)|\Z)",
-        r"`(?=[^`\n]*[A-Za-z_]{2})[^`\n]*`|`[^`\n\d]*`|\w+://\S+",  # Code and addresses.
+        r"`(?=[^`\n]*[A-Za-z_]{2})[^`\n]*`|`[^`\n\d]*`|\b\w+://\S+",  # Code and addresses.
         r"^[ \t>#*_-]*\d{1,3}[.)](?=[*_]*\s)|\[\^?\d{1,3}\]|(?<=\s)\(\d\)",  # List numbers and notes.
         r"\b(?i:step|table|figure|turn|cell|option) \d{1,3}\b(?![.,]\d)",
         r"\b\d{4}-\d\d(?:-\d\dT?)?\b|\b\d{1,4}/\d\d?/\d{1,4}\b|\b\d+(?:\.\d+){2}(?<!\.\d{3})\b",

@@ -23,7 +23,7 @@ _MATHS_OPENS = re.compile(r"\$|\\(?=[(\[]|begin\{)")
 _MATHS_CLOSES = re.compile(r"\$|\\[)\]]|\\end\{")
 _CODE_OR_MATHS = re.compile(rf"{_CODE}|\\?\$|{_MATHS_OPENS.pattern}", re.MULTILINE | re.DOTALL)
 _DISPLAY_OPENS = re.compile(r"\$\$|\\\\\[|\\begin\{")
-_DISPLAY = re.compile(r"(?<!\\)\$\$[^$`]+(?<!\\)\$\$|\\begin\{([\w*]+)\}[^$`]*?\\end\{\1\}")
+_DISPLAY = re.compile(r"(?<!\\)\$\$[^$`]+(?<!\\)\$\$|\\begin\{([\w*]+)\}[^$`]{0,2000}?\\end\{\1\}")
 _OTHER_SCHEME = re.compile(r"(?!https?:|mailto:)[^/?#]*:", re.IGNORECASE)
 
 

@@ -1,3 +1,5 @@
+from random import Random
+
 import pytest
 
 from kaji_nb import Agent, tool
@@ -56,3 +58,12 @@ def test_a_turn_is_backed_by_results_prompts_and_earlier_turns_but_not_by_the_mo
 
     assert agent.run("Are there at most 500?").unchecked == ["17"]
     assert agent.run("Again").unchecked == ["17"]
+
+
+def test_any_jumble_of_digits_backs_itself():
+    random = Random(0)
+    pieces = [*"0123456789.,.,  eE-+%kM'_\n", "٣", "{,}", "000", "\u202f", " million"]
+    for _ in range(2_000):
+        text = "".join(random.choices(pieces, k=12))
+        for number in unchecked_numbers(text, [""]):
+            assert "e" in number.lower() or unchecked_numbers(number, [number]) == []
