@@ -24,6 +24,8 @@ MAX_LISTED = 2_000
 MAX_NAMED = 200
 MAX_READ_AHEAD = 20_000_000
 MAX_LABEL = 120
+NOTEBOOK = ".ipynb"
+"""The page may save one at any moment."""
 UNSEEN = "a compiled library or another program wrote it"
 
 Stamp = tuple[int, int, int]
@@ -56,7 +58,8 @@ class FileWatch:
         self._new_folders, self._ours = set[Path](), set[Path]()
         self._listing = Listing(self._root)
         room = Allowance(min(MAX_READ_AHEAD, allowance.size))
-        for text in islice(sorted(t for t in texts if 0 < len(t) < 500 and "\n" not in t), MAX_NAMED):
+        names = (text for text in texts if 0 < len(text) < 500 and not text.endswith(NOTEBOOK))
+        for text in sorted(names)[:MAX_NAMED]:
             with suppress(OSError, ValueError, RuntimeError):
                 path = Path(text).expanduser().resolve()
                 self._new_folders.update(takewhile(lambda folder: not folder.exists(), path.parents))
@@ -171,7 +174,7 @@ class Listing:
             with suppress(OSError), os.scandir(folder := folders.popleft()) as found:
                 entries = list(islice(found, room))
                 for entry in entries:
-                    if _is_hidden(entry.name) or entry.name.endswith(".ipynb"):  # The page saves those.
+                    if _is_hidden(entry.name) or entry.name.endswith(NOTEBOOK):
                         continue
                     is_folder = entry.is_dir(follow_symlinks=False)
                     self._stamps[entry.path] = (

@@ -32,7 +32,11 @@ def state_of(path: Path) -> str | None:
 
 
 def is_being_written(path: Path) -> bool:
-    """By this process. Such a file is never read: closing it would drop the locks of its database."""
+    """Such a file is never read: closing it would drop this process's locks on a database."""
+    if any(
+        Path(f"{path}{suffix}").exists() for suffix in ("-wal", ".wal")
+    ):  # A database that is open anywhere.
+        return True
     with suppress(OSError, ImportError):  # Windows has neither those locks nor this list.
         import fcntl
 

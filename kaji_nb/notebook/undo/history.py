@@ -95,6 +95,9 @@ class UndoHistory:
                 earlier.after = event.after
 
     def _paths(self, named: Mentions) -> set[str]:
+        """If code only reads a file that changes meanwhile, that is somebody else's work, and must stay."""
+        if not named.may_write:
+            return set()
         values = (self._shell.user_ns.get(name) for name in named.used)
         return named.texts | {str(v) for v in values if type(v) is str or issubclass(type(v), PurePath)}
 

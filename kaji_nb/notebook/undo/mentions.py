@@ -16,6 +16,10 @@ from kaji_nb.notebook.values.namespace import all_variables
 
 MAX_FOLLOWED = 2_000
 
+_WRITER = re.compile(
+    r"write|save|sink|dump|export|to_(parquet|feather|orc|hdf|netcdf|file|raster)"
+    r"|^(run|call|check_call|system|execute|sql|connect|File)$"
+)
 _MAGICS = {"run_line_magic", "run_cell_magic"}
 
 
@@ -32,6 +36,8 @@ class Mentions:
     """Those on which it calls `resize`."""
     texts: set[str] = field(default_factory=set)
     """Its string literals, which may name files."""
+    may_write: bool = False
+    """It calls something that could have a compiled library or another program write a file."""
 
 
 def named_in_code(shell: Any, code: str) -> Mentions:
@@ -58,6 +64,7 @@ def named_in_function(shell: Any, function: Callable[..., Any]) -> Mentions:
 def _read(code: CodeType, found: Mentions) -> None:
     """Instructions come in the order in which they run, and tell a global from a local."""
     later, previous = [], None
+    found.may_write |= any(map(_WRITER.search, code.co_names))
     for step in dis.get_instructions(code):
         verb, _, scope = step.opname.partition("_")
         if scope in ("NAME", "GLOBAL") and verb in ("LOAD", "STORE", "DELETE"):

@@ -170,3 +170,36 @@ def test_the_next_prompt_does_not_repeat_what_earlier_turns_told(kernel, model):
     undo(kernel)
     turn(kernel, model)
     assert [str(model.requests[-1]).count(code) for code in ("first = 1", "second = 2")] == [1, 1]
+
+
+def test_the_approval_and_the_row_say_what_there_is_no_room_for(kernel, model):
+    run(kernel, "%config Kaji.undo_memory = 1000\nbig = bytearray(5000)")
+    cell = start(kernel, model, "big[0] = 1", options="")
+    kernel.wait(lambda: cell.question(None))
+    assert "Undo cannot take back changes inside" in cell.card
+    kernel.click(cell, "approve")
+    assert "inside `big` (it did not fit in Kaji.undo_memory)" in kernel.finish(cell).text
+
+
+def test_a_file_that_code_wrote_is_shown_and_restored(kernel, model):
+    (out := kernel.folder / "out.csv").write_text("old")
+    run(kernel, "import pandas as pd\ndef keep(): pd.DataFrame({'a': [1]}).to_csv('out.csv')")
+    assert "wrote `out.csv`" in turn(kernel, model, "keep()").text
+    assert "Restored `out.csv`." in undo(kernel) and out.read_text() == "old"
+
+
+def test_it_asks_about_an_object_that_it_cannot_see_into_once_a_cell_has_named_it(kernel, model):
+    turn(kernel, model, "import io\nlog, unused = io.StringIO(), io.StringIO()")
+    run(kernel, "log.write('an hour of notes')")
+    said = undo(kernel, allow_stdin=False)
+    assert "Removed `unused`." in said and kernel.value("log.getvalue()") == "an hour of notes"
+
+
+def test_a_write_that_a_replay_skipped_is_named(kernel, model, tmp_path):
+    (kernel.folder / "notes.txt").write_text("old")
+    model.answer(write("notes.txt", "new"))
+    model.answer("Done.")
+    for _ in range(2):
+        run(kernel, f"%reload_ext kaji_nb\n%kaji_tape {tmp_path}/t.jsonl")
+        run(kernel, "%%kaji --allow write\nRewrite the notes.")
+    assert "Not restored: notes.txt (an earlier kernel changed it)." in undo(kernel)

@@ -1,6 +1,7 @@
 """Files that a call's code writes."""
 
 import hashlib
+import os
 import threading
 
 import pytest
@@ -108,3 +109,10 @@ def test_a_write_that_a_replay_skipped_is_removed_or_named(bench, folder):
             )
     assert bench.take_back() == "Removed made.txt. Not restored: out.csv (an earlier kernel changed it)."
     assert not (folder / "made.txt").exists()
+
+
+def test_a_file_that_the_code_only_reads_keeps_what_somebody_else_added(bench, folder):
+    bench.names["meanwhile"] = lambda: os.system("echo more >> out.csv")
+    assert bench.call("pd.read_csv('out.csv'); meanwhile()") == ""
+    bench.take_back()
+    assert (folder / "out.csv").read_text() == "oldmore\n"

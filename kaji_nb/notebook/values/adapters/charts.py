@@ -89,7 +89,7 @@ def _channel(channel: Any, data: Any) -> str:
     words = [f"{function}({field})" if function else field, _title(own) or _title(_fields(own.get("axis")))]
     words.append("(log)" * (_fields(own.get("scale")).get("type") == "log"))
     if type(data) is list:
-        column = [row[field] for row in data[:: len(data) // MAX_READ + 1] if field in row]
+        column = [row[field] for row in data if field in row]
     else:
         column = data[field] if field in list(getattr(data, "columns", ())) else []
     words.append(f"from {_range(column)}" if len(column) else "")
@@ -109,17 +109,18 @@ def _title(node: dict[str, Any]) -> str:
 def _range(column: Any) -> str:
     if type(column) is dict:  # plotly packs an array of numbers.
         column = array.array(_TYPE_CODES[column["dtype"]], base64.b64decode(column["bdata"]))
-    if hasattr(column, "to_numpy"):
-        column = column.to_numpy() if len(column) <= MAX_READ else column[:: len(column) // MAX_READ + 1]
     column = column.ravel() if getattr(column, "ndim", 1) > 1 else column
-    items = column[:: (step := len(column) // MAX_READ + 1)]
+    step = len(column) // MAX_READ + 1
+    items = column.iloc[::step] if hasattr(column, "iloc") else column[::step]
+    items = items.to_numpy() if hasattr(items, "to_numpy") else items
     items = [each for item in items for each in (item if type(item) in (list, tuple) else [item])]
     known = [item for item in items if item is not None and str(item != item) == "False"]
     if not known:
         return "no values"
     if all(isinstance(item, str) for item in known) and not re.match(r"\d{4}-\d\d", known[0]):
         names = list(dict.fromkeys(map(str, known)))
-        return f"{len(names):,} distinct, {listed((repr(clip(name, 40)) for name in names), len(names), 140)}"
+        shown = listed((repr(clip(name, 40)) for name in names), len(names), 140)
+        return f"{len(names):,}{'+' * (step > 1)} distinct, {shown}"
     low, high = (f"{end:.6g}" if isinstance(end, float) else str(end) for end in (min(known), max(known)))
     return f"{'about ' * (step > 1)}{low} to {high}"
 

@@ -55,6 +55,8 @@ class Module(Adapter):
             settings = layer.extra_repr() if is_torchs else ""
             if name or settings:
                 yield secrets.mask(f"- {name or 'itself'}: {type(layer).__name__}({settings})")
+        if (rest := sum(1 for _ in value.modules()) - MAX_LAYERS) > 0:
+            yield f"{rest:,} more layers"
 
 
 def _some(tensor: Any, most: int) -> Any:
