@@ -23,7 +23,6 @@ from kaji_nb.notebook.undo.watch import TurnChanges
 from kaji_nb.notebook.values.namespace import all_variables, find_secrets
 from kaji_nb.notebook.values.text import excerpt
 from kaji_nb.runtime.history import IMAGES_PER_RESULT
-from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import ToolContext
 
 
@@ -54,8 +53,6 @@ class CellRunner:
         self._cleared: set[str] = set()
         self._later: dict[str, set[str]] = {}
         self._has_counted = False
-        self.last = Verbatim("")
-        """The outputs of the last run."""
 
     @contextmanager
     def scratch(self) -> Iterator[None]:
@@ -67,15 +64,16 @@ class CellRunner:
         finally:
             self._scratch_names |= all_variables(self._shell).keys() - before
 
-    def run(self, context: ToolContext, cell: Cell) -> Verbatim:
+    def run(self, context: ToolContext, cell: Cell) -> tuple[str, BaseException | None]:
+        """Gives the text of its outputs, and its error."""
         cells = self._document.cells
         above = cells[: [each.id for each in cells].index(cell.id) + 1]
         waiting = [each for each in above if each.queued and each.id != self._document.running]
         change = self._change_of(cell.id)
         self._cleared.discard(cell.id)
         if waiting:
-            self.last = self._leave_to_run_all(cell, waiting[-1])
-            return self.last
+            self._leave_to_run_all(cell, waiting[-1])
+            return "It has not run yet: the user's Run All is under way, and will run it in its turn.", None
         self._drop_scratch()
         secrets, named = find_secrets(self._shell), named_in_code(self._shell, cell.source)
         nested = NestedCell(self._shell, cell.source, lambda text: context.write(secrets.mask_known(text)))
@@ -98,9 +96,8 @@ class CellRunner:
         outputs = [each for each in nested.outputs() if not (nested.error and "traceback" in each)]
         text = outputs_text(outputs, context, IMAGES_PER_RESULT)[0]
         text += f"\n{short_traceback(self._shell, nested.error)}" if nested.error else ""
-        text = excerpt(text.strip(), self._limit, find_secrets(self._shell, secrets)) or "(no output)"
-        self.last = Verbatim(text + shown, is_error=nested.error is not None)
-        return self.last
+        text = excerpt(text.strip(), self._limit, find_secrets(self._shell, secrets))
+        return text + shown, nested.error
 
     def take_back(self, cell: Cell) -> list[str]:
         """Take back a model's run of `cell`, and later runs that built on it. Gives words for the model."""
@@ -153,12 +150,11 @@ class CellRunner:
             self._shell.user_ns.pop(name, None)
         self._scratch, self._scratch_names = TurnChanges(), set()
 
-    def _leave_to_run_all(self, cell: Cell, waiting: Cell) -> Verbatim:
+    def _leave_to_run_all(self, cell: Cell, waiting: Cell) -> None:
         if waiting.id != cell.id:
             (ids := self._later.setdefault(waiting.queued, set())).add(cell.id)
             afterwards = partial(_run_later, self._toolbox, ids)
             queued_requests(self._shell.kernel).afterwards[waiting.queued] = afterwards
-        return Verbatim("It has not run yet: the user's Run All is under way, and will run it in its turn.")
 
 
 def _run_later(toolbox: Toolbox, ids: set[str]) -> None:

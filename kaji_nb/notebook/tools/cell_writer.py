@@ -14,6 +14,8 @@ from kaji_nb.notebook.tools.capture import replaced
 from kaji_nb.notebook.tools.cell_runner import CellRunner
 from kaji_nb.notebook.tools.cells import HOLDS_A_TURN, told_to_model
 from kaji_nb.notebook.tools.diff import unified_diff
+from kaji_nb.notebook.tools.hints import hint_for, with_values
+from kaji_nb.notebook.tools.python import Code
 from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.notebook.undo.cells import CellChange
 from kaji_nb.notebook.undo.effects import quoted
@@ -21,6 +23,7 @@ from kaji_nb.notebook.undo.mentions import named_in_code
 from kaji_nb.notebook.undo.watch import TurnChanges
 from kaji_nb.notebook.values.namespace import find_secrets
 from kaji_nb.notebook.values.snapshot import next_moment
+from kaji_nb.runtime.guidance import guided
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Preview, Tool, ToolContext, ToolError, ToolTraits, tool
 from kaji_nb.transcript.outputs import DIFF
@@ -41,6 +44,7 @@ class CellWriter:
         self.seen: dict[str, str] = {}
         """The source that the model's next change of each cell is made for."""
         self._previewed: dict[str, str] = {}
+        self._last_run: tuple[str, BaseException | None] = "", None
         self._written: dict[str, CellChange] = {}
 
     def tools(self) -> dict[str, Tool]:
@@ -116,14 +120,16 @@ class CellWriter:
         self._show_run(cell)
         return self._run(context, found.id, [f"Cell {found.id[:8]}.", *self.runner.take_back(found)])
 
-    def run_python(self, context: ToolContext, code: str) -> Verbatim:
-        if self.failed:
-            self.edit_cell(context, self.failed.id, code)
-            return self.runner.last
-        self.insert_cell(context, code)
-        if self.runner.last.is_error:
+    def run_python(self, context: ToolContext, code: Code) -> Verbatim:
+        shell = self._toolbox.shell
+        self.edit_cell(context, self.failed.id, code) if self.failed else self.insert_cell(context, code)
+        text, error = self._last_run
+        if error is None:
+            return Verbatim(with_values(shell, code, text) or "(no output)")
+        result = Verbatim(guided(text, "", hint_for(shell, code, error)), is_error=True)
+        if not self.failed:
             self.delete_cell(context, next(reversed(self._written)))
-        return self.runner.last
+        return result
 
     def _tool(
         self, function: Callable[..., Verbatim], show: Callable[..., str], description: str | None = None
@@ -221,8 +227,8 @@ class CellWriter:
             return Verbatim(f"{notes[0]} {_DRAFTED}")
         if cell.cell_type != "code":
             return Verbatim(" ".join(notes))
-        result = self.runner.run(context, cell._replace(source=self.seen[id]))
-        return Verbatim(f"{' '.join(notes)}\n{result.text}", result.is_error)
+        self._last_run = text, error = self.runner.run(context, cell._replace(source=self.seen[id]))
+        return Verbatim(f"{' '.join(notes)}\n{text or '(no output)'}", is_error=error is not None)
 
     def _users_of(self, cell: Cell, *sources: str) -> list[str]:
         """Which later cells name what this one defines."""
