@@ -13,12 +13,15 @@ from kaji_nb.notebook.config.options import COMMANDS, TURN
 from kaji_nb.notebook.config.settings import Settings
 from tests.support.book import python
 from tests.support.manual import blocks, calls_in_tests, examples_of, page, run_in_notebook
+from tests.support.vendor import Call
 
 ROOT = Path(__file__).parent.parent
 MANUAL = sorted((ROOT / "docs").rglob("*.md"))
 PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
 INVOICES = '[{"customer": "Acme", "total": 120.5}, {"customer": "Globex", "total": 80}]'
 DROPPED = [python("sales = sales.dropna()"), "Dropped."]
+BY_REGION = "SELECT region, sum(revenue) AS revenue FROM orders GROUP BY region ORDER BY region"
+TOTALS = {"connection": "shop", "query": BY_REGION, "into": "totals"}
 SUMMED = [python("sum(prices)"), "14.75"]
 
 
@@ -33,6 +36,7 @@ SUMMED = [python("sum(prices)"), "14.75"]
         (examples_of("reference/notebook.md"), [python("sum(prices) / 3"), "4.92", "Yes."], "completed Yes."),
         (examples_of("how-to/data.md", "how-to/typed-answers.md"), [*DROPPED, INVOICES], "200.5"),
         (examples_of("how-to/undo.md"), DROPPED, "3 rows again"),
+        (examples_of("how-to/databases.md"), [Call("run_sql", TOTALS), "Done."], "125.0 in the best region"),
         (examples_of("how-to/privacy.md"), [], "ward"),
         (examples_of("how-to/run-again.md"), SUMMED, "14.75"),
         (examples_of("how-to/sessions.md"), SUMMED, "Loaded 1 turn"),

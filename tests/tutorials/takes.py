@@ -23,6 +23,34 @@ TAKES = {
             (call("run_python", code="penguins = penguins.drop(columns='year')"), "I left `year` as it is."),
         ),
     },
+    "database": {
+        "join": Take(
+            ("approve",),
+            (
+                call(
+                    "run_sql",
+                    connection="survey",
+                    query="SELECT s.name AS species, i.name AS island, count(*) AS birds\n"
+                    "FROM birds\nJOIN species s ON s.id = species_id\nJOIN islands i ON i.id = island_id\n"
+                    "GROUP BY ALL\nORDER BY species, island",
+                ),
+                "Only the Adelie, which lives on Biscoe, Dream and Torgersen.",
+            ),
+        ),
+        "frame": Take(
+            ("approve",),
+            (
+                call(
+                    "run_sql",
+                    connection="survey",
+                    query="SELECT name AS species, year, round(avg(grams)) AS grams\n"
+                    "FROM birds JOIN species ON id = species_id\nGROUP BY ALL\nORDER BY species, year",
+                    into="masses",
+                ),
+                "`masses` has a row for each species and year.",
+            ),
+        ),
+    },
     "undo": {
         "mistake": Take(
             ("approve",),

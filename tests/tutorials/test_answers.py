@@ -37,6 +37,11 @@ def test_the_closing_words(name, cell_id, truth):
     ("name", "cell_id", "truth"),
     [
         ("quickstart", "use", "3750.0 male 2007 3.75"),
+        (
+            "database",
+            "use",
+            str(round(penguins.query("species == 'Gentoo' & year == 2009").body_mass_g.mean())),
+        ),
         ("approvals", "visits", "[('Dream', 3)]"),
         ("undo", "retry", f"344 → {penguins['body_mass_g'].count()} rows"),
         ("typed-results", "check", "0 Gentoo Biscoe male 6300"),
