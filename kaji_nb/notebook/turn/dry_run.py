@@ -39,7 +39,7 @@ def preview_request(setup: TurnSetup) -> Turn:
     later = (
         e.model_copy(update={"sequence": session.last_sequence + n}) for n, e in enumerate(draft.events, 1)
     )
-    history = History([*session.events, *later], {turn.id for turn in (*held_back, *setup.others_turns())})
+    history = History([*session.events, *later], setup.hidden(held_back))
     if runtime.trims and (trim := history.trim_needed(runtime.limits)):
         history.trim(trim.kept)
     url, body = setup.provider.preview(runtime.request(history, answer))

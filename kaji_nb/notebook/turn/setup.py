@@ -258,9 +258,12 @@ class TurnSetup:
             cancellation=runner.cancellation,
         )
 
-    def others_turns(self) -> list[Turn]:
-        """Each agent of the user's has a conversation of its own, and so has the notebook's."""
-        return [turn for turn in self.session.lineage.turns if own_agent_of(turn) != self.own_agent]
+    def hidden(self, held_back: Sequence[Turn]) -> set[str]:
+        """The ids of `held_back`, and of other agents' turns. An undone turn may hold a summary of either."""
+        turns = self.session.log.turns
+        undone = set(turns) - set(self.session.lineage.turns) if held_back else ()
+        others = (turn for turn in turns if own_agent_of(turn) != self.own_agent)
+        return {turn.id for turn in (*held_back, *undone, *others)}
 
     def local_turns(self) -> list[Turn]:
         """Those that stayed on this machine, if this turn's model is elsewhere."""
@@ -280,8 +283,7 @@ class TurnSetup:
 
     def leave_out(self, turns: Sequence[Turn]) -> None:
         """The model is not shown these, and so must be told of the kernel anew."""
-        hidden = {turn.id for turn in (*turns, *self.others_turns())}
-        if self.kernel.logs.open(self.session.log.id, self.limits()).leave_out(hidden):
+        if self.kernel.logs.open(self.session.log.id, self.limits()).leave_out(self.hidden(turns)):
             for step in self.session.steps:
                 step.told = None
 

@@ -139,3 +139,16 @@ tiny.info = replace(tiny.info, small=True)
     assert book.kernel.value("[e.turns for e in kaji_nb.session().events if 'dropped' in e.type]") == [1]
     book.add("%kaji_compact")
     assert "too small" in book.last.error
+
+
+def test_a_compacted_session_is_saved_loaded_forked_and_undone(book, compacted):
+    for line in ("save s.jsonl", "save s.html", "load s.jsonl -s loaded", "fork other", "replay", "history"):
+        book.add(f"%kaji_{line}")
+        assert book.last.status == "ok", book.last.error
+    for name in ("loaded", "other"):
+        book.add(f"%kaji -s {name} What next?", "Nothing.")
+        assert "plums" in book.sent and ("apples" in book.sent or "Two fruits" in book.sent)
+    book.add("%kaji_undo")
+    book.add("%kaji_undo")
+    book.add("%kaji What next?", "Nothing.")
+    assert "apples" in book.sent and "Two fruits" not in book.sent and "pears" not in book.sent

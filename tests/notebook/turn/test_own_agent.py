@@ -166,3 +166,13 @@ def test_turns_and_sessions_display_as_cards():
 def test_the_manuals_example(book):
     shown = run_in_notebook(book, examples_of("how-to/try-an-agent.md"), [REFUND, "It is on its way."])
     assert "Order 7 is refunded." in shown
+
+
+def test_its_summary_stays_its_own_after_an_undo(shop):
+    shop.add("%kaji For the analyst", "Yes.")
+    shop.add("brief = make(limits=kaji_nb.Limits(history_turns=1))")
+    shop.add("%kaji --agent brief One", "First.")
+    shop.add("%kaji --agent brief Two", "Notes of the shop.", "Second.")
+    shop.add("%kaji_undo")
+    shop.add("%kaji For the analyst again", "Yes.")
+    assert "Notes of the shop" not in shop.sent and "For the analyst'" in shop.sent
