@@ -7,10 +7,9 @@ from markdown_it import MarkdownIt
 
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
-from kaji_nb.transcript.block_html import arguments_html
 from kaji_nb.transcript.export import export
 from kaji_nb.transcript.fold import Transcript
-from kaji_nb.transcript.html import card_html
+from kaji_nb.transcript.html import arguments_html, card_html
 from kaji_nb.transcript.markdown import markdown_html
 from kaji_nb.transcript.outputs import bundle_html, printed
 from kaji_nb.transcript.text import call_text

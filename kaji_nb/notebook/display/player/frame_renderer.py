@@ -18,9 +18,9 @@ from kaji_nb.notebook.context.request import RequestSnapshot
 from kaji_nb.notebook.display.player.timeline import Timeline
 from kaji_nb.runtime.history import History
 from kaji_nb.runtime.provider import Message
-from kaji_nb.transcript.block_html import LiveParts
 from kaji_nb.transcript.code import code_html
 from kaji_nb.transcript.fold import Transcript
+from kaji_nb.transcript.html import LiveParts
 from kaji_nb.transcript.outputs import printed_html, text_html
 from kaji_nb.transcript.text import footer
 

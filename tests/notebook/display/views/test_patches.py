@@ -3,8 +3,8 @@ from hypothesis import strategies as st
 
 from kaji_nb.events.models import MessageCompleted, MessageDelta
 from kaji_nb.notebook.display.views.card import Patches
-from kaji_nb.transcript.block_html import LiveParts
 from kaji_nb.transcript.fold import Transcript
+from kaji_nb.transcript.html import LiveParts
 from tests.support.kernel import Cell
 
 drawings = st.dictionaries(st.sampled_from("abcd"), st.text("xy😀é", max_size=6))
