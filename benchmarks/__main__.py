@@ -20,6 +20,7 @@ TARGETED = {
     "service": "service",
     "sessions": "service",
     "approvals": "service",
+    "long_session": "long_session",
     "scaling": "scaling",
     "idle": "idle",
     "install": "install",

@@ -58,6 +58,7 @@ TAKES = {
         ),
         "retry": APPROVE,
     },
+    "agent": {"step": APPROVE},
     "replay": {"first": APPROVE, "second": APPROVE, "follow-up": APPROVE},
 }
 
