@@ -13,6 +13,7 @@ from kaji_nb.notebook.config.options import COMMANDS, TURN
 from kaji_nb.notebook.config.settings import Settings
 from tests.support.book import python
 from tests.support.manual import blocks, calls_in_tests, examples_of, page, run_in_notebook
+from tests.support.page import insert
 from tests.support.vendor import Call
 
 ROOT = Path(__file__).parent.parent
@@ -35,6 +36,7 @@ SUMMED = [python("sum(prices)"), "14.75"]
         ),
         (examples_of("reference/notebook.md"), [python("sum(prices) / 3"), "4.92", "Yes."], "completed Yes."),
         (examples_of("how-to/data.md", "how-to/typed-answers.md"), [*DROPPED, INVOICES], "200.5"),
+        (examples_of("how-to/cells.md"), ["Nothing is broken.", insert("sales"), "Added."], "Added."),
         (examples_of("how-to/undo.md"), DROPPED, "3 rows again"),
         (examples_of("how-to/databases.md"), [Call("run_sql", TOTALS), "Done."], "125.0 in the best region"),
         (examples_of("how-to/privacy.md"), [], "ward"),

@@ -215,15 +215,6 @@ function keepStatusInView(root) {
   if (status) status.style.top = `${Math.max(0, Math.min(top - card.top, card.height - 120))}px`;
 }
 
-/** The Markdown cells above ours, as they are now, saved or not. */
-function markdownAbove(model) {
-  const cells = [...(notebookOf(model)?.cells ?? [])];
-  const index = cells.findIndex((cell) => cell.id === model.get("cell").id);
-  if (index < 0) return undefined;
-  const above = cells.slice(0, index).filter((cell) => cell.type === "markdown");
-  return above.map((cell) => cell.sharedModel.getSource().slice(0, 20_000));
-}
-
 /** The saved card replaces the live one. Focus would fall to the page, where no shortcut works. */
 function rememberCell(root) {
   let cell;
@@ -362,7 +353,7 @@ export default () => {
         if (message.outputs && reloaded) replaceCard(model, message.outputs);
         adorn(message, lastView);
       };
-      const hello = () => model.send({ action: "hello", page, markdown: markdownAbove(model) });
+      const hello = () => model.send({ action: "hello", page });
       model.on("msg:custom", receive);
       hello();
       // If a busy page takes two seconds to load this module, anywidget drops all messages for it from then on.

@@ -21,8 +21,6 @@ VERSIONS = {TURN: 1, SESSION: 1, MAP: 1, RECEIPT: 1}
 PICTURES = (*ext.IMAGE_TYPES, "image/svg+xml")
 PICTURE_PLACE = "kaji_picture"
 """In the metadata of an output that holds one of the pictures of the record above it."""
-WRITES_CELLS = "the notebook's cells"
-"""Among a key's attachments, it marks a `--write` turn."""
 COPY = "~"
 """Follows a turn's id in that of a copy."""
 
@@ -62,7 +60,7 @@ class Key:
 
     @property
     def writes(self) -> bool:
-        return WRITES_CELLS in self.attachments
+        return models.WRITES_CELLS in self.attachments
 
     @property
     def notes(self) -> dict[str, Any]:

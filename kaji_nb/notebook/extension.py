@@ -12,7 +12,7 @@ from kaji_nb.core.errors import usage
 from kaji_nb.notebook.commands import completion
 from kaji_nb.notebook.commands.magics import Kaji
 from kaji_nb.notebook.config import lines
-from kaji_nb.notebook.document.file import has_records, notebook_path
+from kaji_nb.notebook.document.file import has_records
 
 if TYPE_CHECKING:
     from kaji_nb.agent import Agent
@@ -30,7 +30,7 @@ def load(shell: Any) -> None:
     magics.activity.install()
     lines.install(shell)
     completion.install(shell)
-    if has_records(notebook_path(shell)):
+    if has_records(shell):
         magics.tapes.settle_cache()  # Read now: Run All has cleared the outputs, and a save would lose them.
 
 
@@ -85,6 +85,7 @@ def ask(
     into: str | None = None,
     type: Any = None,
     cell: bool = False,
+    write: bool = False,
     live: bool = False,
     dry_run: bool = False,
 ) -> Turn:

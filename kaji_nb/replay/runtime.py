@@ -43,6 +43,8 @@ class ReplayRuntime(Runtime):
 
     recorded: Turn
     trusted: bool
+    runs_nothing: bool = False
+    """The turn wrote cells, and its work is in them."""
     strict: bool = False
     """Nothing more runs after the first difference."""
     holds_results: bool = False
@@ -141,7 +143,7 @@ class ReplayRuntime(Runtime):
         if self.newly_failed or (self.strict and self.differences):
             skip = Skip("something before it went differently", "unchecked")
         identical = True
-        is_answer = name in self.tools and self.tools[name]._traits.replay == "answer"
+        is_answer = self.runs_nothing or (name in self.tools and self.tools[name]._traits.replay == "answer")
         if call.ran and not (skip or is_answer):
             identical = await self._run(scope, call, id)
             held = conversation.history().held.get(id)

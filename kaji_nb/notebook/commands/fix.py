@@ -8,4 +8,5 @@ from kaji_nb.notebook.turn.setup import TurnOptions
 
 
 def fix(kernel: KernelState, hint: str, **options: Any) -> None:
-    run_turn(kernel, TurnOptions(f"Fix the cell that failed. {hint}".strip(), cell=True, fix=True, **options))
+    prompt = f"Fix the cell that failed. {hint}".strip()
+    run_turn(kernel, TurnOptions(prompt, cell=not options.get("write"), fix=True, **options))

@@ -68,9 +68,12 @@ TURN = (
     Option("into", ("--into",), "bind the answer to a variable", "NAME"),
     Option("type", ("--type",), 'validate the answer as a type, such as "list[int]"', "EXPR"),
     Option("cell", ("--cell",), "put the code in a new cell below, and run nothing"),
+    Option("write", ("--write",), "let the model add, edit, delete and run cells of this notebook"),
+    Option("keep", ("--keep",), "when the turn ends, put its code and answer in its place, as plain cells"),
     Option("live", ("--live",), "ask the model even if there is a record"),
     Option("dry_run", ("--dry-run",), "show the exact request, and send nothing"),
 )
+_FOR_FIX = ("model", "session", "allow", "budget", "variables", "write", "live", "dry_run")
 COMMANDS = {
     "kaji_status": Command(
         "reports.show_status",
@@ -91,9 +94,15 @@ COMMANDS = {
     ),
     "kaji_fix": Command(
         "fix.fix",
-        [o for o in TURN if o.name in ("model", "session", "budget", "variables", "live", "dry_run")],
-        "Send the last error with its cell, and put the corrected cell below. Nothing runs.",
+        [option for option in TURN if option.name in _FOR_FIX],
+        "Send the last error with its cell, and put the corrected cell below. --write mends it in place.",
         takes_text=True,
+    ),
+    "kaji_keep": Command(
+        "keep.keep_turns",
+        (SESSION, Option("every", ("--all",), "keep every turn of the notebook")),
+        "Put a turn's code and answer in the place of its prompt, as plain cells. By default, the last turn.",
+        "[TURN]",
     ),
     "kaji_undo": Command(
         "undo.undo",

@@ -28,6 +28,8 @@ class Document(ABC):
 
     is_live = False
     """Writes reach the notebook. Otherwise they change only a copy."""
+    is_history = False
+    """It has only the cells that ran."""
     note = ""
     """What a reader should know of where the cells come from."""
     cells: Sequence[Cell] = ()

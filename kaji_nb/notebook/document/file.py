@@ -1,18 +1,19 @@
 """The notebook's own file, where the front end tells its path."""
 
+import json
 import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from kaji_nb.core.errors import KajiError
 from kaji_nb.notebook.kernel.pump import cell_request
 
 MAX_SEARCHED = 10
+
+_RECORD = '"kaji-nb/'
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,9 @@ def colab_notebook() -> dict[str, Any] | None:
     return None
 
 
-def has_records(path: Path | None) -> bool:
-    return path is not None and _holds(path, '"kaji-nb/')
+def has_records(shell: Any) -> bool:
+    path = notebook_path(shell)
+    return _holds(path, _RECORD) if path else _RECORD in json.dumps(colab_notebook())
 
 
 def _renamed(path: Path, cell_id: str) -> Path:
@@ -83,24 +85,3 @@ def _holds(path: Path, text: str) -> bool:
     with suppress(OSError):
         return text.encode() in path.read_bytes()
     return False
-
-
-def saved_markdown(shell: Any, cell_id: str, prompt: str) -> list[str]:
-    """A cell that is not saved yet is taken to be the last."""
-    above: list[str] = []
-    with suppress(OSError, KajiError):
-        path = notebook_path(shell)
-        for id, kind, source in _sources(path, path.stat().st_mtime_ns) if path else ():
-            if id == cell_id if cell_id else kind == "code" and prompt in source:
-                break
-            if kind == "markdown":
-                above.append(source)
-    return above
-
-
-@lru_cache(maxsize=1)
-def _sources(path: Path, written: int) -> list[tuple[str, str, str]]:
-    from kaji_nb.core.files import read_text  # Loading the extension needs neither.
-    from kaji_nb.formats import ipynb
-
-    return [(cell.id, cell.kind, cell.source) for cell in ipynb.cells(ipynb.parse(read_text(path)))]

@@ -2,15 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any
 
+from kaji_nb.core.errors import usage
 from kaji_nb.events.extensions import CallReplayed
 from kaji_nb.events.turn import Turn
 from kaji_nb.formats.records import Record
 from kaji_nb.notebook.config.lines import prompt_cell
-from kaji_nb.notebook.document.base import Document, Json, new_id
+from kaji_nb.notebook.document.base import Document, Json, new_cell, new_id
+from kaji_nb.notebook.document.bridge import open_document
+from kaji_nb.notebook.kernel.pump import cell_request
 from kaji_nb.replay.keep import kept_cells
 
 PLAN, VERSION = "kaji_keep", 1
@@ -39,14 +42,25 @@ def keep(
         cells = [
             {**each, "id": new_id(), "metadata": trust.get(each["cell_type"], {})} for each in kept.cells
         ]
+        if kept.warnings:  # The cell that asked for this is about to go, so they could be shown nowhere else.
+            cells.append(new_cell("markdown", "\n\n".join(f"**To check:** {each}" for each in kept.warnings)))
         document.replace(cell["id"], cell["source"], cells)
-        return kept.warnings
+        return []
     texts = (
         each["source"] if "outputs" in each else re.sub("(?m)^", "# ", each["source"]) for each in kept.cells
     )
     shell.set_next_input("\n\n".join(texts))
     how = "This front end lets kaji-nb add only one cell, so that has it all, and has not run."
     return [f"{how} Delete the prompt's cell, or Run All will do the work twice.", *kept.warnings]
+
+
+def keep_running_cell(shell: Any, turn: Turn, into: str | None, warn: Callable[[str], None]) -> None:
+    document = open_document(shell, to_write=True)
+    cell = document.get(document.running) if document.is_live else {}
+    if cell and cell["source"].strip() != cell_request(shell.kernel).source.strip():
+        raise usage("You have typed in this cell since it began, so it is not replaced")
+    for warning in keep(shell, document, cell, turn, into, trusted=True):
+        warn(warning)
 
 
 def plan(source: str, turn: Turn, record: Record, into: str | None) -> Json:

@@ -19,8 +19,6 @@ MAX_BYTES = 100_000_000
 class Snapshot(Document):
     def __init__(self, shell: Any) -> None:
         self._path = notebook_path(shell)
-        self.is_history = False
-        """It has only the cells that ran."""
         try:
             if notebook := colab_notebook():
                 self._whole = _named(notebook)

@@ -45,6 +45,8 @@ class CellTracker:
         self._is_loaded_by_cell = False
         self._unfinished: int | None = None
         self.seen: dict[str, SeenCell] = {}
+        self.last_sources: dict[str, str] = {}
+        """By a cell's id, the source with which the user or a model last ran it."""
         self.sources_run = deque[tuple[int, str]](maxlen=1000)
         """The latest requests, with or without a cell id, by their runs."""
         self.deleted: set[str] = set()
@@ -108,6 +110,7 @@ class CellTracker:
         if loads or (is_top and not self._is_loaded_by_cell):
             self.beginning = self._count
         if request.cell_id:
+            self.last_sources[request.cell_id] = request.source
             last = self.seen.get(request.cell_id)
             position = last.position if last and last.run >= self.beginning else self._count
             self.seen[request.cell_id] = SeenCell(position, self._count, request.source)

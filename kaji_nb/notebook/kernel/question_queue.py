@@ -81,7 +81,8 @@ class Approval(Question):
     def code_name(self) -> str | None:
         """The argument to edit as plain code, if that is all there is to the call."""
         code = code_argument(self.call.arguments)
-        look = look_of(self.call.name)
+        if (look := look_of(self.call.name)).source in self.call.arguments:
+            return look.source
         others = self.call.arguments.keys() - ({look.title} if look.cell else set())
         return code[0] if code and len(others) == 1 else None
 
@@ -96,7 +97,7 @@ class Approval(Question):
 
     @property
     def always_means(self) -> str:
-        if code_argument(self.call.arguments):
+        if code_argument(self.call.arguments) or look_of(self.call.name).source:
             return (
                 "Approval is consent, not a sandbox: Always allow lets any code run unasked in this session."
             )
@@ -111,6 +112,8 @@ class Approval(Question):
             if not text.strip():
                 raise ValueError("nothing is left of it. To run nothing, go back and reject the call.")
             arguments: dict[str, Any] = {self.code_name: text} if self.code_name else json.loads(text)
+            if self.code_name == look_of(self.call.name).source:
+                arguments = self.call.arguments | arguments
             if not isinstance(arguments, dict):
                 raise ValueError("the arguments must be one JSON object")
             if (code := code_argument(arguments)) and not arguments[code[0]].strip():

@@ -60,8 +60,9 @@ class KernelState:
         self.toolbox.history = lambda name: self.logs.open(name, self.limits()).history()
         self.on_screen: list[Turn] = []
         """Turns that `ask` has returned to the running cell, which must not show their cards twice."""
+        self.toolbox.ran_cells = cells.last_sources
         self.introduced: set[str] = set()
-        """The models that a card has said something about."""
+        """The models that a card has said something about, and what else it says only once."""
         self.players: list[Player] = []
         shell.events.register("post_run_cell", self._after_cell)
 
@@ -97,10 +98,13 @@ class KernelState:
         return [step for step in session.steps if cell_id and step.cell_id == cell_id and step.run != run]
 
     @contextmanager
-    def step(self, session: SessionState, command: str = "") -> Iterator[tuple[Step, Replaced]]:
+    def step(
+        self, session: SessionState, command: str = "", inherits: bool = False
+    ) -> Iterator[tuple[Step, Replaced]]:
         """What the running cell does to `session`, in place of what it did before.
 
         A command that the cell ran before goes on from there, since an undo or a load is not taken back.
+        With `inherits` the earlier changes stay too, and become this step's.
         """
         ForegroundRunner.refuse_if_busy()
         same = (each for each in self.earlier_steps(session) if command and each.command == command)
@@ -108,7 +112,9 @@ class KernelState:
             session.steps.remove(step)
         old = {each: self.earlier_steps(each) for each in self.sessions.values()}
         replaced = Replaced()
-        if steps := sorted((one for each in old.values() for one in each), key=lambda one: one.run):
+        steps = sorted((one for each in old.values() for one in each), key=lambda one: one.run)
+        inherited = next((one for one in steps if inherits and one.writes_cells), None)
+        if steps := [one for one in steps if one is not inherited]:
             replaced = take_back_steps(steps, [one for one in self.steps if one not in steps], self.cells)
         for each, steps in old.items():
             each.withdraw([id for one in steps for id in one.turn_ids], "rerun")
@@ -117,6 +123,7 @@ class KernelState:
         step.run, step.is_cell_gone = self.cells.count, False
         session.steps.append(step)
         with self.undo_history.recording(step.changes):
+            step.changes = inherited.changes if inherited else step.changes  # As that step left them.
             yield step, replaced
 
     def cells_gone(self) -> list[str]:

@@ -69,6 +69,9 @@ def after_turn(
 ) -> str:
     """Why Run All will not give what the kernel holds now, or nothing."""
     labels = [change.label for change in step.changes.changes.values()]
+    if step.writes_cells:
+        left = listed(replaced.left, MAX_LISTED)
+        return left and f"Not taken back from this cell's earlier turn: {left}."
     if not step.is_recorded and labels:
         what = listed(labels, MAX_LISTED)
         return (
@@ -97,6 +100,8 @@ def after_turn(
 
 def after_removal(step: Step, cells: CellTracker) -> str:
     """The same, for a step whose cell is deleted or holds other code."""
+    if step.writes_cells:
+        return ""
     if labels := [change.label for change in step.changes.changes.values()]:
         return (
             f"Run All will differ: a turn changed {listed(labels, MAX_LISTED)}, and its cell is gone. "

@@ -36,6 +36,8 @@ class Step:
     told: Told | None = None
     """What the model knew of the kernel after it, if it can be trusted to remember."""
     request: RequestSnapshot | None = None
+    writes_cells: bool = False
+    """Its work is in cells of their own, which Run All runs whatever becomes of this one."""
     is_recorded: bool = False
     """Its cell has a record that does what this turn did."""
     edits: list[tuple[float, float]] = field(default_factory=list)

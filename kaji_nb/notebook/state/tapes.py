@@ -1,5 +1,6 @@
 """A kernel's tape: by default the notebook's own file, backed by the cache."""
 
+import json
 import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any
 
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.text import closest, plain
+from kaji_nb.formats import ipynb
 from kaji_nb.formats.receipts import Receipt
 from kaji_nb.formats.records import Key, Place, Record, can_replay
 from kaji_nb.notebook.config.settings import Settings
@@ -237,9 +239,13 @@ class Tapes:
             if reading := beside:
                 fill_from(reading, tape, warn)
                 written = max(written, reading.stat().st_mtime) if tape.from_beside else written
+            if not path and (live := saved.colab_notebook()):
+                tape.read_cells(ipynb.cells(ipynb.parse(json.dumps(live))), warn)
         except KajiError as error:  # Loading the extension must work, and a model must not be asked unawares.
             hint = f"{error.hint} To ask the model regardless, add --live."
-            self._refusal = KajiError(error.code, f"{reading and reading.name}: {error.message}", hint=hint)
+            self._refusal = KajiError(
+                error.code, f"{reading.name if reading else 'Colab'}: {error.message}", hint=hint
+            )
         if path and not saved.command and self._settings.value("replay_cache"):
             tape.back_with(Cache(path), written)
         tape.trusted = bool(saved.command and saved.command.trust)

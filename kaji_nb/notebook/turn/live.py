@@ -1,8 +1,5 @@
 """A turn that asks the model."""
 
-import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from kaji_nb.core.errors import KajiError
@@ -12,6 +9,8 @@ from kaji_nb.events.turn import Turn
 from kaji_nb.formats.records import Record, can_replay, origin
 from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.display.steady import show_as_recorded
+from kaji_nb.notebook.document.bridge import page_lacks_bridge
+from kaji_nb.notebook.kernel.pump import cell_request
 from kaji_nb.notebook.state.reruns import Replaced
 from kaji_nb.notebook.state.session_state import Step
 from kaji_nb.notebook.state.tapes import Found
@@ -21,8 +20,13 @@ from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import Message
 from kaji_nb.transcript.fold import Transcript
 
-PAGE_TIMEOUT = 1.0
-"""Seconds to wait for the page to tell its Markdown cells, before the saved ones are used."""
+_NO_EXTENSION = (
+    "This page lacks the kaji-nb extension, which reads and writes its cells. Run `pip install kaji-nb` "
+    "where the Jupyter server runs, and reload the page. That also brings the card's buttons."
+)
+_NO_WRITING = (
+    "This front end lets kaji-nb write no cells, so the code goes in one new cell below, not yet run."
+)
 
 
 @dataclass
@@ -38,18 +42,17 @@ class Live:
     def __post_init__(self) -> None:
         self.setup = self.context.setup
         self.setup.kernel.tapes.warn_if_headless(self.setup.options.live)
+        self._page_notices = self._about_the_page()
         self._observation = Observation(self.setup, self.step, self.found)
 
     async def converse(self) -> Turn:
         setup, context, questions = self.setup, self.context, self.runner.questions
-        markdown: Sequence[str] | None = None
         held_back: list[Turn] = []
         withheld = [each for each in context.attachments if each.guarded]
         with self.runner.cancellation.scope():
             await setup.provider.prepare(questions)
             questions.underway = None
             withheld = [each for each in withheld if not await self._may_send(each)]
-            markdown = await self._markdown_on_page() if context.wants_markdown else None
             held_back = await self._turns_held_back()
         release = None if setup.shares_values else questions.release
         runtime = Runtime(
@@ -61,8 +64,8 @@ class Live:
                 Notice(text=f"Left out {counted(len(held_back), 'turn')} that stayed on this machine.")
             )
         setup.leave_out(held_back)
-        sent = await context.gather(self.runner, self.replaced.left, withheld, markdown)
-        preamble = [*self._introduction(), *notices, *sent]
+        sent = await context.gather(self.runner, self.replaced.left, withheld)
+        preamble = [*self._page_notices, *self._introduction(), *notices, *sent]
         return await setup.start(
             runtime, self.runner, preamble, self.found.place, setup.session.lineage.digest
         )
@@ -107,11 +110,13 @@ class Live:
                 may_leave.update(dict.fromkeys(map(origin, new), answer))
         return [turn for turn in setup.local_turns() if not may_leave.get(origin(turn))]
 
-    async def _markdown_on_page(self) -> Sequence[str] | None:
-        if (told := self.runner.view.markdown) is not None:
-            with suppress(TimeoutError):
-                return await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(told)), PAGE_TIMEOUT)
-        return None
+    def _about_the_page(self) -> list[Notice]:
+        setup, said = self.setup, self.setup.kernel.introduced
+        is_live = setup.document.is_live  # Opening it is what tells whether the page has the extension.
+        lacks = page_lacks_bridge(cell_request(getattr(setup.kernel.shell, "kernel", None)).client)
+        notices = [Notice(text=_NO_EXTENSION, warning=True)] * (lacks and _NO_EXTENSION not in said)
+        said.update(notice.text for notice in notices)
+        return notices + [Notice(text=_NO_WRITING)] * bool(setup.writer and not is_live)
 
     def _introduction(self) -> list[Notice]:
         info, introduced = self.setup.provider.info, self.setup.kernel.introduced

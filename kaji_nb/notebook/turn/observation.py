@@ -62,7 +62,7 @@ class Observation:
                 yield f"`{name}` has changed since this was recorded"
 
     def differences_after(self, record: Record) -> list[str]:
-        now = self.to_json()
+        now = {} if record.key.writes else self.to_json()
         return [
             f"`{name}` {verb} another shape than when this was recorded"
             for part, verb in (("inputs", "has"), ("outputs", "comes out in"))

@@ -10,12 +10,14 @@ from kaji_nb.events.extensions import ContextAttached
 from kaji_nb.events.models import Event
 from kaji_nb.formats.records import Record, digest
 from kaji_nb.notebook.config.prompts import FULL, SMALL, Profile
+from kaji_nb.notebook.context.activity import Failure
 from kaji_nb.notebook.context.attachments import attach_file, attach_variable
 from kaji_nb.notebook.context.gather import Told, gather
+from kaji_nb.notebook.context.outline import Outline
 from kaji_nb.notebook.display.runner import ForegroundRunner
-from kaji_nb.notebook.document.file import saved_markdown
 from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.turn.setup import LAST_ERROR, TurnSetup
+from kaji_nb.notebook.values.namespace import find_secrets
 from kaji_nb.notebook.values.text import inert
 from kaji_nb.replay.noise import steady
 from kaji_nb.replay.runtime import RecordedModel
@@ -26,6 +28,13 @@ _WRITE_A_CELL = ContextAttached(
     "Nothing runs now: the user will run the cell.",
     summary="a request for a cell",
     trailing=True,
+)
+_WRITE_CELLS = (
+    "Do this work in the notebook's cells, with insert_cell, edit_cell, delete_cell and run_cell. Write "
+    "short code cells that each do one thing and show their result, with Markdown cells for headings and "
+    "findings. Read a cell before you edit it, and mend a failing one in place. The notebook must run from "
+    "top to bottom in a new kernel. run_python is only for looking: its variables, imports and files are "
+    "taken back before any cell runs. Then answer in a sentence or two."
 )
 
 
@@ -60,39 +69,36 @@ class PromptContext:
                 ):  # A replay goes on without one that is gone.
                     raise
 
-    @property
-    def wants_markdown(self) -> bool:
-        setup = self.setup
-        return setup.shares_values and setup.describes_kernel and not setup.provider.info.small
-
     async def gather(
         self,
         runner: ForegroundRunner,
         left_standing: Sequence[str],
         withheld: Sequence[Attachment],
-        markdown: Sequence[str] | None = None,
     ) -> list[ContextAttached]:
         if runner.cancellation.requested:
             return []
         told = self.setup.session.told()
-        return await runner.main.run(partial(self.events, told, left_standing, withheld, markdown))
+        return await runner.main.run(partial(self.events, told, left_standing, withheld))
 
     def events(
         self,
         told: Told,
         left_standing: Sequence[str],
         withheld: Sequence[Attachment],
-        markdown: Sequence[str] | None = None,
     ) -> list[ContextAttached]:
         """It looks at the user's objects, so it belongs on the main thread."""
         setup, kernel, info = self.setup, self.setup.kernel, self.setup.provider.info
         events = [each.stand_in if each in withheld else each.event for each in self.attachments]
         if setup.options.cell:
             events.append(_WRITE_A_CELL)
+        if (writer := setup.writer) and not info.small:
+            failed = f" The cell that failed is {writer.failed.id}." if writer.failed else ""
+            events.append(
+                ContextAttached(text=_WRITE_CELLS + failed, summary="a request for cells", trailing=True)
+            )
         self.told = told
         if setup.describes_kernel and setup.settings["share"] != "none":
-            if markdown is None and self.wants_markdown:
-                markdown = saved_markdown(kernel.shell, kernel.cells.cell_id, setup.options.prompt)
+            outline = self._outline()
             news, self.told = gather(
                 kernel.shell,
                 kernel.activity,
@@ -100,7 +106,8 @@ class PromptContext:
                 setup.options.prompt,
                 share=setup.settings["share"],
                 limit=min(MAX_CONTEXT, self._limit),
-                markdown=markdown or (),
+                markdown=outline.markdown_above() if outline else (),
+                outline=outline if outline and not outline.document.is_history else None,
                 brief=info.small,
             )
             events += [self._earlier_run(left_standing), news]
@@ -114,6 +121,12 @@ class PromptContext:
             for name in record.key.attachments
             if name in then and name != LAST_ERROR and then[name] != now.get(name)
         ]
+
+    def _outline(self) -> Outline | None:
+        """A replay does without, and leaves the news to the next turn that asks a model."""
+        setup, kernel = self.setup, self.setup.kernel
+        is_wanted = setup.shares_values and not (setup.record or setup.provider.info.small)
+        return Outline(kernel.shell, setup.document, kernel.cells.last_sources) if is_wanted else None
 
     def _earlier_run(self, left_standing: Sequence[str]) -> ContextAttached | None:
         text = (
@@ -133,7 +146,13 @@ class PromptContext:
         return Attachment(path, _named(path, attach_file(path, limit=self._limit), pictures=True))
 
     def _failure(self, name: str) -> Attachment:
-        if not (event := _last_error(self.setup.kernel, self._limit)):
+        event = _last_error(self.setup.kernel, self._limit)
+        if not (event or self.setup.record) and (cell := self.setup.document.failed()):
+            secrets = find_secrets(self.setup.kernel.shell)
+            event = _about(
+                Failure(secrets.mask(cell.source, code=True), secrets.mask(cell.error)), self._limit
+            )
+        if not event:
             raise usage("No cell has failed since kaji-nb was loaded", "Run the cell again, then %kaji_fix.")
         return Attachment(name, event, guarded=not self.setup.shares_values)
 
@@ -151,8 +170,10 @@ def _limit(profile: Profile) -> int:
 
 
 def _last_error(kernel: KernelState, limit: int) -> ContextAttached | None:
-    if (failure := kernel.activity.last_failure()) is None:
-        return None
+    return _about(failure, limit) if (failure := kernel.activity.last_failure()) else None
+
+
+def _about(failure: Failure, limit: int) -> ContextAttached:
     source, error = (inert(cut_middle(text, limit // 2)) for text in (failure.source, failure.traceback))
     text = f"<notebook>\nThis cell failed:\n```python\n{source}\n```\n{error}\n</notebook>"
     event = ContextAttached(text=text, summary="the last error, with its cell")

@@ -50,11 +50,12 @@ class Replayed:
             holds_results=not self.setup.shares_values,
             recorded=record.turn,
             trusted=self.tapes.tape.trusted or (self.tapes.trusts(record) and not self.found.is_anothers),
+            runs_nothing=record.key.writes,
             strict=self.tapes.is_strict,
             differences=[
                 *["A call was edited after the answer was given"] * bool(record.data.get("edited")),
                 *self.context.changed_attachments(record),
-                *observation.differences_before(record),
+                *(() if record.key.writes else observation.differences_before(record)),
             ],
             look_again=partial(self.runner.main.run, partial(observation.differences_after, record)),
             found_written=self.setup.kernel.undo_history.found_written,

@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from textwrap import dedent
 
-from kaji_nb.core.errors import KajiError
+from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.text import plain
 from kaji_nb.events.extensions import Compacted
 from kaji_nb.events.turn import Turn
 from kaji_nb.formats.records import Record
 from kaji_nb.notebook.display.runner import ForegroundRunner
+from kaji_nb.notebook.document.keeping import is_only_a_prompt, keep_running_cell, plan
 from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.state.reruns import Replaced, after_turn
 from kaji_nb.notebook.state.session_state import Step
+from kaji_nb.notebook.state.tapes import warn
 from kaji_nb.notebook.turn.dry_run import preview_request
 from kaji_nb.notebook.turn.live import Live
 from kaji_nb.notebook.turn.prompt_context import PromptContext
@@ -28,7 +30,8 @@ _FENCE = re.compile(r"^[ \t]*(`{3,})[ \t]*(\w*)[ \t]*\n(.*?)^[ \t]*\1", re.DOTAL
 
 
 def run_turn(kernel: KernelState, options: TurnOptions) -> Turn:
-    session, kind = kernel.session(options.session), TurnSetup
+    session = kernel.session(options.session)
+    kind: type[TurnSetup] = TurnSetup
     if options.agent is not None:
         from kaji_nb.notebook.turn.own_agent import AgentSetup
 
@@ -37,13 +40,20 @@ def run_turn(kernel: KernelState, options: TurnOptions) -> Turn:
         return preview_request(kind.resolve(kernel, options))
 
     ForegroundRunner.refuse_if_busy()
+    if options.keep and not is_only_a_prompt(kernel.cells.source):
+        raise usage("--keep replaces the whole cell", "Give the prompt a cell to itself.")
     found = look_up(kernel, session, options)
     with _keeping_record(kernel, None if found.is_anothers else found.record) as output:
         setup = kind.resolve(kernel, options, found.record if found.replays else None)
         context = PromptContext(
             setup
         )  # Before anything is taken back, so that a mistyped `-v` costs nothing.
-        with kernel.step(session) as (step, replaced):  # Takes back this cell's last run.
+        with (
+            # Takes back this cell's last run, unless that wrote cells which this one only replays.
+            kernel.step(session, inherits=options.write and found.replays) as (step, replaced),
+            setup.writer.writing(step.changes, warn) if setup.writer else nullcontext(),
+        ):
+            step.writes_cells = options.write
             context = PromptContext(setup) if replaced.has_reverted else context
             runner = ForegroundRunner(kernel.shell, session.log, setup.grants)
             source = (Replayed if found.replays else Live)(context, runner, step, replaced, found)
@@ -51,6 +61,8 @@ def run_turn(kernel: KernelState, options: TurnOptions) -> Turn:
             turn = runner.run(source.converse, seal)  # Sealed after a failure or Stop too.
             source.check()  # Approvals that nobody answered, or a replay that differed.
             _deliver(kernel, options, turn, is_replay=found.replays)
+    if options.keep:
+        keep_running_cell(kernel.shell, turn, options.into, warn)
     return turn
 
 
@@ -85,6 +97,8 @@ def _seal(
     session.note_told(step, None if may_forget else source.context.told)
     if record := source.record_of(turn, transcript):
         output["kaji"] = record.data
+        if kernel.cells.cell_id and is_only_a_prompt(kernel.cells.source) and step.is_recorded:
+            output |= plan(kernel.cells.source, turn, record, setup.options.into)
     parting = after_turn(step, turn, replaced, kernel.steps, kernel.cells, into=setup.options.into)
     for line in filter(None, [parting, *kernel.cells_gone()]):
         transcript.apply(remark(line, warning=True).model_copy(update={"timestamp": transcript.ended}))

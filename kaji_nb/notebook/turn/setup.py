@@ -1,22 +1,27 @@
 """What one turn is to be: its options as they were given, and as they resolve against the settings."""
 
+from __future__ import annotations
+
 import keyword
 import typing
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from kaji_nb.core.errors import usage
 from kaji_nb.core.http import is_loopback
 from kaji_nb.core.keys import redact
 from kaji_nb.core.text import short_digest, suggest, well_formed
-from kaji_nb.events.models import Event, UserMessage
+from kaji_nb.events.models import WRITES_CELLS, Event, UserMessage
 from kaji_nb.events.turn import Turn, own_agent_of
 from kaji_nb.formats.records import Key, Place, Record
 from kaji_nb.notebook.config.prompts import FULL, SMALL, Profile
 from kaji_nb.notebook.config.settings import check_attempts, names
 from kaji_nb.notebook.context.request import RequestSnapshot
 from kaji_nb.notebook.display.runner import ForegroundRunner
+from kaji_nb.notebook.document.base import Document
+from kaji_nb.notebook.document.bridge import open_document
 from kaji_nb.notebook.kernel.main_thread import MainThread
 from kaji_nb.notebook.kernel.question_queue import Grants
 from kaji_nb.notebook.state.kernel_state import KernelState
@@ -36,6 +41,9 @@ from kaji_nb.runtime.typed import AnswerType
 
 if typing.TYPE_CHECKING:
     from kaji_nb.agent import Agent
+
+if TYPE_CHECKING:
+    from kaji_nb.notebook.tools.cell_writer import CellWriter
 
 LAST_ERROR = "the last error"
 CHARACTERS_PER_TOKEN = 2
@@ -61,6 +69,8 @@ class TurnOptions:
     into: str | None = None
     type: Any = None
     cell: bool = False
+    write: bool = False
+    keep: bool = False
     live: bool = False
     dry_run: bool = False
     fix: bool = False
@@ -74,6 +84,12 @@ class TurnOptions:
             raise usage(f"{self.into!r} cannot be a variable's name", "Write --into NAME.")
         if self.cell and self.type is not None:
             raise usage("--cell asks for code, and --type for data", "Use one of the two.")
+        if self.write and (self.cell or self.no_tools):
+            raise usage("--write needs tools, which --cell and --no-tools rule out", "Use one of the two.")
+        if self.write and self.agent is not None:
+            raise usage("--write adds tools, and --agent runs only its own", "Use one of the two.")
+        if self.keep and self.cell:
+            raise usage("--cell runs nothing, so --keep has no code to keep", "Use one of the two.")
         if self.deps is not None and self.agent is None:
             raise usage("`deps` is for the tools of an agent of your own", "Give `agent` too.")
 
@@ -85,7 +101,7 @@ class TurnOptions:
     def named_model(self) -> str:
         return self.model if isinstance(self.model, str) else ""
 
-    def own_agent(self, kernel: KernelState) -> tuple[str, "Agent"]:
+    def own_agent(self, kernel: KernelState) -> tuple[str, Agent]:
         """With the name by which its turns are told from others'."""
         from kaji_nb.agent import Agent
 
@@ -107,7 +123,7 @@ class TurnOptions:
         return self.agent, held[self.agent]
 
     def key(self, session: str) -> Key:
-        attachments = (*self.variables, *self.files, *([LAST_ERROR] if self.fix else []))
+        attachments = (*self.variables, *self.files, *[LAST_ERROR] * self.fix, *[WRITES_CELLS] * self.write)
         return Key(session, redact(well_formed(self.prompt)), attachments, self._type_name, self.cell)
 
     def answer_type(self, namespace: dict[str, Any]) -> AnswerType | None:
@@ -146,6 +162,7 @@ class TurnSetup:
     kernel_tools: dict[str, Tool]
     outside_tools: dict[str, Tool]
     record: Record | None
+    writer: CellWriter | None = field(default=None, kw_only=True)
 
     @classmethod
     def resolve(cls, kernel: KernelState, options: TurnOptions, record: Record | None = None) -> Self:
@@ -159,15 +176,18 @@ class TurnSetup:
         session, allowed = kernel.session(options.session), names(options.allow)
         tools, outside = kernel.toolbox.offered(profile), kernel.outside_tools()
         grants = Grants()  # The user's word for a model does not hold for a stranger's record.
+        writer = (
+            _cell_writer(kernel, provider.info, profile, options) if options.write and not record else None
+        )
+        tools |= writer.tools() if writer else {}
         if not record:
-            check_allowed(allowed, outside | kernel.toolbox.tools(FULL))
+            check_allowed(allowed, outside | kernel.toolbox.tools(FULL) | tools)
             grants = Grants(allowed or settings["allow"], session.always)
             if options.no_tools or options.cell or provider.info.is_agent:
                 tools, outside = {}, {}
         answer = options.answer_type(kernel.shell.user_ns)
-        return cls(
-            kernel, session, options, settings, provider, profile, answer, grants, tools, outside, record
-        )
+        parts = settings, provider, profile, answer, grants, tools, outside, record
+        return cls(kernel, session, options, *parts, writer=writer)
 
     @property
     def own_agent(self) -> str:
@@ -177,6 +197,11 @@ class TurnSetup:
     @property
     def describes_kernel(self) -> bool:
         return not (self.own_agent or self.provider.info.is_agent)
+
+    @cached_property
+    def document(self) -> Document:
+        """First use it on the main thread."""
+        return self.writer.document if self.writer else open_document(self.kernel.shell)
 
     @property
     def tools(self) -> dict[str, Tool]:
@@ -320,8 +345,21 @@ def _is_local(spec: str, host: str) -> bool:
 
 
 def _provider(settings: dict[str, Any], needs_key: bool) -> Provider:
-    given = {field.name: settings[field.name] for field in fields(ModelSettings) if field.name in settings}
+    given = {each.name: settings[each.name] for each in fields(ModelSettings) if each.name in settings}
     return resolve(settings["model"] or None, ModelSettings(**given), needs_key=needs_key)
+
+
+def _cell_writer(kernel: KernelState, model: ModelInfo, profile: Profile, options: TurnOptions) -> CellWriter:
+    from kaji_nb.notebook.tools.cell_writer import CellWriter
+
+    if model.is_agent:
+        raise usage(f"{model.spec} is an agent with its own tools, and cannot write cells", "Use --cell.")
+    document = open_document(kernel.shell, to_write=True)
+    if model.small and not document.is_live:
+        raise usage("A small model must see its cells run, and this front end cannot run them", "Use --cell.")
+    failure = kernel.activity.last_failure() if options.fix else None
+    failed = document.failed(failure.source if failure else "") if options.fix else None
+    return CellWriter(kernel.toolbox, document, profile, failed)
 
 
 def recorded_model(record: Record) -> RecordedModel:

@@ -3,7 +3,6 @@
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -64,8 +63,6 @@ class View:
         self.was_replayed = False
         self.error: BaseException | None = None
         """What the cell will raise, once the work is over."""
-        self.markdown: Future[list[str] | None] | None = None
-        """The Markdown cells above, from a page that may tell them."""
         self.lock = threading.RLock()
         # Taken now, because running code has them redirected into its own row.
         self.publish = context.shell.display_pub.publish

@@ -4,7 +4,6 @@ import math
 import os
 import time
 from collections import deque
-from concurrent.futures import Future
 from contextlib import ExitStack
 from html import escape
 from typing import Any, ClassVar
@@ -15,6 +14,7 @@ import traitlets
 from kaji_nb.core.text import shared_start
 from kaji_nb.notebook.display.views.base import Output, ViewContext
 from kaji_nb.notebook.display.views.updating import UpdatingView
+from kaji_nb.notebook.document.bridge import page_lacks_bridge
 from kaji_nb.notebook.kernel.pump import Pump
 from kaji_nb.notebook.kernel.question_queue import Approval, Consent, Inquiry, Progress, Question, Release
 from kaji_nb.transcript.blocks import Call
@@ -56,9 +56,10 @@ class CardView(UpdatingView):
             self._give_up = math.inf
         self._model_id = os.urandom(16).hex()
         self._exits = ExitStack()
-        self.markdown = Future() if expected and self.request.cell_id else None
 
     def open(self) -> None:
+        if self._give_up < math.inf and page_lacks_bridge(self.request.client):  # Then likely anywidget too.
+            self._give_up = time.monotonic() + NO_WIDGET_EXPECTED
         cell = {"id": self.request.cell_id, "widget": self._model_id}
         with self.lock:  # The page may say hello before the widget is ready to hear it.
             self._pump = self._exits.enter_context(Pump(self.context.shell.kernel, self._model_id, self.lock))
@@ -157,9 +158,6 @@ class CardView(UpdatingView):
                 self._widget.send_state()
             case "custom", {"action": "hello", **rest}:
                 self._on_hello(message["header"].get("session"), rest.get("page"))
-                if self.markdown and not self.markdown.done():
-                    cells = rest.get("markdown")
-                    self.markdown.set_result(list(map(str, cells)) if isinstance(cells, list) else None)
             case "custom", {"action": "stop"}:
                 self.context.main.stop()
             case "custom", {"action": str(action), "question": str(question), **rest}:
