@@ -21,8 +21,8 @@ from scipy import sparse
 from sklearn import linear_model, pipeline, preprocessing
 
 from benchmarks.report import Row
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.notebook.values.kinds import adapter_of
-from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.summaries import in_full
 
 TABLES = [f"CREATE TABLE t{n} (id INT PRIMARY KEY, a TEXT, b FLOAT, c DATE, d INT)" for n in range(2_000)]

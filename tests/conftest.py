@@ -46,6 +46,7 @@ def isolated(tmp_path_factory):
 def no_known_secrets(monkeypatch):
     """A stream holds back what could begin a known key, so another test's keys would change its pieces."""
     monkeypatch.setattr("kaji_nb.core.keys._secrets", ())
+    monkeypatch.setattr("kaji_nb.core.keys.typed", set())
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,8 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from kaji_nb.core.errors import usage
+
 UNDECODED = "\udfff"
 """What a stream has in place of bytes that are no character. Decoding gives it for nothing else."""
 codecs.register_error("kaji-nb", lambda error: (UNDECODED, error.end))
@@ -19,11 +21,12 @@ class Decoded(NamedTuple):
 
     text: str
     encoding: str
+    is_named: bool = False
 
     @property
     def is_guess(self) -> bool:
         """A guess can be wrong, so whoever shows the text names the encoding."""
-        return self.encoding not in ("utf-8", "utf-8-sig", "utf-16", "utf-32")
+        return not self.is_named and self.encoding not in ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 
 
 def decode_json(data: bytes) -> str:
@@ -42,8 +45,15 @@ def json_encoding(start: bytes) -> str:
     return json.detect_encoding(start[len("".encode(json.detect_encoding(start))) :])
 
 
-def decode_text(data: bytes) -> Decoded | None:
-    """None if `data` is no text."""
+def decode_text(data: bytes, encoding: str | None = None) -> Decoded | None:
+    """None if `data` is no text. With no `encoding` named, it is detected."""
+    if encoding:
+        try:
+            return Decoded(data.decode(encoding, errors="replace"), encoding, is_named=True)
+        except (LookupError, ValueError):
+            raise usage(
+                f"{encoding[:40]} is no encoding", "Name one such as utf-8, cp1252 or shift_jis."
+            ) from None
     import chardet
 
     found = chardet.detect(

@@ -2,10 +2,12 @@
 
 import errno
 import os
+import re
 import stat
 import sys
 import tempfile
 import time
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -138,3 +140,19 @@ def _explaining(path: Path) -> Iterator[None]:
     except OSError as error:
         message = f"{path} cannot be written: {error.strerror or error}"
         raise usage(message, "Mend that, or name another place.") from None
+
+
+def as_on_disk(path: Path) -> Path:
+    """A missing name stands for the one beside it that looks the same, as a screenshot's from a Mac may."""
+    if os.path.lexists(path) or path.parent == path:
+        return path
+    folder = as_on_disk(path.parent)
+    try:
+        alike = [each for each in folder.iterdir() if _looks(each.name) == _looks(path.name)]
+    except (OSError, ValueError):
+        alike = []
+    return alike[0] if len(alike) == 1 else folder / path.name
+
+
+def _looks(name: str) -> str:
+    return re.sub(r"\s", " ", unicodedata.normalize("NFC", name))

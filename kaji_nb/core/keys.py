@@ -4,6 +4,7 @@ import json
 import os
 import re
 import threading
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -12,8 +13,21 @@ MASK = "[redacted]"
 _KEY_VARIABLE = re.compile(r"(API_?KEY|SECRET_KEY|ACCESS_KEY|_TOKEN|_SECRET)$")
 # Keyless servers are given words such as these for a key. Masking them would mangle ordinary text.
 _PLACEHOLDER = re.compile(r".{0,7}|anything|lm-?studio|not-?needed|placeholder|required", re.IGNORECASE)
+_PLAIN = re.compile(r"\d{1,7}|[^\W\d_]{1,15}")
+_UNSAYABLE = re.compile(r"[bcdfghj-np-tv-xz]{6}", re.IGNORECASE)
 _secrets: tuple[str, ...] = ()
 _lock = threading.Lock()
+
+typed: set[str] = set()
+"""What the user has typed at hidden prompts."""
+searches: list[Callable[[Any], object]] = []
+"""Each teaches a `Secrets` those of one more place, such as a kernel's variables."""
+
+
+def is_plain_word(text: str) -> bool:
+    """Such as `development` or `2020`, which data holds for reasons of its own."""
+    has_one_case = text.isupper() or text[1:] == text[1:].lower()
+    return bool(_PLAIN.fullmatch(text)) and has_one_case and not _UNSAYABLE.search(text)
 
 
 def protect(secret: str | None) -> None:
@@ -29,7 +43,11 @@ def protect(secret: str | None) -> None:
 def protect_environment() -> None:
     for name in list(os.environ):
         if name.endswith(("KEY", "TOKEN", "SECRET")) and _KEY_VARIABLE.search(name):
-            protect(os.environ.get(name))
+            protect(None if is_plain_word(value := os.environ.get(name, "")) else value)
+
+
+def protected() -> tuple[str, ...]:
+    return _secrets
 
 
 def holds_secret(text: str) -> bool:
@@ -37,16 +55,25 @@ def holds_secret(text: str) -> bool:
 
 
 def redact(value: T) -> T:
-    """Mask the secrets in a string, or in all the strings of a JSON value."""
-    masked: Any = value
+    """Mask the keys in a string, or in all the strings of a JSON value."""
+    return map_strings(_redacted, value)
+
+
+def _redacted(text: str) -> str:
+    for secret in _secrets:
+        text = text.replace(secret, MASK)
+    return text
+
+
+def map_strings(change: Callable[[str], str], value: T) -> T:
+    changed: Any = value
     if isinstance(value, str):
-        for secret in _secrets:
-            masked = masked.replace(secret, MASK)
+        changed = change(value)
     elif isinstance(value, dict):
-        masked = {redact(key): redact(item) for key, item in value.items()}
+        changed = {map_strings(change, key): map_strings(change, item) for key, item in value.items()}
     elif isinstance(value, list | tuple):
-        masked = [redact(item) for item in value]
-    return masked  # type: ignore[no-any-return]
+        changed = [map_strings(change, item) for item in value]
+    return changed  # type: ignore[no-any-return]
 
 
 def undecided(text: str) -> int:

@@ -194,6 +194,13 @@ class OutputDisplayed(ToolEvent):
     display_id: str | None = None
 
 
+class OutputCleared(ToolEvent):
+    """All that the call has shown so far is void."""
+
+    type: Literal["tool.output.cleared"] = "tool.output.cleared"
+    closing = True
+
+
 class CallFinished(ToolEvent):
     """The moment a call ends. Its terminal event follows once the whole batch has."""
 

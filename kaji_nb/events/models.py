@@ -95,6 +95,8 @@ class PromptNotes(Notes):
     """The spec, if the call itself gave one."""
     system: str = ""
     """A digest of the user's own system prompt."""
+    masked: bool = False
+    """A key in it was masked."""
     observed: int = 0
     """The version of what a replay compares. The first release wrote none."""
     after: str = ""

@@ -51,6 +51,10 @@ class Turn:
     _typed: tuple[Any] | None = None
     _is_on_screen: bool = False
     """The running cell has its card already."""
+    _exact: str = ""
+    """The latest message as it was given. The log has it masked."""
+    _unfilled: str = ""
+    """Why a replay could not make it exact."""
 
     @property
     def prompt(self) -> str:
@@ -83,7 +87,7 @@ class Turn:
     @property
     def shortfall(self) -> str:
         """Why the answer is not whole, and the cure, as sentences for the user. Empty if it is whole."""
-        if reason := _UNFINISHED.get(self.status) or self._loss:
+        if reason := _UNFINISHED.get(self.status) or self._loss or self._unfilled:
             return reason
         is_blank = isinstance(answer := self._answer, str) and not answer.strip()
         return "The model gave no answer. Ask in other words." if is_blank else ""
@@ -108,7 +112,8 @@ class Turn:
         if (made := remote_answer(self.events)) is not None:
             return made
         marks = (e for e in reversed(self._own) if isinstance(e, MessageCompleted | ReasoningStarted))
-        return getattr(next(marks, None), "content", "")
+        said = getattr(next(marks, None), "content", "")
+        return said and (self._exact or said)
 
     @property
     def _own(self) -> list[Event]:

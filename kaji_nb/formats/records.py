@@ -195,11 +195,15 @@ def digest(context: ext.ContextAttached) -> str:
 
 
 def _lasting(events: Iterable[models.Event]) -> list[models.Event]:
-    """No fragments, and of a display that was updated, only how it ended up."""
+    """No fragments, nothing that was cleared, and of a display that was updated, only how it ended up."""
     kept: dict[object, models.Event] = {}
     for position, event in enumerate(events):
         if isinstance(event, ext.OutputDisplayed) and event.display_id:
             kept[event.tool_call_id, event.display_id] = event
+        elif isinstance(event, ext.OutputCleared):
+            shown = [key for key, each in kept.items() if isinstance(each, ext.OutputDisplayed)]
+            for key in [key for key in shown if getattr(kept[key], "tool_call_id", "") == event.tool_call_id]:
+                del kept[key]
         elif not (event.fragment or isinstance(event, models.SessionCreated | ext.RequestRetrying)):
             kept[position] = event
     return list(kept.values())

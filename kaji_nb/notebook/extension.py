@@ -82,6 +82,7 @@ def ask(
     budget: float | None = None,
     variables: str | Sequence[str] = (),
     files: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
+    encoding: str | None = None,
     into: str | None = None,
     type: Any = None,
     cell: bool = False,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kaji_nb.core.errors import KajiError
+from kaji_nb.core.secrets import masked_alike
 from kaji_nb.events.calls import LoggedCall, logged_calls
 from kaji_nb.events.extensions import FileChanged, ResultReleased, ResultWorded
 from kaji_nb.events.models import ApprovalApproved, CallCompleted, CallFailed, CallRequested, Event
@@ -71,7 +72,7 @@ class RecordedCall(LoggedCall):
             return None
         return Skip(f"`{change.path}` is not as it was", "differs")
 
-    def came_out_alike(self, events: Sequence[Event], result: str, tool: Tool) -> bool:
+    def came_out_alike(self, events: Sequence[Event], result: str, tool: Tool, observed: int) -> bool:
         """A write counts by the file that it leaves, and any other call by its result."""
         if (then := file_change(self.events)) and (now := file_change(events)):
             return then.after == now.after
@@ -80,7 +81,9 @@ class RecordedCall(LoggedCall):
         code = getattr(inspect.unwrap(tool.function), "__code__", None)
         own = "".join(f"{name}(\n" for name in getattr(code, "co_names", ()))
         timings = reads_a_clock(f"{self.arguments.get('code', '')}\n{own}")
-        return same_result(result_text(self.ending), result, timings)
+        recorded = result_text(self.ending)
+        # The first kind of record was masked by other rules.
+        return same_result(masked_alike(recorded, result) if observed < 2 else recorded, result, timings)
 
 
 def _edition(events: Sequence[Event]) -> int:

@@ -185,7 +185,8 @@ class ReplayRuntime(Runtime):
         self.was_edited |= not self.trusted and "arguments" in approval
         recorded, now = result_text(call.ending), result_text(ending)
         events = [e for e in scope.turn.events if isinstance(e, models.ToolEvent) and e.tool_call_id == id]
-        if is_error(ending) == is_error(call.ending) and call.came_out_alike(events, now, self.tools[name]):
+        ended_alike = is_error(ending) == is_error(call.ending)
+        if ended_alike and call.came_out_alike(events, now, self.tools[name], self._notes.observed):
             self.has_new_warning |= has_new_warning(recorded, now)
             if pictures_differ(call.events, events):
                 self.differences.append("A picture differs from the recorded one")

@@ -238,6 +238,8 @@ class History:
                 if kinds := [kind for kind in ext.IMAGE_TYPES if isinstance(event.data.get(kind), str)]:
                     image = ext.Image(media_type=kinds[0], data="".join(event.data[kinds[0]].split()))
                     call.images[event.display_id or event.sequence] = image
+            case ext.OutputCleared():
+                call.images.clear()
             case models.CallCompleted() | models.CallFailed():
                 self._answer(event)
             case ext.ResultReleased(released=True) if event.tool_call_id in self.held:

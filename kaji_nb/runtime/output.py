@@ -1,17 +1,20 @@
-"""Text on its way into the log, cut to size and with no key in it: a stream, or what a tool gives."""
+"""Text on its way into the log, cut to size and with no secret in it: a stream, or what a tool gives."""
 
 import asyncio
 import base64
 import threading
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import Any
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.core.keys import protect_environment, redact, undecided
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.core.text import cut_middle, well_formed
 from kaji_nb.events.canonical import canonical
-from kaji_nb.events.extensions import OutputDelta, OutputDisplayed
-from kaji_nb.events.models import Event, ToolEvent
+from kaji_nb.events.extensions import OutputCleared, OutputDelta, OutputDisplayed
+from kaji_nb.events.models import ToolEvent
+from kaji_nb.runtime.gate import Gate
 
 MAX_BYTES = 4096
 INTERVAL = 0.025
@@ -24,11 +27,12 @@ class Fragments:
         self._emit = emit
         self._pieces: list[str] = []
         self._waiting = 0
-        self._sent: list[str] = []
+        self._whole: list[str] = []
         self._timer: asyncio.TimerHandle | None = None
 
     def add(self, piece: str) -> None:
         self._pieces.append(piece)
+        self._whole.append(piece)
         self._waiting += len(piece)
         if self._waiting >= MAX_BYTES:
             self.flush()
@@ -42,14 +46,13 @@ class Fragments:
             return
         text, held = settle("".join(self._pieces), final)
         self._pieces, self._waiting, self._timer = [held] if held else [], 0, None
-        self._sent.append(text)
         for part in split(text):
             self._emit(part)
 
     def close(self) -> str:
-        """Pass on the rest, and return the whole text."""
+        """Pass on the rest, and return the whole text, with nothing masked."""
         self.flush(final=True)
-        return "".join(self._sent)
+        return well_formed("".join(self._whole))
 
 
 def settle(text: str, final: bool) -> tuple[str, str]:
@@ -72,7 +75,8 @@ SAMPLE = 2_000
 class Clip:
     """Text of any length in bounded memory: its start and its end are kept."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, secrets: Secrets | None = None) -> None:
+        self._secrets = secrets
         self._limit = limit
         self._pieces: list[str] = []
         self._size = 0
@@ -92,19 +96,27 @@ class Clip:
     def text(self, final: bool = True) -> tuple[str, str]:
         """The text, and the end that `settle` holds back."""
         text, held = settle("".join(self._pieces), final)
+        if (
+            self._secrets and text
+        ):  # Half a secret cannot be recognised, and the code may just have loaded it.
+            text = self._secrets.refresh(patient=final).mask(text)
         return cut_middle(text, self._limit, self._missing), held
 
 
 class CallOutput:
     """Any thread may write. Once the call has ended, what it still writes is dropped."""
 
-    def __init__(self, emit: Callable[[Event], object], tool_name: str, tool_call_id: str) -> None:
+    def __init__(
+        self, gate: Gate, emit: Callable[[Any], Any], tool_name: str, tool_call_id: str, secrets: Secrets
+    ) -> None:
+        self.gate, self.secrets = gate, secrets
+        self._shown: dict[object, str | OutputDisplayed] = {}
         self._emit = emit
         self._call: dict[str, Any] = {"tool_name": tool_name, "tool_call_id": tool_call_id}
         self._loop = asyncio.get_running_loop()
         self._lock = threading.RLock()
         self._room = STREAMED
-        self._pending = Clip(STREAMED)
+        self._pending = Clip(STREAMED, secrets)
         self._written = False
         self._due = False
         self._closed = False
@@ -127,12 +139,19 @@ class CallOutput:
             if self._closed:
                 return
             self._flush()
-            protect_environment()
+            self.secrets.refresh(patient=False)
             data = {k: base64.b64encode(v).decode() if isinstance(v, bytes) else v for k, v in bundle.items()}
             try:
-                self._emit(OutputDisplayed(**self._call, data=data, display_id=display_id))
+                self._show(OutputDisplayed(**self._call, data=data, display_id=display_id))
             except KajiError as error:
                 self.write(f"[An output was left out. {error}]\n")
+
+    def clear(self) -> None:
+        with self._lock:
+            self._pending = Clip(max(self._room, SAMPLE), self.secrets)
+            if self._shown:
+                self._shown = {}
+                self.log(OutputCleared)
 
     def log(self, kind: type[ToolEvent], **fields: Any) -> None:
         with self._lock:
@@ -143,26 +162,45 @@ class CallOutput:
         with self._lock:
             if self._written:
                 self._flush(final=True)
+            self._mask_again()
             self._closed = True
+
+    def _mask_again(self) -> None:
+        """A secret may have come in pieces, or have been shown before the call gave it a name."""
+        shown: list[str | OutputDisplayed] = []
+        for kind, run in groupby(self._shown.values(), type):
+            outputs = list(run)
+            shown += ["".join(map(str, outputs))] if kind is str else outputs
+        masked = [
+            self.secrets.mask(each) if isinstance(each, str) else self.gate.masked(each) for each in shown
+        ]
+        if masked != shown:
+            self.clear()
+            for each in masked:
+                self._show(each)
+
+    def _show(self, output: str | OutputDisplayed) -> None:
+        if isinstance(output, str):
+            for part in split(output):
+                self._emit(OutputDelta(**self._call, delta=part))
+        else:
+            output = self._emit(output).model_copy(update={"id": "", "timestamp": 0})
+        if output:
+            self._shown[getattr(output, "display_id", None) or len(self._shown)] = output
 
     def _flush(self, final: bool = False) -> None:
         with self._lock:
             if self._closed:
                 return
-            if self._due:
-                protect_environment()  # The tool may just have loaded a key.
             text, held = self._pending.text(final)
             self._room -= len(text)
-            self._pending, self._due = Clip(max(self._room, SAMPLE)), False
+            self._pending, self._due = Clip(max(self._room, SAMPLE), self.secrets), False
             self._pending.add(held)
-            for part in split(text):
-                self._emit(OutputDelta(**self._call, delta=part))
+            self._show(text)
 
 
 def fitted(result: Any, max_bytes: int) -> Any:
-    """A tool's result, in at most `max_bytes` of JSON and with no key in it."""
-    protect_environment()  # The tool may just have loaded a key.
-    result = redact(result)
+    """A tool's result, in at most `max_bytes` of JSON."""
     text = result if isinstance(result, str) else canonical(result)
     limit = len(text)
     while (size := len(canonical(result).encode())) > max_bytes and limit:

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -14,7 +13,7 @@ from typing import Any
 import anyio
 
 from kaji_nb.core.errors import Code, KajiError, Outcome
-from kaji_nb.core.keys import protect_environment
+from kaji_nb.core.keys import redact
 from kaji_nb.core.text import well_formed
 from kaji_nb.events.extensions import CallFinished
 from kaji_nb.events.models import (
@@ -50,7 +49,9 @@ class Call:
         self.request = request
         self.tool = tool
         self.cancellation = scope.cancellation.call(request.id)
-        self.output = CallOutput(scope.emit, request.name, request.id)
+        code = getattr(tool and tool.function, "__code__", None)
+        self.secrets = scope.gate.open_call(request.id, f"{request.arguments} {code and code.co_names}")
+        self.output = CallOutput(scope.gate, scope.emit, request.name, request.id, self.secrets)
         self.context = ToolContext(
             session_id=scope.session.id,
             turn_id=scope.turn_id,
@@ -82,6 +83,13 @@ class Call:
     def announce(self) -> None:
         arguments, exact = stored_arguments(self.request.arguments)
         self._scope.emit(CallRequested(**self._fields(**self._origin, **exact), tool_args=arguments))
+
+    def accept(self, tool: Tool, arguments: dict[str, Any]) -> None:
+        if not self.has_key:  # A file's tool can tell better whether the mask is the file's own text.
+            arguments = self._scope.gate.admitted(
+                arguments, tool._traits.replay in ("file_change", "file_write")
+            )
+        self.keywords = tool.validate(copy.deepcopy(arguments))  # Foreign code never holds the log's copy.
 
     async def checkpoint(self) -> None:
         if self.cancellation.requested:
@@ -129,8 +137,8 @@ class Call:
 
     def crash(self, error: Exception) -> None:
         """Foreign code raised. The model learns why only from a `ToolError`."""
+        self.secrets.refresh()  # The tool may just have loaded one.
         if isinstance(error, ToolError):
-            protect_environment()  # The tool may just have loaded a key.
             return self.fail(error)
         self.cause = error
         hidden = KajiError("TOOL_EXECUTION_FAILED", "Tool execution failed", outcome=self._outcome)
@@ -193,7 +201,7 @@ class Call:
     def _terminal(self, settlement: Settlement) -> ToolEvent:
         if not settlement.error:
             result = (
-                fitted(settlement.result, self._scope.limits.result_bytes)
+                fitted(self.secrets.mask_json(settlement.result), self._scope.limits.result_bytes)
                 if self.has_key
                 else settlement.result
             )
@@ -270,7 +278,7 @@ class Pipeline:
 
     async def _check(self, call: Call, tool: Tool) -> None:
         arguments = call.request.arguments
-        call.keywords = tool.validate(copy.deepcopy(arguments))  # Foreign code never holds the log's copy.
+        call.accept(tool, arguments)
         if not self.policy.permits(tool):
             raise _not_permitted()
         if (
@@ -285,7 +293,7 @@ class Pipeline:
             raise refusal(decision)
         call.approval = decision.notes(arguments)
         if (edited := call.approval.get("arguments")) is not None:
-            call.keywords = tool.validate(copy.deepcopy(edited))
+            call.accept(tool, edited)
             await self._authorized(call, edited)
         return None
 
@@ -390,8 +398,11 @@ class Pipeline:
         if isinstance(value, Verbatim):
             notes = {"verbatim": True, "is_error": True} if value.is_error else {"verbatim": True}
         result = well_formed(value.text) if notes else to_json(value, call.output.display)
-        room = sys.maxsize if call.has_key else self.scope.limits.result_bytes  # Code gets the whole value.
-        return Settlement(result=fitted(result, room), metadata=notes)
+        secrets = call.secrets.refresh()  # The tool may just have loaded one.
+        if call.has_key:  # Code gets the whole value, and the ledger no key.
+            return Settlement(result=redact(result), metadata=notes)
+        result = fitted(secrets.mask_json(result), self.scope.limits.result_bytes)
+        return Settlement(result=result, metadata=notes)
 
     def _timeout(self, call: Call) -> float | None:
         return shortest(self.scope.limits.tool_timeout, call.tool.timeout if call.tool else None)

@@ -9,17 +9,19 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol, TypeVar
 
 import anyio
 
 from kaji_nb.core.errors import Code, KajiError, Phase, usage
-from kaji_nb.core.keys import protect_environment, redact
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.core.text import well_formed
 from kaji_nb.events.models import Event
 from kaji_nb.events.session import Ids, Session, random_id
 from kaji_nb.events.turn import Turn
 from kaji_nb.runtime.cancellation import Cancellation
+from kaji_nb.runtime.gate import Gate
 from kaji_nb.runtime.history import History
 from kaji_nb.runtime.limits import Limits, shortest
 from kaji_nb.runtime.portal import SharedSemaphore
@@ -94,16 +96,20 @@ class TurnScope:
     def turn(self) -> Turn:
         return self.session.turn(self.turn_id)
 
+    @cached_property
+    def gate(self) -> Gate:
+        return Gate(self.session, self.turn_id)
+
     def emit(self, event: E) -> E:
-        return self.session.append(event, self.turn_id)
+        return self.session.append(self.gate.masked(event), self.turn_id)
 
     def crashed(self, what: str, error: Exception) -> str:
         """Report that the user's code raised. Returns the traceback from their own frames on."""
-        protect_environment()  # That code may just have loaded a key.
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_OUR_FRAMES):
             frames = frames.tb_next
-        text = redact("".join(traceback.format_exception(type(error), error, frames)))
+        text = "".join(traceback.format_exception(type(error), error, frames))
+        text = Secrets().refresh().mask(text, code=True)
         if self.logs_crashes and _logger.isEnabledFor(logging.ERROR):
             details, failure = (what, self.session.id, self.request_id), (type(error), error, frames)
             message = "%s raised (session %r, request %r)"

@@ -45,6 +45,8 @@ def update_call(call: Call, event: models.ToolEvent) -> None:
             call.outputs[-1].pieces.append(event.delta)  # type: ignore[union-attr]
         case ext.OutputDisplayed() if IN_ITS_CELL not in event.data:
             _display(call, event)
+        case ext.OutputCleared():
+            call.outputs, call.displays = [], {}
         case ext.EffectsObserved():
             call.changes += event.changes + event.files + event.not_kept
         case ext.FileChanged():

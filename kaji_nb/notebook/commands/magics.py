@@ -30,7 +30,7 @@ class Kaji(Magics, Settings):
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self.cells = CellTracker(shell)
-        self.activity = Activity(shell)
+        self.activity = Activity(shell, lambda: self.value("share"))
         self.magics["line"].update({name: self._command(name) for name in COMMANDS})
 
     @cached_property

@@ -64,7 +64,10 @@ TURN = (
         repeats=True,
         is_list=True,
     ),
-    Option("files", ("-f", "--file"), "attach a text file, an image or a PDF", "PATH", repeats=True),
+    Option(
+        "files", ("-f", "--file"), "attach text, an image, a PDF, a table or a notebook", "PATH", repeats=True
+    ),
+    Option("encoding", ("--encoding",), "the encoding of attached text, such as cp1252", "NAME"),
     Option("into", ("--into",), "bind the answer to a variable", "NAME"),
     Option("type", ("--type",), 'validate the answer as a type, such as "list[int]"', "EXPR"),
     Option("cell", ("--cell",), "put the code in a new cell below, and run nothing"),

@@ -45,6 +45,7 @@ class Settings(Configurable):
     allow = _names("Tools, or risks up to which all tools, run without a question.")
     integrations = _names("Tool packs to turn on.")
     system = Unicode("", help="Your own instructions, added to the system prompt.")
+    instructions = Bool(True, help="Add the project's AGENTS.md files to the system prompt.")
     max_steps = Int(25, help="The most requests to the model in one turn.")
     budget = Float(None, allow_none=True, help="US dollars for each turn.")
     session_budget = Float(None, allow_none=True, help="US dollars for each session.")

@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.core.text import counted
 from kaji_nb.notebook.context.activity import Cell
-from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.text import excerpt, fitting
 
 MAX_CELL = 3_000
 MIN_CELL = 600
 
-_EMBEDDED = re.compile(r"(data:[\w/+.-]{1,50});base64,[A-Za-z0-9+/=]+")
+EMBEDDED = re.compile(r"(data:[\w/+.-]{1,50});base64,[A-Za-z0-9+/=]+")
 
 
 def code_cells(cells: Sequence[Cell], total: int, room: int, secrets: Secrets) -> tuple[str, int]:
@@ -20,7 +20,7 @@ def code_cells(cells: Sequence[Cell], total: int, room: int, secrets: Secrets) -
     runs = [list(run) for _, run in groupby(reversed(cells), key=lambda cell: cell.source)]
     room -= 90
     sizes = [len(run[0].source) + len(run[0].output) + len(run[0].error) + 60 for run in runs]
-    each = _fair_share(sizes, room)
+    each = fair_share(sizes, room)
 
     # The last cell is the likeliest subject of the prompt.
     shares = [max(each, min(MAX_CELL, room // 2)), *[each] * len(runs)]
@@ -33,8 +33,8 @@ def code_cells(cells: Sequence[Cell], total: int, room: int, secrets: Secrets) -
 def markdown_cells(sources: Sequence[str], room: int, secrets: Secrets) -> tuple[str, Sequence[str]]:
     """The section, and the sources that it has."""
     room -= 70
-    bare = [_EMBEDDED.sub(r"\1", source) for source in reversed(sources)]
-    each = _fair_share([len(text) + 2 for text in bare], room) - 2
+    bare = [EMBEDDED.sub(r"\1", source) for source in reversed(sources)]
+    each = fair_share([len(text) + 2 for text in bare], room) - 2
     texts = (excerpt(text, each, secrets) for text in bare)
     kept = fitting(texts, room, gap=2) if room > 100 else []
     rest = len(sources) - len(kept)
@@ -42,12 +42,12 @@ def markdown_cells(sources: Sequence[str], room: int, secrets: Secrets) -> tuple
     return (f"Markdown cells{note}:\n" + "\n\n".join(reversed(kept)) if kept else ""), sources[rest:]
 
 
-def _fair_share(sizes: list[int], room: int) -> int:
+def fair_share(sizes: list[int], room: int, least: int = MIN_CELL) -> int:
     """The most that one may take, so that short ones stay whole and long ones share the rest."""
     left = room
     for n, size in enumerate(sorted(sizes)):
         if size > (share := left // (len(sizes) - n)):
-            return min(max(share, MIN_CELL), MAX_CELL, room)
+            return min(max(share, least), MAX_CELL, room)
         left -= size
     return min(MAX_CELL, room)
 
@@ -60,6 +60,8 @@ def _cell(cell: Cell, times: int, room: int, secrets: Secrets) -> str:
     for n, label in enumerate(sorted(parts, key=lambda label: len(parts[label]))):  # Short ones leave room.
         missing = cell.missing if label == "Output:" else 0
         share = max(room // (len(parts) - n), 0)
-        parts[label] = excerpt(parts[label], share, secrets, missing=missing, code=label == title)
+        parts[label] = excerpt(
+            parts[label], share, secrets.about(cell.source), missing=missing, code=label == title
+        )
         room -= len(parts[label])
     return "\n".join(f"{label}\n{text}" for label, text in parts.items())

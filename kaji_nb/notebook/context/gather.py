@@ -2,23 +2,27 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from kaji_nb.core.secret_patterns import secret_name
 from kaji_nb.core.text import clip, counted
 from kaji_nb.events.extensions import ContextAttached
-from kaji_nb.notebook.context import cells, variables
+from kaji_nb.notebook.context import cells, conversation, variables
 from kaji_nb.notebook.context.activity import Activity, Cell
 from kaji_nb.notebook.context.brief import table_in_brief
 from kaji_nb.notebook.context.outline import Outline
 from kaji_nb.notebook.values.kinds import attempt, kind_of
 from kaji_nb.notebook.values.namespace import find_secrets, is_secret, user_variables
-from kaji_nb.notebook.values.secrets import secret_name
 from kaji_nb.notebook.values.summaries import in_a_line, in_full
 from kaji_nb.notebook.values.text import MARGIN, fitting, inert, listed
+from kaji_nb.runtime.provider import Message
+
+if TYPE_CHECKING:
+    from kaji_nb.notebook.context.provenance import Provenance
 
 MAX_NAMED = 8
 MAX_DETAIL = 4_000
@@ -55,30 +59,42 @@ def gather(
     markdown: Sequence[str] = (),
     outline: Outline | None = None,
     brief: bool = False,
+    messages: Sequence[Message] = (),
+    without_failure: bool = False,
 ) -> tuple[ContextAttached | None, Told]:
     """The news since `told`, and what the model knows once it has read them."""
-    report = _Report(shell, prompt, limit, values=share == "all", private=share != "all")
+    if provenance := None if share == "all" else activity.provenance:
+        provenance.review(conversation.said(messages))
+    report = _Report(shell, prompt, limit, values=share == "all", provenance=provenance)
     if brief:
         report.list_briefly()
-    told = replace(told, marks={}) if brief else report.tell_news(told, activity, markdown, outline)
+        told = replace(told, marks={})
+    else:
+        # With no marks, the earlier turns were loaded or undone, and only their text says what they knew.
+        report.tell_gone(told.marks or (conversation.variables_in(messages) if messages else ()))
+        new_cells = activity.since(told.cells, without_failure) if report.values else []
+        told = report.tell_news(told, new_cells, activity.lost_since(told.cells), markdown, outline)
     return report.event(), replace(told, cells=activity.total)
 
 
 class _Report:
     """Each section takes at most a share of the room that is left, and the variables take the rest."""
 
-    def __init__(self, shell: Any, prompt: str, limit: int, *, values: bool, private: bool) -> None:
+    def __init__(
+        self, shell: Any, prompt: str, limit: int, *, values: bool, provenance: "Provenance | None"
+    ) -> None:
         self.namespace = shell.user_ns
         self.prompt = prompt
         self.room = limit - len(_BLOCK)
         self.values = values
-        self.private = private
+        self.provenance = provenance
         self.secrets = find_secrets(shell)
-        everything = user_variables(shell)
+        everything = {n: v for n, v in user_variables(shell).items() if self._may_name(n)}
         self.variables = {n: v for n, v in everything.items() if not is_secret(n, v, self.secrets)}
         self.wanted = set(_NAME.findall(prompt))
         self.sections = dict.fromkeys(_SECTIONS, "")
         self.counts: list[str] = []
+        self.gone = ""
         self.names: list[str] = []
         self.tables = 0
         """How many are to be described in brief."""
@@ -90,10 +106,14 @@ class _Report:
         if rest := self._list("Variables:", variables.ranked(data, self.wanted), reserve=40):
             self._add("rest", f"({len(rest):,} older variables left out)")
 
+    def tell_gone(self, known: Iterable[str]) -> None:
+        if gone := [name for name in known if name not in self.namespace and self._may_name(name)]:
+            self._add("gone", "Deleted: " + listed(gone, len(gone), min(self.room // 8, 500)))
+            self.gone = f"{len(gone):,} deleted"
+
     def tell_news(
-        self, told: Told, activity: Activity, markdown: Sequence[str], outline: Outline | None
+        self, told: Told, new_cells: list[Cell], lost: int, markdown: Sequence[str], outline: Outline | None
     ) -> Told:
-        new_cells = activity.since(told.cells) if self.values else []
         for cell in new_cells:  # A password that one spelled out may be printed after its variable is gone.
             self.secrets.mask(cell.source[:MARGIN], code=True)
         if (setting := self._setting()) != told.setting:
@@ -103,7 +123,7 @@ class _Report:
             self._add("outline", outline.news(told.outline, self.room // 3, self.secrets))
             self.counts += ["the outline"] * bool(self.sections["outline"])
             told = replace(told, outline=outline.marks() if told.outline or self.sections["outline"] else {})
-        sent = self._cells(new_cells, activity.total - told.cells, markdown, told) if self.values else []
+        sent = self._cells(new_cells, len(new_cells) + lost, markdown, told) if self.values else []
 
         marks = variables.marks(self.variables)
         before = told.marks if told.values == self.values else {}
@@ -114,9 +134,6 @@ class _Report:
             if name not in named
             and (name not in before or name in asked or variables.differs(marks[name], before[name]))
         }
-        if gone := [name for name in told.marks if name not in self.namespace]:
-            self._add("gone", "Deleted: " + listed(gone, len(gone), min(self.room // 8, 500)))
-            self.counts.append(f"{len(gone):,} deleted")
         if imported := {name: value for name, value in news.items() if variables.is_import(value)}:
             self._add("imports", variables.imports(imported, min(self.room // 6, 600)))
         used = set(_NAME.findall(" ".join(cell.source[:MAX_DETAIL] for cell in new_cells[-RECENT_CELLS:])))
@@ -137,9 +154,23 @@ class _Report:
             return None
         names = [clip(name, 30) for name in self.names[:3]]
         more = f" and {len(self.names) - 3:,} more" if len(self.names) > 3 else ""
-        summary = "; ".join(filter(None, (", ".join(self.counts), ", ".join(names) + more)))
+        counts = ", ".join(filter(None, [*self.counts, self.gone]))
+        summary = "; ".join(filter(None, (counts, ", ".join(names) + more)))
         summary = summary or ("the date and the folder" if self.values else "the date")
         return ContextAttached(text=_BLOCK.format(inert(body)), summary=inert(summary))
+
+    def _may_name(self, name: str) -> bool:
+        return self.provenance is None or self.provenance.may_name(name)
+
+    def _describe(self, name: str, room: int, fully: bool = False) -> str:
+        if self.provenance:
+            return self.provenance.describe(
+                name, self.namespace[name], room, self.secrets, fully=fully, prompt=self.prompt
+            )
+        describe = in_full if fully else in_a_line
+        return describe(
+            name, self.namespace[name], room, self.secrets, values=self.values, prompt=self.prompt
+        )
 
     def _add(self, section: str, text: str) -> None:
         if text and len(text) < self.room:
@@ -162,10 +193,7 @@ class _Report:
             if is_secret(name, value, self.secrets):
                 texts.append(f"`{name}`: looks like a secret, so it is not shown. Code can use it.")
             else:
-                summary = in_full(
-                    name, value, max(share, 0), self.secrets, values=self.values, prompt=self.prompt
-                )
-                texts.append(f"`{name}`: {summary}")
+                texts.append(f"`{name}`: {self._describe(name, max(share, 0), fully=True)}")
             room -= len(texts[-1]) + 1
         self._add("named", "\n".join(texts))
         self.names += names if self.sections["named"] else []
@@ -184,7 +212,7 @@ class _Report:
     def _in_brief(self, name: str, room: int) -> str:
         """A pivot's column names are values, and a table of a secret's name may hold secrets."""
         value = self.variables[name]
-        if not self.tables or (self.private and attempt(lambda: any(value.columns.names), default=False)):
+        if not self.tables or (self.provenance and not self.provenance.is_cleared(value)):
             return ""
         room, values = room * 5 // 6 // min(self.tables, 4), self.values and not secret_name(name)
         return attempt(
@@ -195,16 +223,11 @@ class _Report:
         """A line for as many of the first `names` as fit, oldest first. Returns the others."""
         room = self.room - len(title) - reserve - 2
         most = min(MAX_LINE, room if len(names) == 1 else room // 2)
-        describe = partial(
-            in_a_line, prompt=self.prompt, secrets=self.secrets, values=self.values, private=self.private
-        )
 
         def line(name: str) -> str:
             start = f"- {clip(name, 80)}: "
-            value = self.variables[name]
-            return start + (
-                self._in_brief(name, room - len(start)) or describe(name, value, most - len(start))
-            )
+            brief = self._in_brief(name, room - len(start))
+            return start + (brief or self._describe(name, most - len(start)))
 
         if lines := dict(zip(names, fitting(map(line, names), room), strict=False)):
             self._add("list", "\n".join([title, *(lines[name] for name in self.variables if name in lines)]))

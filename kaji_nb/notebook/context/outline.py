@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.core.text import clip, counted
 from kaji_nb.notebook.config.lines import prompt_cell
 from kaji_nb.notebook.document.base import Cell, Document
-from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.text import MARGIN, listed
 
 SHORT_ID = 8

@@ -113,6 +113,7 @@ def is_import(value: Any) -> bool:
 def imports(variables: dict[str, Any], room: int) -> str:
     def spelled(name: str, value: Any) -> str:
         origin = vars(value).get("__name__", name) if kind_of(value) == "module" else name
+        origin = origin if origin in sys.modules else name
         return (name if origin == name else f"{origin} as {name}") + _version(value)
 
     modules_first = sorted(variables.items(), key=lambda pair: kind_of(pair[1]) != "module")

@@ -1,11 +1,25 @@
 """Top-level `await` on the main thread, where the kernel's own loop stands still during the cell."""
 
 import asyncio
+import re
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+OTHER_LOOP = (
+    "It awaited something that was opened in a cell, and so belongs to the kernel's event loop, which stands "
+    "still during a turn. Open the connection or client in the code that awaits it, or use a synchronous "
+    "one, or give the tool to an Agent and `await agent.turn(…)` in a cell."
+)
+
+
+def is_other_loop(error: BaseException) -> bool:
+    """asyncio has no class for this error."""
+    return isinstance(error, RuntimeError | ValueError) and bool(
+        re.search("a different (event )?loop", str(error))
+    )
 
 
 class Awaiter:

@@ -2,18 +2,20 @@
 
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from kaji_nb.core.errors import KajiError
-from kaji_nb.core.keys import redact
+from kaji_nb.core.keys import map_strings
 from kaji_nb.core.text import well_formed
 from kaji_nb.notebook.kernel.main_thread import MainThread
 from kaji_nb.notebook.kernel.tracebacks import short_traceback
 from kaji_nb.notebook.tools.bundles import gist, is_by_product, is_interactive, readable, richest, sendable
-from kaji_nb.notebook.values.kinds import attempt, is_estimator
+from kaji_nb.notebook.values.kinds import attempt, is_estimator, kind_of, library_of
 from kaji_nb.runtime.history import IMAGES_PER_RESULT
 from kaji_nb.runtime.images import rendered
 from kaji_nb.runtime.output import Clip
@@ -21,26 +23,59 @@ from kaji_nb.runtime.tools import ToolContext
 from kaji_nb.transcript.kept_code import STOPPED_AT
 from kaji_nb.transcript.outputs import ERROR
 
+if TYPE_CHECKING:
+    from kaji_nb.notebook.tools.forks import ForkOutput
+
+LEAST_ROOM = 1_500
+"""Characters for a frame, however much the call has printed before it."""
+
 _MISSING = object()
+_active: list["Capture"] = []
+
+
+def _before_fork() -> None:
+    if _active:
+        _active[-1].expect_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)
+
+
+def replays_first_kind() -> bool:
+    return bool(_active) and _active[-1]._is_first_kind
 
 
 class Capture:
-    """Takes the output of one call: for its row of the card, and as text for the model."""
+    """Takes the output of one call: for its row of the card, and as text for the model.
 
-    def __init__(self, shell: Any, main: MainThread, context: ToolContext, limit: int) -> None:
+    With `observed` below 2 it replays a record of the first kind, whose results have frames as the display
+    options cut them, all that `clear_output` cleared, and nothing that a forked process printed.
+    """
+
+    def __init__(self, shell: Any, main: MainThread, context: ToolContext, limit: int, observed: int) -> None:
         self._shell = shell
+        self._limit = self._room = limit
+        self._is_first_kind = observed < 2
+        self._secrets = context._output.secrets
+        self._threads = {threading.current_thread()}
+        """Those of the call. What any other prints is none of its output."""
+        self._pid = os.getpid()
+        self._forks: ForkOutput | None = None
+        self._clears = False
         self._main = main
         self._context = context
         self._publish_in_cell = shell.display_pub.publish
         self._images: set[str] = set()
         self._open_widgets: set[int] = set()
-        self._text = Clip(limit)
+        self._text = Clip(limit, self._secrets)
         self._updatable: dict[str, str] = {}
         self._is_read = True
         self.flush_figures = _Figures(shell, self.publish).flush
 
     def text(self) -> str:
         """What a model can read of it. Outputs that can be updated come last, as they ended up."""
+        self._take_forks_output()
         while self._updatable:
             self._text.add(self._updatable.pop(next(iter(self._updatable))) + "\n")
         unseen = len(self._images) > IMAGES_PER_RESULT
@@ -54,7 +89,8 @@ class Capture:
             self._outlet(sys.stdout, "write", self.write),
             self._outlet(sys.stderr, "write", self.write),
             self._outlet(shell.display_pub, "publish", self.publish),
-            self._outlet(shell.display_pub, "clear_output", lambda wait=False: None),
+            self._outlet(shell.display_pub, "clear_output", self._clear),
+            (shell.display_formatter, "format", partial(self._format, shell.display_formatter.format)),
             (shell.hooks, "show_in_pager", self._page),
             (shell, "_showtraceback", self._show_traceback),
             (sys, "displayhook", self.show),  # For cells that the code runs, as `%run` does.
@@ -67,6 +103,7 @@ class Capture:
                 stack.enter_context(replaced(owner, name, replacement))
             stack.enter_context(self._noting_output_widgets())
             stack.enter_context(_figures_as_png(shell))
+            stack.enter_context(self._following_children())
             try:
                 with self._main.interruptible():  # Innermost, so that the patches always come off.
                     yield
@@ -88,13 +125,27 @@ class Capture:
     def write(self, text: str) -> int:
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
-        if self._is_read:
-            self._text.add(text)
-        if not self._open_widgets:
-            self._context.write(text)
+        self._take_forks_output()
+        self._add(text)
         return len(text)
 
+    def whole(self, value: Any) -> Any:
+        """A frame as the text that the model should read. Anything else is left as it is."""
+        is_frame = kind_of(value) in ("table", "series") and library_of(value) in ("pandas", "polars")
+        if self._is_first_kind or not is_frame:
+            return value
+        from kaji_nb.notebook.tools.frames import whole_text
+
+        return attempt(whole_text, value, max(self._room, LEAST_ROOM), self._secrets, default=value)
+
+    def expect_fork(self) -> None:
+        if self._forks is None and not self._is_first_kind and threading.current_thread() in self._threads:
+            from kaji_nb.notebook.tools.forks import ForkOutput
+
+            self._forks = ForkOutput()
+
     def error(self, text: str, stopped_at: list[int] | None = None) -> None:
+        self._take_forks_output()
         self._text.add(text + "\n")
         self._context.display({ERROR: well_formed(text), **({STOPPED_AT: stopped_at} if stopped_at else {})})
 
@@ -114,12 +165,13 @@ class Capture:
 
     def publish(self, data: dict[str, Any], metadata: Any = None, **options: Any) -> None:
         transient, update = options.get("transient"), options.get("update", False)
-        text = readable(data)
+        self._clear_if_due()
+        self._room -= len(text := readable(data))
         if self._open_widgets:
             self._text.add(text + "\n")
             return
         if is_interactive(data):
-            self._publish_in_cell(redact(data), metadata, transient=transient, update=update)
+            self._publish_in_cell(self._known_masked(data), metadata, transient=transient, update=update)
             if not update:
                 self._context.write("[An interactive output is shown below the card.]\n")
                 self._text.add(f"[The user sees an interactive output, and you cannot.]\n{gist(data)}")
@@ -142,6 +194,41 @@ class Capture:
             self._text.add(text + "\n")
         self._context.display({**rich, "text/plain": well_formed(text)}, display_id)
 
+    def _add(self, text: str) -> None:
+        self._clear_if_due()
+        if self._is_read:
+            self._text.add(text)
+            self._room -= len(text)
+        if not self._open_widgets:
+            self._context.write(text)
+
+    def _take_forks_output(self) -> None:
+        while self._forks and (text := self._forks.read()):
+            self._add(text)
+
+    def _clear(self, wait: bool = False) -> None:
+        """With `wait`, what is there stays until more comes."""
+        self._clears = not (self._open_widgets or self._is_first_kind)
+        if not wait:
+            self._clear_if_due()
+
+    def _clear_if_due(self) -> None:
+        if self._clears and not self._open_widgets:
+            self._clears, self._room, self._text = False, self._limit, Clip(self._limit, self._secrets)
+            self._images.clear()
+            self._updatable.clear()
+            self._context._output.clear()
+
+    def _format(self, original: Callable[..., Any], value: object, *rest: Any, **options: Any) -> Any:
+        data, metadata = original(value, *rest, **options)
+        if "text/plain" in data and threading.current_thread() in self._threads:
+            data["text/plain"] = text if (text := self.whole(value)) is not value else data["text/plain"]
+        return data, metadata
+
+    def _known_masked(self, value: Any) -> Any:
+        """For what goes to the page directly, and so passes no log."""
+        return map_strings(self._secrets.refresh(patient=False).mask_known, value)
+
     def _show_traceback(self, kind: object, error: object, lines: list[str]) -> None:
         """For an error that IPython catches, as in `%run` or in drawing a figure."""
         self.error(
@@ -156,11 +243,40 @@ class Capture:
         original = getattr(owner, name)
 
         def route(*arguments: Any, **keywords: Any) -> object:
+            if os.getpid() != self._pid:
+                taken = name == "write" and self._forks and self._forks.write(*arguments)
+                return len(arguments[0]) if taken else original(*arguments, **keywords)
+            if threading.current_thread() not in self._threads:
+                return original(*arguments, **keywords)
             if self._open_widgets:
-                original(*redact(arguments), **redact(keywords))
+                original(*self._known_masked(arguments), **self._known_masked(keywords))
             return ours(*arguments, **keywords)
 
         return owner, name, route
+
+    @contextmanager
+    def _following_children(self) -> Iterator[None]:
+        def start(thread: threading.Thread) -> None:
+            if threading.current_thread() in self._threads:
+                self._threads.add(thread)
+            original(thread)
+
+        # Through these, ipykernel passes on what compiled code and subprocesses print.
+        self._threads.update(
+            filter(None, (getattr(s, "watch_fd_thread", None) for s in (sys.stdout, sys.stderr)))
+        )
+        original = threading.Thread.start
+        threading.Thread.start = start  # type: ignore[method-assign, assignment]
+        _active.append(self)
+        try:
+            yield
+        finally:
+            _active.remove(self)
+            threading.Thread.start = original  # type: ignore[method-assign]
+            self._take_forks_output()
+            if self._forks:
+                self._forks.close()
+                self._forks = None
 
     @contextmanager
     def _noting_output_widgets(self) -> Iterator[None]:

@@ -20,7 +20,7 @@ from kaji_nb.notebook.undo.effects import listed, quoted
 from kaji_nb.notebook.undo.mentions import Mentions, named_in_code
 from kaji_nb.notebook.undo.take_back import take_back
 from kaji_nb.notebook.undo.watch import TurnChanges
-from kaji_nb.notebook.values.namespace import all_variables, find_secrets
+from kaji_nb.notebook.values.namespace import all_variables
 from kaji_nb.notebook.values.text import excerpt
 from kaji_nb.runtime.history import IMAGES_PER_RESULT
 from kaji_nb.runtime.tools import ToolContext
@@ -75,8 +75,8 @@ class CellRunner:
             self._leave_to_run_all(cell, waiting[-1])
             return "It has not run yet: the user's Run All is under way, and will run it in its turn.", None
         self._drop_scratch()
-        secrets, named = find_secrets(self._shell), named_in_code(self._shell, cell.source)
-        nested = NestedCell(self._shell, cell.source, lambda text: context.write(secrets.mask_known(text)))
+        named = named_in_code(self._shell, cell.source)
+        nested = NestedCell(self._shell, cell.source, context.write)
         change.runs.append(run := Run(cell.id))
         self._document.update(cell.id, cell.source, outputs=[], execution_count=None, running=True)
         history = self._history
@@ -96,7 +96,7 @@ class CellRunner:
         outputs = [each for each in nested.outputs() if not (nested.error and "traceback" in each)]
         text = outputs_text(outputs, context, IMAGES_PER_RESULT)[0]
         text += f"\n{short_traceback(self._shell, nested.error)}" if nested.error else ""
-        text = excerpt(text.strip(), self._limit, find_secrets(self._shell, secrets))
+        text = excerpt(text.strip(), self._limit, context._output.secrets.refresh().about(cell.source))
         return text + shown, nested.error
 
     def take_back(self, cell: Cell) -> list[str]:

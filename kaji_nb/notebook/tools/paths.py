@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from kaji_nb.core.errors import KajiError
+from kaji_nb.core.files import as_on_disk
 from kaji_nb.runtime.tools import ToolError
 
 _KEY_FILE = re.compile(
@@ -21,7 +23,7 @@ _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY")
 def locate(path: str) -> Path:
     """The real place of `path`, with all links resolved."""
     root, given = Path.cwd().resolve(), Path(path).expanduser()
-    real = (root / given).resolve()
+    real = as_on_disk(root / given).resolve()
     # Before Python 3.13, resolve() gives up at a loop, and leaves the links after it as they are.
     if real.resolve() != real or not real.is_relative_to(root):
         raise ToolError(f"{path} is outside the working directory. File tools stay inside it.")
@@ -61,5 +63,9 @@ def explained(path: str) -> Iterator[None]:
     """The model learns the reason only from a `ToolError`."""
     try:
         yield
+    except ToolError:
+        raise
+    except KajiError as error:
+        raise ToolError(f"{error.message}.") from None
     except (OSError, ValueError, RuntimeError) as error:  # Also a NUL in the path, or a loop of links.
         raise ToolError(f"{path[:200]} cannot be used: {getattr(error, 'strerror', None) or error}") from None

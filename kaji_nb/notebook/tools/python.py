@@ -1,6 +1,7 @@
 """`run_python`: a model's code, run like a cell of the user's, but outside `In`, `Out` and `_`."""
 
 import ast
+import builtins
 import inspect
 import linecache
 import zlib
@@ -12,7 +13,7 @@ from pydantic import Field
 from kaji_nb.core.text import as_printed, cut_middle
 from kaji_nb.notebook.config.prompts import SMALL, Profile
 from kaji_nb.notebook.kernel.tracebacks import MODEL_CODE, short_traceback
-from kaji_nb.notebook.tools.awaiting import Awaiter
+from kaji_nb.notebook.tools.awaiting import OTHER_LOOP, Awaiter, is_other_loop
 from kaji_nb.notebook.tools.capture import Capture, replaced
 from kaji_nb.notebook.tools.hints import hint_for, with_values
 from kaji_nb.notebook.tools.toolbox import Toolbox
@@ -21,6 +22,7 @@ from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Tool, ToolTraits, tool
 
 MAX_TRACEBACK = 10_000
+_WHOLE = "__kaji_whole__"
 _EXITED = "SystemExit: the code stopped here. The kernel is still running."
 
 Title = Annotated[str, Field(description="What this step does, in two to six words, for the user.")]
@@ -43,7 +45,11 @@ def _run(shell: Any, code: str, capture: Capture, awaiter: Awaiter, guides: bool
     """Code that fails is an ordinary result, which the model can learn from."""
     problem, stopped_at, hint = "", None, ""
     # Once `for _ in …` has set `_`, IPython stops keeping the last output there.
-    with shell.builtin_trap, replaced(shell.user_ns, "_", shell.user_ns.get("_", "")):
+    with (
+        shell.builtin_trap,
+        replaced(shell.user_ns, "_", shell.user_ns.get("_", "")),
+        replaced(builtins, _WHOLE, capture.whole),
+    ):
         try:
             _execute(shell, code, capture, awaiter)
         except KeyboardInterrupt:
@@ -51,6 +57,7 @@ def _run(shell: Any, code: str, capture: Capture, awaiter: Awaiter, guides: bool
         except BaseException as error:
             exited = isinstance(error, SystemExit)
             problem = _EXITED if exited else cut_middle(short_traceback(shell, error), MAX_TRACEBACK)
+            problem += f"\n{OTHER_LOOP}" if is_other_loop(error) else ""
             stopped_at = _position(error)
             hint = hint_for(shell, code, error) if guides else ""
     capture.flush_figures()
@@ -69,11 +76,43 @@ def _position(error: BaseException) -> list[int] | None:
     return [top.lineno, top.colno] if top and top.lineno and top.colno is not None else None
 
 
+def _print_frames_whole(module: ast.Module) -> None:
+    """Only what goes straight to `print` changes, so `str(df)` and code that runs later are as in a cell."""
+
+    def whole(value: ast.expr) -> ast.expr:
+        call = ast.copy_location(ast.Call(ast.Name(_WHOLE, ast.Load()), [value], []), value)
+        ast.copy_location(call.func, value)
+        return call
+
+    for each in _run_now(module):
+        match each:
+            case ast.Call(ast.Name("print"), args, keywords) if all(
+                k.arg in ("sep", "end") for k in keywords
+            ):
+                for field in (part for arg in args if isinstance(arg, ast.JoinedStr) for part in arg.values):
+                    if (
+                        isinstance(field, ast.FormattedValue)
+                        and field.conversion < 0
+                        and not field.format_spec
+                    ):
+                        field.value = whole(field.value)
+                each.args = [arg if isinstance(arg, ast.Starred) else whole(arg) for arg in args]
+
+
+def _run_now(module: ast.AST) -> list[ast.AST]:
+    nodes = [module]
+    for node in nodes:
+        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.GeneratorExp):
+            nodes += ast.iter_child_nodes(node)
+    return nodes
+
+
 def _execute(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> None:
     source = shell.transform_cell(code)
     name = f"{MODEL_CODE}{zlib.crc32(source.encode()):08x}>"  # The same on every run, as a replay needs.
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
     module = ast.parse(source, name)
+    _print_frames_whole(module)
     last = module.body.pop() if module.body and isinstance(module.body[-1], ast.Expr) else None
     flags = shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     steps = [compile(module, name, "exec", flags, dont_inherit=True)]

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TextIO
 
 from pydantic import Field
 
-from kaji_nb.core.errors import KajiError
 from kaji_nb.core.keys import protect_environment
 from kaji_nb.notebook.config.prompts import Profile
-from kaji_nb.notebook.context.attachments import MAX_BYTES
+from kaji_nb.notebook.context.attachments.documents import MAX_BYTES, kind_of_file, read_document
 from kaji_nb.notebook.context.attachments.pictures import fitted, is_picture
+from kaji_nb.notebook.tools.capture import replays_first_kind
 from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, is_private, locate, relative
 from kaji_nb.notebook.tools.text import decoded
 from kaji_nb.notebook.tools.toolbox import Toolbox
@@ -27,6 +27,8 @@ PAGE = 20_000
 """Characters."""
 SAMPLE = 2**21
 """Bytes from which the encoding is told."""
+MAX_DOCUMENT = 400_000
+"""Characters of a PDF or a notebook."""
 MAX_LISTED = 200
 MAX_SEARCHED = 100_000
 
@@ -41,12 +43,16 @@ def tools(toolbox: Toolbox, profile: Profile) -> list[Tool]:
 
 @ToolTraits(undo="complete").declare
 @tool(risk="read")
-def read_file(context: ToolContext, path: str, offset: Count = 1, limit: Count = 500) -> Verbatim:
-    """Read a text file or look at an image in the working directory. To analyse data, use run_python.
+def read_file(
+    context: ToolContext, path: str, offset: Count = 1, limit: Count = 500, encoding: str = ""
+) -> Verbatim:
+    """Read a text file, a PDF or a notebook, look at an image, or summarise an .xlsx or Parquet file, in the
+    working directory. To analyse data, use run_python.
 
     Args:
         offset: The first line to read, counting from 1.
         limit: The most lines to read.
+        encoding: Such as cp1252, if the text came out wrong. With it, a notebook is read as plain text.
     """
     with explained(path):
         check_is_file(path, real := locate(path))
@@ -54,7 +60,14 @@ def read_file(context: ToolContext, path: str, offset: Count = 1, limit: Count =
             head = file.read(8192)
             if is_picture(head):
                 return _look(context, path, head + file.read(MAX_BYTES))
-            start = decoded(path, head + file.read(SAMPLE))
+            file.seek(0)
+            if not (encoding or replays_first_kind()) and (kind := kind_of_file(file)):
+                reading = read_document(kind, relative(real), file, MAX_DOCUMENT, context._output.secrets)
+                rest = "" if reading.whole else "\n[The rest is left out. Read it with run_python.]"
+                return Verbatim(
+                    "\n".join(filter(None, _page(path, io.StringIO(reading.text + rest), offset, limit)))
+                )
+            start = decoded(path, file.read(SAMPLE), encoding)
             check_no_key(path, start.text[:8192])
             file.seek(0)
             text, note = _page(path, io.TextIOWrapper(file, start.encoding, "replace"), offset, limit)
@@ -91,15 +104,12 @@ def list_files(path: str = ".", pattern: str = "") -> Verbatim:
 def _look(context: ToolContext, path: str, data: bytes) -> Verbatim:
     if len(data) > MAX_BYTES:
         raise ToolError(f"{path} is over {MAX_BYTES >> 20} MB. Show a smaller copy with run_python.")
-    try:
-        image, notes = fitted(path, data)
-    except KajiError as error:
-        raise ToolError(f"{error.message}.") from None
+    image, notes = fitted(path, data)
     context.display({image.media_type: image.data, "text/plain": path})
     return Verbatim(f"[{', '.join(['image', *notes])}]")
 
 
-def _page(path: str, file: io.TextIOWrapper, offset: int, limit: int) -> tuple[str, str]:
+def _page(path: str, file: TextIO, offset: int, limit: int) -> tuple[str, str]:
     """Whole lines, and a note on what follows them."""
     lines, size, number = list[str](), 0, 0
     for number, line in enumerate(_lines(file), 1):
@@ -114,7 +124,7 @@ def _page(path: str, file: io.TextIOWrapper, offset: int, limit: int) -> tuple[s
     return "".join(lines), "" if lines else "(empty file)"
 
 
-def _lines(file: io.TextIOWrapper) -> Iterator[str]:
+def _lines(file: TextIO) -> Iterator[str]:
     while line := file.readline(PAGE):
         left_out, rest = 0, line
         while not rest.endswith("\n") and (rest := file.readline(2**20)):

@@ -89,7 +89,7 @@ class _Output:
     def __init__(self, process: subprocess.Popen[bytes], context: ToolContext) -> None:
         self._pipe = process.stdout
         self._context = context
-        self._clip = Clip(FULL.result_characters)
+        self._clip = Clip(FULL.result_characters, context._output.secrets)
         self._lock = threading.Lock()
         self._open = True
         self.reader = threading.Thread(target=self._read, name="kaji-shell", daemon=True)

@@ -10,15 +10,15 @@ from kaji_nb.runtime.tools import ToolError
 NEWLINE = re.compile(r"(?:\r\n|\r(?!\n)|(?<!\r)\n)")
 
 
-def decoded(path: str, data: bytes) -> Decoded:
-    if not (found := decode_text(data)):
+def decoded(path: str, data: bytes, encoding: str | None = None) -> Decoded:
+    if not (found := decode_text(data, encoding)):
         raise ToolError(f"{path} is not a text file. Use run_python and a library that knows its format.")
     return found
 
 
 def editable(path: str, data: bytes) -> tuple[str, str, str]:
     """The text, its encoding, and the mark to put before it, which together give the very same bytes."""
-    text, name = decoded(path, data)
+    text, name, _ = decoded(path, data)
     # Python itself writes UTF-16 and UTF-32 only with the low byte first.
     for encoding, mark in ((name, ""), (f"{name}-be", "\ufeff")):
         with suppress(UnicodeError, LookupError):

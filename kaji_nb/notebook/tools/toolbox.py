@@ -11,20 +11,17 @@ from pathlib import Path
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
-from kaji_nb.events.extensions import IMAGE_TYPES
 from kaji_nb.notebook.config.prompts import FULL, SMALL, Profile
 from kaji_nb.notebook.document.base import Document
 from kaji_nb.notebook.kernel.main_thread import MainThread
-from kaji_nb.notebook.tools.awaiting import Awaiter
-from kaji_nb.notebook.tools.capture import Capture, replaced
+from kaji_nb.notebook.tools.awaiting import OTHER_LOOP, Awaiter, is_other_loop
+from kaji_nb.notebook.tools.capture import Capture
 from kaji_nb.notebook.undo.history import UndoHistory
 from kaji_nb.notebook.undo.mentions import Mentions, named_in_code, named_in_function
 from kaji_nb.notebook.values.kinds import kind_of
-from kaji_nb.notebook.values.namespace import all_variables, find_secrets
-from kaji_nb.notebook.values.secrets import Secrets
+from kaji_nb.notebook.values.namespace import all_variables
 from kaji_nb.runtime.history import History
-from kaji_nb.runtime.results import Verbatim
-from kaji_nb.runtime.tools import Preview, Tool, ToolContext
+from kaji_nb.runtime.tools import Preview, Tool, ToolContext, ToolError
 
 BUILT_IN = (
     "python",
@@ -88,28 +85,21 @@ class Toolbox:
         tool = self.tools(FULL).get(tool_name)
         return tool is not None and tool._traits.undo == "complete"
 
-    def in_kernel(self, tool: Tool, main: MainThread, output_limit: int) -> Tool:
+    def in_kernel(self, tool: Tool, main: MainThread, output_limit: int, observed: int = 2) -> Tool:
         """`tool` for one turn, run where its traits say. A user's async one stays on the private loop."""
         self.main = main
         if tool._traits.preview:
             self.previewed.clear()
 
-        async def on_loop(call: partial[Any], context: ToolContext) -> Any:
-            secrets = await main.run(partial(find_secrets, self.shell))
-            with _masking(context, secrets):
-                return _masked(await call(), secrets)
-
         def like_a_cell(call: partial[Any], context: ToolContext) -> Any:
-            self.capture = Capture(self.shell, main, context, output_limit)
-            secrets = find_secrets(self.shell)
-            with _masking(context, secrets), self._watching(tool, call, context), self.capture.active():
-                result = call()
-            return _masked(result, find_secrets(self.shell, secrets))  # The code may have loaded more.
+            self.capture = Capture(self.shell, main, context, output_limit, observed)
+            with self._watching(tool, call, context), self.capture.active():
+                return call()
 
         if tool._traits.thread == "loop":
-            return _Rerouted(tool, on_loop)
-        if inspect.iscoroutinefunction(tool.function):
             return tool
+        if inspect.iscoroutinefunction(tool.function):
+            return _Rerouted(tool, _on_private_loop)
         run = like_a_cell if tool._traits.thread == "cell" else lambda call, context: call()
         rerouted = _Rerouted(tool, lambda call, context: main.run(partial(run, call, context)))
         previewing = replace(tool._traits, preview=lambda args: main.run(partial(self._preview, tool, args)))
@@ -161,26 +151,10 @@ class _Rerouted(Tool):
         return await value if inspect.isawaitable(value) else value
 
 
-@contextmanager
-def _masking(context: ToolContext, secrets: Secrets) -> Iterator[None]:
-    """The secrets among the user's variables stay out of what a tool shows."""
-    write, display = context.write, context.display
-
-    def mask(value: Any) -> Any:
-        return secrets.mask_known(value) if isinstance(value, str) else value
-
-    def display_masked(bundle: dict[str, Any], display_id: str | None = None) -> None:
-        display({kind: v if kind in IMAGE_TYPES else mask(v) for kind, v in bundle.items()}, display_id)
-
-    with (
-        replaced(context, "write", lambda text: write(mask(text))),
-        replaced(context, "display", display_masked),
-    ):
-        yield
-
-
-def _masked(result: Any, secrets: Secrets) -> Any:
-    """What the user's own tool returns is what they mean the model to have."""
-    return (
-        Verbatim(secrets.mask_known(result.text), result.is_error) if isinstance(result, Verbatim) else result
-    )
+async def _on_private_loop(call: partial[Any], context: ToolContext) -> Any:
+    try:
+        return await call()
+    except Exception as error:
+        if not is_other_loop(error):
+            raise
+        raise ToolError(f"The tool failed. {OTHER_LOOP}", retryable=False, outcome="unknown") from error

@@ -5,20 +5,23 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Any
 
 from kaji_nb.core.files import write_whole
+from kaji_nb.core.keys import MASK
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.core.text import counted, cut_middle
 from kaji_nb.events.extensions import FileChanged
 from kaji_nb.notebook.config.prompts import Profile
 from kaji_nb.notebook.document.file import notebook_path
 from kaji_nb.notebook.tools.diff import unified_diff
 from kaji_nb.notebook.tools.paths import check_is_file, check_no_key, explained, locate, relative
-from kaji_nb.notebook.tools.text import NEWLINE, editable, usual_newline
+from kaji_nb.notebook.tools.text import NEWLINE, editable, lines_of, usual_newline
 from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.notebook.undo.files import FileChange, digest
+from kaji_nb.runtime.gate import COPIED_MASK
 from kaji_nb.runtime.results import Verbatim
 from kaji_nb.runtime.tools import Preview, Tool, ToolContext, ToolError, ToolTraits, tool
 from kaji_nb.transcript.outputs import DIFF
@@ -40,9 +43,21 @@ class Original:
 
     def preview(self, text: str) -> Preview:
         diff = unified_diff(self.name, self.text, text)
-        return Preview(cut_middle(diff, MAX_DIFF), is_whole=len(diff) <= MAX_DIFF)
+        return Preview(cut_middle(self._masked(diff), MAX_DIFF), is_whole=len(diff) <= MAX_DIFF)
+
+    def gains_mask(self, text: str) -> bool:
+        return text.count(MASK) > (self.text or "").count(MASK)
+
+    def _masked(self, diff: str) -> str:
+        """Only secrets that are there already: the user must see all that the model adds."""
+        secrets = Secrets().refresh().about(self.name)
+        runs = [(added, "".join(run)) for added, run in groupby(lines_of(diff), lambda line: line[0] == "+")]
+        runs = [(added, run if added else secrets.mask(run)) for added, run in runs]
+        return "".join(secrets.mask_known(run) if added else run for added, run in runs)
 
     def encode(self, text: str) -> bytes:
+        if self.gains_mask(text) and Secrets().refresh().about(self.name).places(self.text or ""):
+            raise ToolError(COPIED_MASK)
         try:
             return (self.mark + text).encode(self.encoding)
         except UnicodeEncodeError as error:
@@ -121,6 +136,8 @@ class Writer:
         return original
 
     def _write(self, context: ToolContext, original: Original, text: str) -> Verbatim:
+        if original.gains_mask(text) and context._output.gate.refuses_masks:
+            raise ToolError(COPIED_MASK)
         name, path, data = original.name, original.path, original.encode(text)
         before, after = digest(original.data), digest(data)
         if before != after:
@@ -174,6 +191,8 @@ def _edited(original: Original, old_text: str, new_text: str, replace_all: bool 
 
     pattern = re.compile(NEWLINE.pattern.join(map(re.escape, NEWLINE.split(old_text))))
     if not (count := len(pattern.findall(text))):
+        if MASK in old_text:
+            raise ToolError(COPIED_MASK)
         raise ToolError(f"old_text is not in {name}. Read the file, and copy the text with its exact spaces.")
     if count > 1 and not replace_all:
         raise ToolError(

@@ -65,7 +65,14 @@ class Live:
             )
         setup.leave_out(held_back)
         sent = await context.gather(self.runner, self.replaced.left, withheld)
-        preamble = [*self._page_notices, *self._introduction(), *notices, *sent]
+        preamble = [
+            *self._page_notices,
+            *self._introduction(),
+            *self._instructions(),
+            *notices,
+            *context.notices,
+            *sent,
+        ]
         return await setup.start(
             runtime, self.runner, preamble, self.found.place, setup.session.lineage.digest
         )
@@ -117,6 +124,14 @@ class Live:
         notices = [Notice(text=_NO_EXTENSION, warning=True)] * (lacks and _NO_EXTENSION not in said)
         said.update(notice.text for notice in notices)
         return notices + [Notice(text=_NO_WRITING)] * bool(setup.writer and not is_live)
+
+    def _instructions(self) -> list[Notice]:
+        """Named on the first card, and again when they change."""
+        instructions, introduced = self.setup.instructions, self.setup.kernel.introduced
+        if not instructions.names or str(instructions) in introduced:
+            return []
+        introduced.add(str(instructions))
+        return [Notice(text=f"The project's instructions: {', '.join(instructions.names)}.")]
 
     def _introduction(self) -> list[Notice]:
         info, introduced = self.setup.provider.info, self.setup.kernel.introduced

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 
 from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.core.secrets import may_be_masked
 from kaji_nb.core.text import cut_middle
-from kaji_nb.events.extensions import ContextAttached
+from kaji_nb.events.extensions import ContextAttached, Notice
 from kaji_nb.events.models import Event
 from kaji_nb.formats.records import Record, digest
 from kaji_nb.notebook.config.prompts import FULL, SMALL, Profile
 from kaji_nb.notebook.context.activity import Failure
 from kaji_nb.notebook.context.attachments import attach_file, attach_variable
+from kaji_nb.notebook.context.conversation import said
 from kaji_nb.notebook.context.gather import Told, gather
 from kaji_nb.notebook.context.outline import Outline
 from kaji_nb.notebook.display.runner import ForegroundRunner
@@ -21,6 +23,7 @@ from kaji_nb.notebook.values.namespace import find_secrets
 from kaji_nb.notebook.values.text import inert
 from kaji_nb.replay.noise import steady
 from kaji_nb.replay.runtime import RecordedModel
+from kaji_nb.runtime.provider import Message
 
 MAX_CONTEXT = 11_500
 _WRITE_A_CELL = ContextAttached(
@@ -46,6 +49,8 @@ class Attachment:
     """It holds values from the kernel, and `Kaji.share` says to ask first."""
     stand_in: ContextAttached | None = None
     """What may be sent unasked."""
+    is_verbatim: bool = True
+    """Any release would have sent the same text, so even a record of the first kind can be compared."""
 
 
 class PromptContext:
@@ -57,6 +62,11 @@ class PromptContext:
         self.told: Told | None = None
         """What the model knows once it has been sent this."""
         self.attachments: list[Attachment] = []
+        self.notices: list[Notice] = []
+        self._activity = setup.kernel.activity
+        self._activity.forget(setup.kernel.cells.deleted)
+        if not setup.shares_values:  # Before the model's code runs, so that its part can be told apart.
+            self._activity.provenance.review(said(self._messages()))
         makers = [(self._variable, name) for name in options.variables] + [
             (self._file, f) for f in options.files
         ]
@@ -109,6 +119,8 @@ class PromptContext:
                 markdown=outline.markdown_above() if outline else (),
                 outline=outline if outline and not outline.document.is_history else None,
                 brief=info.small,
+                messages=() if told.marks and setup.shares_values else self._messages(),
+                without_failure=setup.options.fix,
             )
             events += [self._earlier_run(left_standing), news]
         return [event for event in events if event]
@@ -116,6 +128,10 @@ class PromptContext:
     def changed_attachments(self, record: Record) -> list[str]:
         """A sentence for each that is not as it was recorded."""
         then, now = _digests(record.turn.events), _digests(each.event for each in self.attachments)
+        if record.notes.observed < 2:
+            then = {
+                n: d for n, d in then.items() if all(a.is_verbatim for a in self.attachments if a.name == n)
+            }
         return [
             f"The attachment {name} {'has changed' if name in now else 'is gone'}"
             for name in record.key.attachments
@@ -128,22 +144,43 @@ class PromptContext:
         is_wanted = setup.shares_values and not (setup.record or setup.provider.info.small)
         return Outline(kernel.shell, setup.document, kernel.cells.last_sources) if is_wanted else None
 
+    def _messages(self) -> list[Message]:
+        kernel = self.setup.kernel
+        return kernel.logs.open(self.setup.session.log.id, kernel.limits()).history().messages
+
     def _earlier_run(self, left_standing: Sequence[str]) -> ContextAttached | None:
+        names = left_standing[:30]
+        if not self.setup.shares_values:  # A variable or a file may be named after a value.
+            may_name, known = self._activity.provenance.may_name, self.setup.kernel.shell.user_ns
+            names = [n for n in names if (bare := n.strip("`")) in known and may_name(bare)]
+            names = (
+                names if names and self.setup.settings["share"] == "schema" else ["some variables or files"]
+            )
         text = (
             "<notebook>\nThis cell has run before. That turn is no longer in this conversation, but what "
-            f"it did to these could not be taken back: {inert(', '.join(left_standing[:30]))}\n</notebook>"
+            f"it did to these could not be taken back: {inert(', '.join(names))}\n</notebook>"
         )
         return ContextAttached(text=text, summary="what this cell did before") if left_standing else None
 
     def _variable(self, name: str) -> Attachment:
         shell, guarded = self.setup.kernel.shell, not self.setup.shares_values
         event = attach_variable(shell, name, limit=self._limit)
-        stand_in = attach_variable(shell, name, limit=self._limit, values=False) if guarded else None
+        stand_in = None
+        if guarded:
+            stand_in = attach_variable(shell, name, limit=self._limit, provenance=self._activity.provenance)
         # A figure's bytes differ from one machine to the next.
-        return Attachment(name, _named(name, event, pictures=False), guarded, stand_in)
+        return Attachment(
+            name, _named(name, event, pictures=False), guarded, stand_in, not may_be_masked(event.text)
+        )
 
     def _file(self, path: str) -> Attachment:
-        return Attachment(path, _named(path, attach_file(path, limit=self._limit), pictures=True))
+        file = attach_file(path, limit=self._limit, encoding=self.setup.options.encoding)
+        if file.guess:
+            text = (
+                f"{path} is not UTF-8, and was read as {file.guess}. If that is wrong, name its --encoding."
+            )
+            self.notices.append(Notice(text=text))
+        return Attachment(path, _named(path, file.event, pictures=True), is_verbatim=file.is_verbatim)
 
     def _failure(self, name: str) -> Attachment:
         event = _last_error(self.setup.kernel, self._limit)
@@ -161,6 +198,8 @@ def failure_has_changed(kernel: KernelState, record: Record) -> bool:
     """A cell has just failed, and not as the one that this `%kaji_fix` was about."""
     error = _last_error(kernel, _limit(SMALL if record.notes.small else FULL))
     if error is None or kernel.shell.last_execution_succeeded:
+        return False
+    if record.notes.observed < 2 and may_be_masked(error.text):
         return False
     return _digests(record.turn.events).get(LAST_ERROR) not in (None, digest(error))
 

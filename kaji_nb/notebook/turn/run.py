@@ -1,13 +1,10 @@
 """One turn, from its prompt to its result: replayed if it has a record, and otherwise put to the model."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from textwrap import dedent
 
 from kaji_nb.core.errors import KajiError, usage
-from kaji_nb.core.text import plain
 from kaji_nb.events.extensions import Compacted
 from kaji_nb.events.turn import Turn
 from kaji_nb.formats.records import Record
@@ -23,10 +20,9 @@ from kaji_nb.notebook.turn.prompt_context import PromptContext
 from kaji_nb.notebook.turn.record_lookup import look_up
 from kaji_nb.notebook.turn.replayed import Replayed
 from kaji_nb.notebook.turn.setup import TurnOptions, TurnSetup
+from kaji_nb.notebook.values.namespace import find_secrets
 from kaji_nb.replay.runtime import remark
 from kaji_nb.transcript.fold import Transcript
-
-_FENCE = re.compile(r"^[ \t]*(`{3,})[ \t]*(\w*)[ \t]*\n(.*?)^[ \t]*\1", re.DOTALL | re.MULTILINE)
 
 
 def run_turn(kernel: KernelState, options: TurnOptions) -> Turn:
@@ -93,6 +89,7 @@ def _seal(
         return {}
     turn = session.log.turn(first[0].turn_id or "")
     step.turn_ids, step.request = [turn.id], setup.snapshot()
+    kernel.activity.turn_ended(turn)
     may_forget = turn.status == "failed" or any(isinstance(event, Compacted) for event in turn.events)
     session.note_told(step, None if may_forget else source.context.told)
     if record := source.record_of(turn, transcript):
@@ -114,14 +111,7 @@ def _deliver(kernel: KernelState, options: TurnOptions, turn: Turn, is_replay: b
     if options.into:
         kernel.undo_history.bind(options.into, turn.value)
     if options.cell and not is_replay:
-        kernel.shell.set_next_input(_code_in(turn.text))
+        from kaji_nb.notebook.turn.new_cell import new_cell
 
-
-def _code_in(answer: str) -> str:
-    blocks = [(match[2].lower(), dedent(match[3]).strip("\n")) for match in _FENCE.finditer(answer)]
-    python = [code for language, code in blocks if language in ("python", "py", "python3", "ipython")]
-    # A model that quotes the old code does so first.
-    if code := (python or [code for _, code in blocks] or [""])[-1]:
-        return plain(code)
-    hint = "Run the cell again to ask anew."
-    raise KajiError("INVALID_ANSWER", "The answer holds no block of code", hint=hint)
+        sources = kernel.activity.sources(failed_first=options.fix)
+        kernel.shell.set_next_input(new_cell(turn.value, sources, find_secrets(kernel.shell)))

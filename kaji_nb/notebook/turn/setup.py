@@ -6,7 +6,7 @@ import keyword
 import typing
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from kaji_nb.core.errors import usage
@@ -18,10 +18,12 @@ from kaji_nb.events.turn import Turn, own_agent_of
 from kaji_nb.formats.records import Key, Place, Record
 from kaji_nb.notebook.config.prompts import FULL, SMALL, Profile
 from kaji_nb.notebook.config.settings import check_attempts, names
+from kaji_nb.notebook.context.instructions import Instructions, instructions_for
 from kaji_nb.notebook.context.request import RequestSnapshot
 from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.document.base import Document
 from kaji_nb.notebook.document.bridge import open_document
+from kaji_nb.notebook.document.file import notebook_path
 from kaji_nb.notebook.kernel.main_thread import MainThread
 from kaji_nb.notebook.kernel.question_queue import Grants
 from kaji_nb.notebook.state.kernel_state import KernelState
@@ -66,6 +68,7 @@ class TurnOptions:
     budget: float | None = None
     variables: Sequence[str] = ()
     files: Sequence[str] = ()
+    encoding: str | None = None
     into: str | None = None
     type: Any = None
     cell: bool = False
@@ -215,7 +218,15 @@ class TurnSetup:
     def system(self) -> str:
         if self.provider.info.is_agent:
             return ""
-        return f"{self.profile.system}\n\n{self.settings['system']}".strip()
+        parts = self.profile.system, self.instructions.text, self.settings["system"]
+        return "\n\n".join(filter(None, parts)).strip()
+
+    @cached_property
+    def instructions(self) -> Instructions:
+        is_wanted = self.settings["instructions"] and self.settings["share"] != "none"
+        if not is_wanted or self.record or self.provider.info.is_agent:
+            return Instructions()
+        return instructions_for(notebook_path(self.kernel.shell), self.profile.history_characters // 8)
 
     @property
     def context_tokens(self) -> int:
@@ -246,7 +257,9 @@ class TurnSetup:
 
     def runtime_fields(self, main: MainThread) -> dict[str, Any]:
         profile, info = self.profile, self.provider.info
-        in_kernel = self.kernel.toolbox.in_kernel
+        in_kernel = partial(
+            self.kernel.toolbox.in_kernel, observed=self.record.notes.observed if self.record else 2
+        )
         tools = {name: in_kernel(t, main, profile.result_characters) for name, t in self.kernel_tools.items()}
         return {
             "provider": self.provider,

@@ -9,7 +9,7 @@ from itertools import islice
 from types import MemberDescriptorType, NoneType
 from typing import Any, Literal, TypeVar
 
-from kaji_nb.notebook.values.secrets import Secrets
+from kaji_nb.core.secrets import Secrets
 
 T = TypeVar("T")
 Kind = Literal[

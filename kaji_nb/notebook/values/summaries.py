@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 from kaji_nb.core.errors import usage
 from kaji_nb.core.keys import MASK
+from kaji_nb.core.secret_patterns import secret_name, secret_pair
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.core.text import clip
 from kaji_nb.notebook.values.kinds import (
     Focus,
@@ -22,7 +24,7 @@ from kaji_nb.notebook.values.kinds import (
     length,
     library_of,
 )
-from kaji_nb.notebook.values.secrets import Secrets, secret_name, secret_pair
+from kaji_nb.notebook.values.namespace import holds_secrets
 from kaji_nb.notebook.values.text import MARGIN, excerpt, listed
 
 MAX_COLUMNS = 40
@@ -74,7 +76,7 @@ def in_a_line(
     if lines := _overview(value, room * 7 // 8, Focus(name, prompt), values, secrets):
         return clip(" | ".join(lines), room)
     line = (_private_schema(value, secrets) if private else "") or _masked_schema(value, room, secrets)
-    if values and not secret_name(name):
+    if values and not holds_secrets(name, value):
         line = attempt(_line, value, line, secrets, default=line)
     return clip(line, room)
 
@@ -95,7 +97,7 @@ def in_full(
             lines.append(line)
             left -= len(line) + 1
 
-    if values and not secret_name(name):
+    if values and not holds_secrets(name, value):
         attempt(collect, default=None)
     elif line := _private_schema(value, secrets):
         lines.append(line)
@@ -249,7 +251,7 @@ def preview(value: Any, room: int, secrets: Secrets, depth: int = MAX_DEPTH) -> 
 def named_preview(name: object, value: Any, room: int, secrets: Secrets, depth: int = MAX_DEPTH) -> str:
     """The preview of what a key, an attribute or a column holds."""
     name = name.decode("latin-1") if type(name) is bytes else name
-    if isinstance(name, str) and value is not None and secret_pair(name, value if type(value) is str else ""):
+    if isinstance(name, str) and secret_pair(name, value):
         return MASK
     return preview(value, room, secrets, depth)
 
@@ -306,7 +308,7 @@ def _container(value: Any, room: int, secrets: Secrets, depth: int) -> str:
         if base is dict:
             for key, item in items:
                 yield f"{preview(key, 60, secrets, 1)}: {named_preview(key, item, each, secrets, depth)}"
-        elif size == 2 and type(items[0]) is str and secret_name(items[0]):  # A header, or one of items().
+        elif size == 2 and type(items[0]) is str and secret_name(items[0]) and secret_pair(*items):
             yield from (preview(items[0], 60, secrets), MASK)
         else:
             yield from (preview(item, each, secrets, depth) for item in items)

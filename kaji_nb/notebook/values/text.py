@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.core.text import as_printed, clip, plain, well_formed
-from kaji_nb.notebook.values.secrets import Secrets
 
 MARGIN = 2_000
 """Text is masked this far past a cut, because half a secret cannot be recognised."""

@@ -12,17 +12,16 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from kaji_nb import KajiError
-from kaji_nb.notebook.context import attachments
-from kaji_nb.notebook.context.attachments import attach_file, attach_variable, pictures
+from kaji_nb.notebook.context.attachments import attach_file, attach_variable, documents, pictures
 
 WESTERN = "città;prix\nZürich;12 €\nSão Paulo;“é”"
 
 
 @pytest.fixture
 def attach(tmp_path):
-    def attach(data, name="file", limit=5_000):
+    def attach(data, name="file", limit=5_000, **options):
         (tmp_path / name).write_bytes(data)
-        return attach_file(str(tmp_path / name), limit=limit)
+        return attach_file(str(tmp_path / name), limit=limit, **options).event
 
     return attach
 
@@ -137,7 +136,7 @@ def test_without_pillow_only_fitting_images_go(attach, monkeypatch):
     ("make", "said"),
     [
         (lambda: np.random.default_rng(0).bytes(5_000), "neither text, an image nor a PDF"),
-        (lambda: pd.DataFrame({"a": [1]}).to_parquet(), "attach the variable with -v"),
+        (lambda: pd.DataFrame({"a": [1]}).to_parquet()[:-9], "damaged Parquet file"),
         (lambda: pdf("Closed", password="word"), "is encrypted"),
         (lambda: encoded(Image.new("RGB", (8, 6)), "PDF"), "probably a scan"),
         (lambda: pdf("Half")[:600], "damaged PDF"),
@@ -152,7 +151,7 @@ def test_a_file_that_cannot_be_read_is_refused_with_the_cause(attach, capfd, mak
 
 def test_bad_paths(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(attachments, "MAX_BYTES", 10)
+    monkeypatch.setattr(documents, "MAX_BYTES", 10)
     (tmp_path / "report.pdf").write_bytes(b"%PDF-1.7 and more")
     cases = {
         "reprot.pdf": "Did you mean report.pdf",
@@ -161,7 +160,7 @@ def test_bad_paths(tmp_path, monkeypatch):
         "a\0": "no file",
     }
     cases |= {
-        "report.pdf": "may have 10 bytes",
+        "report.pdf": "the most that a PDF may have",
         "https://example.org/a": "not a URL",
         "x" * 999: "cannot be read",
     }
@@ -180,7 +179,7 @@ def test_pictures_in_variables_go_as_images(bench):
     for value in (figure, grid, grid[0], picture, Displayed(encoded(picture.convert("RGB")))):
         bench.put(it=value)
         assert decoded(attach_variable(bench.shell, "it", limit=1_000)).format == "PNG"
-        withheld = attach_variable(bench.shell, "it", limit=1_000, values=False)
+        withheld = attach_variable(bench.shell, "it", limit=1_000, provenance=bench.activity.provenance)
         assert not withheld.images and "Rain" not in withheld.text
 
 
@@ -188,7 +187,10 @@ def test_other_variables_go_as_summaries(bench):
     bench.put(sales=pd.DataFrame({"city": ["Lima"] * 500}), notes="word " * 9_000, token="tiger")
     event = attach_variable(bench.shell, "sales", limit=1_000)
     assert "'Lima' ×500" in event.text and event.summary == "sales"
-    assert "Lima" not in attach_variable(bench.shell, "sales", limit=1_000, values=False).text
+    assert (
+        "Lima"
+        not in attach_variable(bench.shell, "sales", limit=1_000, provenance=bench.activity.provenance).text
+    )
     assert 800 < len(attach_variable(bench.shell, "notes", limit=1_000).text) <= 1_000
     for name, said in {
         "sale": "Did you mean sales",

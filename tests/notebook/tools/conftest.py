@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.notebook.config.prompts import FULL
 from kaji_nb.notebook.tools import writing
 from kaji_nb.notebook.tools.reading import list_files, read_file
@@ -20,7 +21,8 @@ def folder(tmp_path, monkeypatch):
 def files(folder):
     """The file tools, called directly. `shown` and `logged` gather what they report."""
     shown, logged = [], []
-    output = SimpleNamespace(log=lambda kind, **fields: logged.append(fields))
+    output = SimpleNamespace(log=lambda kind, **fields: logged.append(fields), secrets=Secrets())
+    output.gate = SimpleNamespace(refuses_masks=False)
     context = SimpleNamespace(session_id="s", turn_id="t", display=shown.append, _output=output)
     write, edit = writing.tools(Toolbox(None, UndoHistory(None, lambda: 10**9)), FULL)
     return SimpleNamespace(

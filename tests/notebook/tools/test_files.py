@@ -100,7 +100,7 @@ def test_an_image_is_shown_and_other_files_say_what_they_are(files, folder):
     assert files.read("empty") == "(empty file)"
     for path, why in [
         ("cut.png", "damaged"),
-        ("a.parquet", "not a text"),
+        ("a.parquet", "damaged Parquet"),
         ("a.gz", "not a text"),
         ("pipe", "not a regular"),
         (".", "folder"),

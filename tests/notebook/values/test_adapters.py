@@ -2,8 +2,8 @@ import sys
 from importlib import import_module
 from types import SimpleNamespace
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.notebook.values import kinds
-from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.snapshot import copier_of
 from kaji_nb.notebook.values.summaries import in_a_line, in_full
 

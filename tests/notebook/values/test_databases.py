@@ -12,9 +12,9 @@ import pandas as pd
 import pytest
 import sqlalchemy
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.events.extensions import QueryRan
 from kaji_nb.notebook.values.kinds import adapter_of
-from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.summaries import in_a_line, in_full
 from kaji_nb.transcript.kept_sql import query_code
 from tests.support.postgres import PASSWORD, postgres

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.notebook.values.adapters.charts import displayed_chart
 from kaji_nb.notebook.values.content import content_digest
-from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.summaries import in_a_line, in_full
 
 pytestmark = pytest.mark.slow

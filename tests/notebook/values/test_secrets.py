@@ -1,6 +1,7 @@
 import pytest
 
-from kaji_nb.notebook.values.secrets import Secrets, secret_name
+from kaji_nb.core.secret_patterns import secret_name
+from kaji_nb.core.secrets import Secrets
 
 # Put together here, so that no scanner takes this file for a leak.
 KEY = "sk-" + "proj-4bCd" * 3

@@ -4,61 +4,86 @@ import json
 import os
 import stat
 from pathlib import Path
-from typing import Any
-
-from IPython.core.getipython import get_ipython
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kaji_nb.core.errors import usage
+from kaji_nb.core.files import as_on_disk
 from kaji_nb.core.keys import MASK
+from kaji_nb.core.secrets import Secrets, may_be_masked
 from kaji_nb.core.text import clip, closest, counted
 from kaji_nb.events.extensions import ContextAttached, Image
 from kaji_nb.notebook.context.attachments import pictures
-from kaji_nb.notebook.context.attachments.documents import Reading, read_pdf, read_text
+from kaji_nb.notebook.context.attachments.documents import (
+    MAX_BYTES,
+    Reading,
+    kind_of_file,
+    read_document,
+    read_text,
+)
 from kaji_nb.notebook.values.namespace import find_secrets, look_up
-from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.summaries import in_a_line, in_full
 from kaji_nb.notebook.values.text import MARGIN, inert
 
-MAX_BYTES = 100 * 2**20
-"""Of an image or a PDF. Text has no limit, since only its start is read."""
+if TYPE_CHECKING:
+    from kaji_nb.notebook.context.provenance import Provenance
+
 MAX_SUMMARY = 12_000
 
 _NOTES = 400
 """Characters set aside for the tags and for what is said of a cut."""
-_CODE = (".py", ".pyi", ".r", ".js", ".ts", ".jl")
 
 
-def attach_variable(shell: Any, name: str, *, limit: int, values: bool = True) -> ContextAttached:
-    """A fuller summary, or the picture. Without `values`, only its type, shape and column names."""
+def attach_variable(
+    shell: Any, name: str, *, limit: int, provenance: "Provenance | None" = None
+) -> ContextAttached:
+    """A fuller summary, or the picture. With `provenance`, only its type, shape and cleared column names."""
     secrets = find_secrets(shell)
     value = look_up(shell, name, secrets)
     room = max(min(limit, MAX_SUMMARY) - len(_block("variable", name, "")), 0)
-    if values and (image := pictures.of_value(name, value)):
+    if provenance:
+        return _event("variable", name, provenance.describe(name, value, room, secrets, fully=True), [])
+    if image := pictures.of_value(name, value):
         text = f"Attached as an image. {in_a_line(name, value, room, secrets, values=True)}"
         return _event("variable", name, clip(text, room), ["image"], image)
-    return _event("variable", name, in_full(name, value, room, secrets, values=values), [])
+    return _event("variable", name, in_full(name, value, room, secrets, values=True), [])
 
 
-def attach_file(path: str, *, limit: int) -> ContextAttached:
+class AttachedFile(NamedTuple):
+    """A file as it is sent, and what the turn should know of how it was read."""
+
+    event: ContextAttached
+    guess: str = ""
+    """The encoding, if it was assumed."""
+    is_verbatim: bool = True
+    """Its text is the file's own, so any release would have sent the same."""
+
+
+def attach_file(path: str, *, limit: int, encoding: str | None = None) -> AttachedFile:
     """What a file is depends on its bytes, not on its suffix."""
-    file = Path(os.path.expanduser(path))  # noqa: PTH111  # Path's own raises for a name such as ~draft.txt.
+    file = as_on_disk(Path(os.path.expanduser(path)))  # noqa: PTH111  # Path's own raises for ~draft.txt.
+    secrets = Secrets().refresh().about(file.name)
     try:
         size = _size(file, path)
         with file.open("rb") as stream:
-            start = stream.read(1_024)
+            if pictures.is_picture(stream.read(1_024)):
+                if size > MAX_BYTES:
+                    message = f"{path} has {_bytes(size)}, and an image may have {_bytes(MAX_BYTES)}"
+                    raise usage(message, "Attach a smaller copy.")
+                image, notes = pictures.fitted(path, file.read_bytes())
+                return AttachedFile(
+                    _event("file", file.name, "Attached as an image.", ["image", *notes], image)
+                )
             stream.seek(0)
-            is_pdf = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"%PDF-")
-            if (is_pdf or pictures.is_picture(start)) and size > MAX_BYTES:
-                message = f"{path} has {_bytes(size)}, and an image or a PDF may have {_bytes(MAX_BYTES)}"
-                raise usage(message, "Attach a smaller copy.")
-            if pictures.is_picture(start):
-                image, notes = pictures.fitted(path, stream.read())
-                return _event("file", file.name, "Attached as an image.", ["image", *notes], image)
-            reading = (read_pdf if is_pdf else read_text)(path, stream, limit + MARGIN)
+            if kind := kind_of_file(stream):
+                loadable = path if file == Path(path) or path.startswith("~/") else str(file)
+                reading = read_document(kind, loadable, stream, limit + MARGIN, secrets)
+            else:
+                reading = read_text(path, stream, limit + MARGIN, encoding)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise usage(f"{path[:200]} cannot be read: {cause}", "Give the path of a local file.") from None
-    return _document(file, reading, size, max(limit - _NOTES - len(file.name), 0))
+    event = _document(file, reading, size, max(limit - _NOTES - len(file.name), 0), secrets)
+    return AttachedFile(event, reading.guess, not (kind or reading.guess or may_be_masked(event.text)))
 
 
 def _size(file: Path, path: str) -> int:
@@ -77,10 +102,8 @@ def _size(file: Path, path: str) -> int:
     return status.st_size
 
 
-def _document(file: Path, reading: Reading, size: int, room: int) -> ContextAttached:
-    shell = get_ipython()
-    secrets = find_secrets(shell) if shell else Secrets()
-    text = secrets.mask(inert(reading.text), code=file.suffix.lower() in _CODE)
+def _document(file: Path, reading: Reading, size: int, room: int, secrets: Secrets) -> ContextAttached:
+    text = secrets.mask(inert(reading.text))
     notes = list(reading.notes)
     if len(text) > room or not reading.whole:
         text = text[:room]

@@ -6,10 +6,11 @@ import zlib
 from collections.abc import Collection, Hashable, Iterator
 from typing import Any
 
+from kaji_nb.core.secret_patterns import secret_name
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.notebook.values.adapters.tables import MAX_CELLS, MAX_ROWS, dtype_name, sampling_step, spread
 from kaji_nb.notebook.values.copier import Copier, Outline, Weights
 from kaji_nb.notebook.values.kinds import Adapter, ItemHasher, item_share
-from kaji_nb.notebook.values.secrets import Secrets, secret_name
 from kaji_nb.notebook.values.snapshot import identities
 from kaji_nb.notebook.values.summaries import preview, schema
 

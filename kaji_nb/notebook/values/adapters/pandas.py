@@ -8,6 +8,8 @@ from itertools import chain
 from typing import Any
 from weakref import WeakValueDictionary, ref
 
+from kaji_nb.core.secret_patterns import secret_name
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.core.text import clip
 from kaji_nb.notebook.values.adapters.numpy import ARRAY, checksum, same_bits
 from kaji_nb.notebook.values.adapters.shaped import Shaped
@@ -22,7 +24,6 @@ from kaji_nb.notebook.values.adapters.tables import (
 )
 from kaji_nb.notebook.values.copier import Weights
 from kaji_nb.notebook.values.kinds import MAX_FINGERPRINTED, SCALARS, ItemHasher, attempt, item_share
-from kaji_nb.notebook.values.secrets import Secrets, secret_name
 from kaji_nb.notebook.values.summaries import schema
 
 SAMPLE = 1_000
@@ -59,7 +60,9 @@ class Pandas(Table):
             names = ", ".join(column_name(name) for name in index.names if name is not None)
             yield f"Index: {names or 'unnamed'} ({type(index).__name__}, {dtype_name(index.dtype)})"
             labels = chain(index.names, *_levels(index[:WHOLE]))
-            if any(type(label) is str and secret_name(label) for label in labels):
+            are_figures = all(dtype.kind == "f" for _, dtype in self.column_types(frame, WHOLE))
+            named = [label for label in labels if type(label) is str and secret_name(label)]
+            if named and (not are_figures or set(named) & set(index.names)):
                 yield schema(value, room // 2) + ". Some rows look like secrets, so none are shown."
                 return
         yield from super().contents(value, frame, room, secrets)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.core.text import clip, counted
 from kaji_nb.notebook.values.kinds import Adapter, Kind
-from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.summaries import PREVIEW
 from kaji_nb.notebook.values.text import listed
 

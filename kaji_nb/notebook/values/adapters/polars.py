@@ -4,10 +4,10 @@ import sys
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.notebook.values.adapters.tables import COMMONEST, Table, commonest, spread, with_columns
 from kaji_nb.notebook.values.copier import Weights
 from kaji_nb.notebook.values.kinds import MAX_FINGERPRINTED, QUICK, Adapter, ItemHasher
-from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.summaries import MAX_COLUMNS
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
+from kaji_nb.core.secret_patterns import secret_name
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.notebook.values.adapters.tables import (
     CELL,
     MAX_CELLS,
@@ -14,7 +16,6 @@ from kaji_nb.notebook.values.adapters.tables import (
     with_columns,
 )
 from kaji_nb.notebook.values.kinds import Adapter, Kind, attempt
-from kaji_nb.notebook.values.secrets import Secrets, secret_name
 from kaji_nb.notebook.values.summaries import named_preview, preview
 
 

@@ -6,9 +6,9 @@ from itertools import islice
 from types import MappingProxyType
 from typing import Any
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.core.text import clip
 from kaji_nb.notebook.values.kinds import Adapter, stored
-from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.summaries import MAX_ITEMS, PREVIEW, named_preview, preview
 from kaji_nb.notebook.values.text import listed
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.notebook.values.adapters.numpy import figures
 from kaji_nb.notebook.values.kinds import Adapter
-from kaji_nb.notebook.values.secrets import Secrets
 
 _FLAT = ("csr", "csc", "coo", "bsr")
 """The formats whose `data` is an array of just the stored values."""

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.notebook.values.adapters.tables import column_name
 from kaji_nb.notebook.values.kinds import SCALARS, Adapter, adapter_of, stored
-from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.summaries import named_preview
 from kaji_nb.notebook.values.text import listed
 

@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.notebook.values.adapters.tables import column_name
 from kaji_nb.notebook.values.kinds import Adapter, attempt
-from kaji_nb.notebook.values.secrets import Secrets
 
 MAX_TERMS = 60
 

@@ -9,10 +9,11 @@ from itertools import count
 from math import gcd, prod
 from typing import Any
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.core.text import clip, counted
 from kaji_nb.notebook.values.copier import Copier, Outline
 from kaji_nb.notebook.values.kinds import Adapter, Kind, attempt, kind_of
-from kaji_nb.notebook.values.secrets import Secrets, secret_name
+from kaji_nb.notebook.values.namespace import secret_cells
 from kaji_nb.notebook.values.summaries import named_preview, preview
 from kaji_nb.notebook.values.text import fitting, listed
 
@@ -100,7 +101,7 @@ class Table(Adapter, Copier, ABC):
 
         def columns() -> Iterator[str]:
             for n, (name, dtype) in enumerate(types):
-                if isinstance(name, str) and secret_name(name):
+                if secret_cells(frame, name):
                     facts = "looks like secrets, which are not shown"
                 else:
                     facts = attempt(", ".join, self.facts(self.column(frame, n), step, secrets), default="")

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.notebook.values.adapters.numpy import figures
 from kaji_nb.notebook.values.adapters.tables import SAMPLE
 from kaji_nb.notebook.values.kinds import Adapter, attempt
-from kaji_nb.notebook.values.secrets import Secrets
 from kaji_nb.notebook.values.summaries import preview
 from kaji_nb.notebook.values.text import listed
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from kaji_nb.core.secret_patterns import secret_name
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.notebook.values.adapters.numpy import figures
 from kaji_nb.notebook.values.adapters.tables import CELL, MAX_CELLS, MAX_DESCRIBED, column_name
 from kaji_nb.notebook.values.kinds import Adapter
-from kaji_nb.notebook.values.secrets import Secrets, secret_name
 from kaji_nb.notebook.values.summaries import named_preview, preview
 from kaji_nb.notebook.values.text import listed
 
