@@ -26,7 +26,7 @@ TARGETED = {
     "install": "install",
     "browser": "browser",
 }
-STANDALONE = ["context", "logs", "map", "replay"]
+STANDALONE = ["bounds", "context", "logs", "map", "replay"]
 ONLY_BY_NAME = ["soak"]
 
 

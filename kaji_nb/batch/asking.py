@@ -1,5 +1,6 @@
 """Ask the model about many items at once, each in a turn of its own."""
 
+import asyncio
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -7,12 +8,11 @@ from typing import Any, NamedTuple, cast
 
 import anyio
 
-from kaji_nb.batch.task import SYSTEM, Task
-from kaji_nb.batch.throttle import Throttle
+from kaji_nb.batch.task import Task
+from kaji_nb.batch.throttle import Stop, Throttle
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.keys import redact
 from kaji_nb.events.extensions import Notice
-from kaji_nb.runtime.loop import Runtime
 from kaji_nb.runtime.provider import Finish, Provider, ProviderError, Reply, Request, Setup
 from kaji_nb.runtime.typed import latest_text
 
@@ -20,6 +20,8 @@ ROUNDS = 6
 """How often an item is taken up while it meets only rate limits. The pause doubles each time."""
 FIRST_PAUSE = 0.5
 """Seconds, at least. A server may ask for no wait at all, and still refuse for a while."""
+GRACE = 3.0
+"""Seconds that the items under way get to finish after a Stop or a fatal error. They are paid for."""
 BUSY = (429, 503, 529)
 """The statuses of a server that has too much to do."""
 
@@ -50,23 +52,39 @@ class Asker:
         self._settle = settle
         self._answers = 0
 
-    async def run(self, pending: Iterator[Pending], count: int) -> None:
+    async def run(self, pending: Iterator[Pending], count: int, stop: Stop) -> None:
         """Ends early once the budget is spent. An error that would fail every item is raised."""
         fatal: list[Exception] = []
+        # An agent's turn would go on to call tools.
+        grace = 0 if self._task.agent and self._task.agent.tools else GRACE
+
+        def wind_down() -> None:
+            self._throttle.close()
+            group.cancel_scope.deadline = min(group.cancel_scope.deadline, anyio.current_time() + grace)
+
+        async def watch() -> None:
+            with stop.scope():
+                await anyio.sleep_forever()
+            wind_down()
 
         async def work() -> None:
             slot = _TurnSlot(self._task, self._provider, self._throttle)
             try:
                 for key, text in pending:
-                    if not await self._ask_with_retries(slot, key, text):
+                    if stop.requested or not await self._ask_with_retries(slot, key, text):
                         return
             except Exception as error:  # The user should get the error itself, not a group of its copies.
                 fatal.append(error)
-                group.cancel_scope.cancel()
+                wind_down()
 
-        async with anyio.create_task_group() as group:
-            for _ in range(min(self._task.concurrency, count)):
-                group.start_soon(work)
+        watching = asyncio.ensure_future(watch())
+        try:
+            with stop.at_once.scope():
+                async with anyio.create_task_group() as group:
+                    for _ in range(min(self._task.concurrency, count)):
+                        group.start_soon(work)
+        finally:
+            watching.cancel()
         if fatal:
             raise fatal[0]
 
@@ -81,7 +99,7 @@ class Asker:
             self._throttle.leave(outcome.cost, answered=error is None)
             if isinstance(error, ProviderError) and error.lasting:
                 raise error
-            if not (isinstance(error, ProviderError) and error.type == "rate_limit"):
+            if not (isinstance(error, ProviderError) and error.type == "rate_limit") or slot.has_acted:
                 break
             if round < ROUNDS - 1:
                 slot.back_off(max(error.wait, min(max(slot.delay, FIRST_PAUSE) * 2**round, 60)))
@@ -103,8 +121,7 @@ class _TurnSlot:
         self.delay = 1.0
         """Of the latest retry."""
         self._task, self._provider, self._throttle = task, provider, throttle
-        system = "" if self.info.is_agent else SYSTEM
-        self._runtime = Runtime(provider=self, system=system, limits=task.limits)
+        self._runtime = task.runtime(self)
         self._finishes: list[Finish] = []
         self._sent = 0.0
 
@@ -129,10 +146,15 @@ class _TurnSlot:
 
     async def respond(self, request: Request, reply: Reply) -> Finish:
         self._sent = time.monotonic()
-        request = replace(request, shared=redact(self._task.prompt))
+        request = replace(request, shared=redact(self._task.preface))
         finish = await self._provider.respond(request, cast(Reply, _RetryListener(reply, self._on_retry)))
         self._finishes.append(finish)
         return finish
+
+    @property
+    def has_acted(self) -> bool:
+        """Whether the latest turn got as far as its tools, which must not run twice."""
+        return bool(self._runtime.tools and self._finishes)
 
     def back_off(self, delay: float) -> None:
         self._throttle.back_off(self._sent, delay)

@@ -18,13 +18,12 @@ from typing import Any, NamedTuple
 import anyio
 
 from kaji_nb.batch.asking import Asker, Outcome, Pending
-from kaji_nb.batch.task import Task
-from kaji_nb.batch.throttle import Throttle
+from kaji_nb.batch.task import Allowance, Task
+from kaji_nb.batch.throttle import Stop, Throttle
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.providers.console import ConsoleSetup
 from kaji_nb.providers.settings import protect_headers
 from kaji_nb.runtime import portal
-from kaji_nb.runtime.cancellation import Cancellation
 
 POLL = 0.05
 ROUNDS_IN_A_BATCH = 25
@@ -39,6 +38,7 @@ class Batch(NamedTuple):
     items: list[Pending]
     concurrency: int
     budget: float | None
+    name: str
 
 
 class DaskRunner:
@@ -56,15 +56,16 @@ class DaskRunner:
         self._settled: set[str] = set()
         self._spent = 0.0
 
-    async def run(self, pending: Iterator[Pending], count: int) -> None:
+    async def run(self, pending: Iterator[Pending], count: int, stop: Stop) -> None:
         try:
             self._queue, self._stop = await _off_loop(partial(_channels, self._name, self._client))
             try:
-                while await self._step(pending, count):
-                    await anyio.sleep(POLL)
+                with stop.scope():
+                    while await self._step(pending, count):
+                        await anyio.sleep(POLL)
             finally:
                 with anyio.move_on_after(2 * GRACE, shield=True), suppress(Exception):
-                    await self._wind_down()
+                    await self._wind_down(stop)
         except KajiError:
             raise
         except Exception as error:
@@ -94,9 +95,9 @@ class DaskRunner:
             return False
         again = (self._unasked.popleft() for _ in range(len(self._unasked)))
         if items := list(islice(chain(again, pending), min(ROUNDS_IN_A_BATCH * concurrency, most))):
-            batch = Batch(items, concurrency, budget)
+            batch = Batch(items, concurrency, budget, f"kaji-map-{os.urandom(8).hex()}")
             work = partial(run_batch, self._packed, batch, self._name)
-            self._running[self._client.submit(work, key=f"kaji-map-{os.urandom(8).hex()}")] = batch
+            self._running[self._client.submit(work, key=batch.name)] = batch
         return bool(items)
 
     async def _collect(self) -> None:
@@ -113,10 +114,10 @@ class DaskRunner:
         if errors:
             raise errors[0]
 
-    async def _wind_down(self) -> None:
+    async def _wind_down(self, stop: Stop) -> None:
         try:
             await _off_loop(self._stop.set)
-            with anyio.move_on_after(GRACE):
+            with anyio.move_on_after(GRACE), stop.at_once.scope():
                 while not all(future.done() for future in self._running):
                     await anyio.sleep(POLL)
             await self._collect()
@@ -129,30 +130,36 @@ class DaskRunner:
 
 def run_batch(packed: bytes, batch: Batch, name: str) -> None:
     """Runs on a worker, with the keys of its environment."""
-    task = replace(unpack(packed), concurrency=batch.concurrency, budget=batch.budget)
+    share = () if batch.budget is None else (Allowance(batch.budget, batch.budget),)
+    task = replace(unpack(packed), concurrency=batch.concurrency, allowances=share)
     queue, stop = _channels(name, None)
     outcomes: deque[Outcome] = deque()
-    cancellation = Cancellation()
+    cancellation = Stop()
 
     async def ask() -> None:
-        with cancellation.scope(), closing(ConsoleSetup()) as setup:
+        with cancellation.at_once.scope(), closing(ConsoleSetup()) as setup:
             await (provider := task.provider()).prepare(setup)
             asker = Asker(task, provider, Throttle(task.concurrency, task.budget), outcomes.append)
-            await asker.run(iter(batch.items), len(batch.items))
+            await asker.run(iter(batch.items), len(batch.items), cancellation)
 
     with closing(queue):
         if stop.is_set():
             return
+        if (begun := type(stop)(batch.name, stop.client)).is_set():
+            begun.clear()
+            return  # Its first worker died. The caller sends again only the items that it has no outcome for.
+        begun.set()
         asking, is_over = portal.start(ask), False
         try:
             while not is_over:
                 is_over = bool(wait([asking], POLL).done)
                 if parcel := [outcomes.popleft() for _ in range(len(outcomes))]:
                     queue.put(pickle.dumps(parcel))
-                if stop.is_set():
+                if not cancellation.requested and stop.is_set():
                     cancellation.cancel()
         finally:
-            cancellation.cancel()
+            cancellation.at_once.cancel()
+            begun.clear()
     asking.result()
 
 
@@ -169,6 +176,8 @@ async def _off_loop(call: Callable[[], Any]) -> Any:
 def pack(task: Task) -> bytes:
     """For a worker, behind a line with our version. No key goes with it."""
     settings = task.settings
+    if task.agent:
+        raise usage("An agent cannot be sent to Dask", "Pass computed values, and leave out client=.")
     if not isinstance(task.model, str | None) or settings.client or protect_headers(settings.headers):
         hint = "Name the model by its spec, and set the key in each worker's environment."
         raise usage("A provider, a client or a header may hold a key, and no key is sent to Dask", hint)

@@ -7,8 +7,22 @@ import time
 import anyio
 
 from kaji_nb.core.errors import KajiError
+from kaji_nb.runtime.cancellation import Cancellation
 
 SHORTEST_STREAK = 20
+
+
+class Stop(Cancellation):
+    """The first request starts nothing new, and waits a little for what is paid for. The second does not."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.at_once = Cancellation()
+
+    def cancel(self) -> None:
+        if self.requested:
+            self.at_once.cancel()
+        super().cancel()
 
 
 class Throttle:
@@ -18,6 +32,7 @@ class Throttle:
         self.limit = self._most = float(concurrency)
         self._budget = budget
         self._spent = 0.0
+        self.is_closed = False
         self._active = self._waiting = self._paid = 0
         self._halved = self._resume = -math.inf
         self._changed = asyncio.Event()
@@ -32,12 +47,13 @@ class Throttle:
         return self._active + self._waiting > 0
 
     async def enter(self) -> bool:
-        """Wait for room. False once the budget is spent."""
+        """Wait for room. False once the budget is spent, or after `close`."""
         self._waiting += 1
         try:
-            while self._budget is None or self._spent < self._budget:
+            while not self.is_closed and (self._budget is None or self._spent < self._budget):
                 if (pause := self._resume - time.monotonic()) > 0:
-                    await anyio.sleep(pause)
+                    with anyio.move_on_after(pause):
+                        await self._changed.wait()
                 elif self._active < min(int(self.limit), self._affordable()):
                     self._active += 1
                     return True
@@ -55,6 +71,10 @@ class Throttle:
             self.limit = min(self._most, self.limit + 1 / self.limit)
         self._changed.set()
         self._changed.clear()
+
+    def close(self) -> None:
+        self.is_closed = True
+        self._changed.set()
 
     def back_off(self, sent: float, delay: float) -> None:
         """A request that was sent at the time `sent` was refused, and none should go for `delay` seconds."""

@@ -11,7 +11,7 @@ from kaji_nb.core.files import check_writable, read_text, save
 from kaji_nb.core.text import counted
 from kaji_nb.formats import ipynb, jsonl
 from kaji_nb.formats.receipts import Receipt
-from kaji_nb.formats.records import TURN, Place, Record
+from kaji_nb.formats.records import MAP, TURN, Place, Record
 from kaji_nb.notebook.document.file import tape_beside
 from kaji_nb.notebook.document.statements import Command, Names, Prompt, parts_of
 from kaji_nb.replay.beside import fill_from
@@ -38,7 +38,11 @@ def write_tape(file: Path) -> None:
     lines += [
         entry | {"place": ["", count]} for count, entry in entries.get("", ()) if _is_asked(entry, tape)
     ]
-    lines += {entry.get("id"): entry for entry in tape.maps}.values()
+    maps = {entry.get("id"): entry for entry in tape.maps}
+    lines += [
+        line for line in lines_of(before or "") if line.get("format") == MAP and line.get("id") not in maps
+    ]
+    lines += maps.values()
     if not lines:
         raise usage(f"{file.name} holds no record", "Run its turns, and save it with its outputs.")
     replace_tape(target, before, lines, file.stat().st_mode & 0o666 | 0o600)

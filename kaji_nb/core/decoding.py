@@ -42,7 +42,9 @@ def stream_json(chunks: Iterator[bytes]) -> io.TextIOWrapper:
 
 def json_encoding(start: bytes) -> str:
     """Of a file that starts so, for more of it: in its byte order, and with no second mark."""
-    return json.detect_encoding(start[len("".encode(json.detect_encoding(start))) :])
+    encoding = json.detect_encoding(start.lstrip(b"\0") and start)  # A power cut may leave only zeros.
+    order = "-le" if start.startswith(b"\xff") else "-be"
+    return encoding + order if encoding in ("utf-16", "utf-32") else encoding.removesuffix("-sig")
 
 
 def decode_text(data: bytes, encoding: str | None = None) -> Decoded | None:

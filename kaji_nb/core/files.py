@@ -11,6 +11,7 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from platformdirs import user_data_path
 
@@ -63,11 +64,18 @@ def check_writable(path: Path) -> None:
 
 
 def read_text(path: Path) -> str:
+    with reading(path) as file:
+        return decode_json(file.read())
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[BinaryIO]:
     try:
         if path.stat().st_size > MAX_BYTES:
             message = f"{path.name} is over the limit of {MAX_BYTES >> 20:,} MB"
             raise KajiError("INVALID_LOG", message, hint="Split it, or start a new one.")
-        return decode_json(path.read_bytes())
+        with path.open("rb") as file:
+            yield file
     except OSError as error:
         message = f"{path} cannot be read: {error.strerror or error}"
         raise usage(message, "Check the path.") from None

@@ -138,6 +138,17 @@ class ResponseEnded(Event):
         return ResponseNotes.read(self.metadata)
 
 
+class MapEnded(Event):
+    """A call of `kaji_nb.map` is over. Its cost counts in the session, and in the turn that made it."""
+
+    type: Literal["map.ended"] = "map.ended"
+    asked: int
+    cost_usd: float | None = None
+    entry: dict[str, Any] | None = None
+    """Its answers, for a replay of the turn."""
+    closing = True
+
+
 class Notice(Event):
     """A word to the user, which the model does not see."""
 

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from kaji_nb.events.calls import LoggedCall, logged_calls
-from kaji_nb.events.extensions import Notice, ResponseEnded, Status, TurnEnded, Usage
+from kaji_nb.events.extensions import MapEnded, Notice, ResponseEnded, Status, TurnEnded, Usage
 from kaji_nb.events.models import (
     CancellationCompleted,
     Event,
@@ -190,7 +190,7 @@ def total_usage(events: Iterable[Event]) -> Usage | None:
 
 
 def total_cost(events: Iterable[Event]) -> float | None:
-    costs = [response.cost_usd for response in answered(events)]
+    costs = _costs(events)
     if not costs or None in costs:
         return None
     return float(sum(Decimal(str(cost)) for cost in costs))
@@ -198,4 +198,10 @@ def total_cost(events: Iterable[Event]) -> float | None:
 
 def known_cost(events: Iterable[Event]) -> float:
     """What was spent at the least."""
-    return sum(response.cost_usd or 0 for response in answered(events))
+    return round(sum(filter(None, _costs(events))), 10)
+
+
+def _costs(events: Iterable[Event]) -> list[float | None]:
+    paid = [event for event in events if isinstance(event, ResponseEnded | MapEnded)]
+    maps = [event.cost_usd for event in paid if isinstance(event, MapEnded)]
+    return [response.cost_usd for response in answered(paid)] + maps

@@ -10,6 +10,7 @@ from typing import Any
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.events.models import Event
+from kaji_nb.formats import limits
 from kaji_nb.formats.records import PICTURE_PLACE, PICTURES, TURN, Record, format_of
 
 _PICTURE = re.compile(r'<img data-place="([\d.]+)" src="data:([\w/+]+);base64,([A-Za-z0-9+/=]*)"')
@@ -92,8 +93,9 @@ def looks_like(head: str) -> bool:
 
 
 def read(lines: Iterable[str], warn: Callable[[str], None]) -> Iterator[Event]:
+    limits.check_json(text := limits.joined(lines), bytes_per_character=6)  # Little of it becomes events.
     # A copied cell brings its record along.
-    records = {record.id: record for cell in cells(parse("".join(lines))) for record in cell.records(warn)}
+    records = {record.id: record for cell in cells(parse(text)) for record in cell.records(warn)}
     if not records:
         hint = "Run a %%kaji cell in it, and save it with its outputs."
         raise KajiError("INVALID_LOG", "The notebook holds no recorded turn", hint=hint)

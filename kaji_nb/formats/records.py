@@ -25,6 +25,8 @@ COPY = "~"
 """Follows a turn's id in that of a copy."""
 
 _ENVELOPE = {"id", "version", "session_id", "turn_id", "sequence"}
+_MARKUP = 150
+"""About how many characters of an attachment are ours, and so need no guessing."""
 _AS_TEXT = ":json"
 """Ends the name of a field that is kept as JSON text."""
 
@@ -154,6 +156,13 @@ class Record:
         return cell_id, count
 
     @cached_property
+    def map_entries(self) -> list[dict[str, Any]]:
+        """Of the calls of `kaji_nb.map` that its code made."""
+        with suppress(KajiError):  # Its replay reports the damage.
+            return [e.entry for e in self.turn.events if isinstance(e, ext.MapEnded) and e.entry]
+        return []
+
+    @cached_property
     def turn(self) -> Turn:
         envelope = {"version": "1.0", "session_id": self.key.session, "turn_id": self.id}
         try:
@@ -194,6 +203,12 @@ def digest(context: ext.ContextAttached) -> str:
     return context.metadata.get("sha256") or hashlib.sha256(content.encode()).hexdigest()
 
 
+def _shortened_digest(context: ext.ContextAttached) -> str:
+    """A whole digest of a short text, such as a PIN, would confirm a guess at it."""
+    is_short = context.text and not context.images
+    return digest(context)[: 2 + max(len(context.text) - _MARKUP, 0) // 8 if is_short else None]
+
+
 def _lasting(events: Iterable[models.Event]) -> list[models.Event]:
     """No fragments, nothing that was cleared, and of a display that was updated, only how it ended up."""
     kept: dict[object, models.Event] = {}
@@ -211,7 +226,7 @@ def _lasting(events: Iterable[models.Event]) -> list[models.Event]:
 
 def _trimmed(event: models.Event) -> dict[str, Any]:
     if isinstance(event, ext.ContextAttached):
-        metadata = {**event.metadata, "sha256": digest(event)}
+        metadata = {**event.metadata, "sha256": _shortened_digest(event)}
         event = event.model_copy(update={"text": "", "images": (), "metadata": metadata})
     needed = event.model_dump(mode="json", exclude_defaults=True, exclude=_ENVELOPE)
     return {"type": event.type, **needed, "timestamp": round(event.timestamp, 3)}

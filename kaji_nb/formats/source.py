@@ -15,6 +15,7 @@ from kaji_nb.formats import limits
 Warn = Callable[[str], None]
 
 HEAD = 65_536
+_CHECK_EVERY = 2**18
 _ZSTD = b"\x28\xb5\x2f\xfd"
 _COMPRESSED = re.compile(re.escape(_ZSTD) + rb"|[\x50-\x5f]\x2a\x4d\x18")  # Or a skippable frame.
 
@@ -58,8 +59,13 @@ class Source:
                 advance(len(chunk))
                 yield chunk
 
-        warned = False
-        for number, line in enumerate(stream_json(chunks()), 1):
+        warned, unchecked, text = False, 0, stream_json(chunks())
+        for number, line in enumerate(iter(partial(text.readline, limits.MAX_LINE + 1), ""), 1):
+            if (unchecked := unchecked + len(line)) > _CHECK_EVERY:
+                if len(line) > limits.MAX_LINE:
+                    raise limits.over_limit(f"{limits.MAX_LINE >> 20} MB in a line, at line {number:,}")
+                unchecked = 0
+                limits.check_memory()
             if UNDECODED in line:
                 line = line.replace(UNDECODED, "\ufffd")
                 if not warned and line.endswith("\n"):  # Else it is torn, which its reader reports.

@@ -35,7 +35,7 @@ def load(path: str | os.PathLike[str], session: str | None = None) -> Session:
     file, remarks = Path(path).expanduser(), list[str]()
     protect_environment()
     try:
-        with containers.opened(file) as sources:
+        with limits.bounded_memory(), containers.opened(file) as sources:
             loaded = _read(file, sources, session, remarks.append)
     except OSError as error:
         message = f"Cannot read {file}: {error.strerror or error}"
@@ -74,6 +74,8 @@ def _gather(events: Iterable[Event], wanted: str | None, warn: Warn) -> Session:
     for count, event in enumerate(events):
         if count == limits.MAX_EVENTS:
             raise limits.over_limit(f"{limits.MAX_EVENTS:,} events")
+        if count % 1024 == 0:
+            limits.check_memory()
         name = event.session_id or "default"
         if name not in sessions:
             sessions[name] = Session(name, max_events=2 * limits.MAX_EVENTS, max_event_bytes=limits.MAX_BYTES)

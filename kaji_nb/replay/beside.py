@@ -17,8 +17,7 @@ _PROMPT = re.compile(r"^[ \t]*%%?kaji(?!\S)|\bask\(", re.MULTILINE)
 def fill_from(path: Path, own: Tape, warn: Warn) -> None:
     """Tools that strip or convert a notebook give its cells new ids, so prompts and order tell the cell."""
     beside = Tape.read(path, warn, own)
-    known = {entry.get("id") for entry in own.maps}
-    own.maps[:0] = [entry for entry in beside.maps if entry.get("id") not in known]
+    own.map_files.append(path)
     cells = [cell for cell in own.cells if cell.kind == "code"]
     homes = _homes(beside.in_order, cells)
     unplaced = Counter[Key]()

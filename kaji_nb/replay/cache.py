@@ -26,8 +26,10 @@ class Cache:
     def entries(self) -> Iterator[tuple[float, dict[str, Any]]]:
         """With the time of each, oldest first."""
         for time, _, path in _files(self._folder, "*.json"):
-            with suppress(OSError, ValueError):
-                yield time, json.loads(path.read_bytes())
+            with suppress(OSError), path.open("rb") as lines:  # Only a journal has more than one.
+                for line in lines:
+                    with suppress(ValueError):
+                        yield time, json.loads(line)
 
     def from_any_notebook(self, identity: object) -> Any:
         """The newest entry of this identity, or None."""
@@ -36,22 +38,32 @@ class Cache:
                 return json.loads(path.read_bytes())
         return None
 
-    def put(self, identity: object, entry: dict[str, Any]) -> None:
+    def put(self, identity: object, entry: dict[str, Any]) -> bool:
+        """Whether it was small enough to keep."""
         text = json.dumps(entry)
         if len(text) > MAX_BYTES // 4:
-            return
+            return False
         if len(text) > self._room:
             self._make_room()
         self._room -= len(text)
-        for folder in (self._root.parent, self._root, self._folder):
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-        write_whole(self._folder / f"{_name(identity)}.json", text, 0o600, sync=False)
+        write_whole(self._file(identity), text, 0o600, sync=False)
+        return True
+
+    def journal(self, identity: object) -> Path:
+        """A file to append entries to, a line for each."""
+        (path := self._file(identity)).touch(0o600)
+        return path
 
     def drop(self, identity: object) -> None:
         (self._folder / f"{_name(identity)}.json").unlink(missing_ok=True)
 
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _file(self, identity: object) -> Path:
+        for folder in (self._root.parent, self._root, self._folder):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        return self._folder / f"{_name(identity)}.json"
 
     def _make_room(self) -> None:
         files = _files(self._root, "*/*.json")

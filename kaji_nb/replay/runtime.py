@@ -133,7 +133,7 @@ class ReplayRuntime(Runtime):
                 return self.same_past and (self._held_then or not self.holds_results)
             case models.ToolEvent() | models.UserMessage() | ext.ContextAttached() | ext.TurnEnded():
                 return False
-        return not isinstance(event, ext.TurnsWithdrawn)
+        return not isinstance(event, ext.TurnsWithdrawn | ext.MapEnded)
 
     async def _repeat(self, scope: TurnScope, conversation: Conversation, call: RecordedCall) -> None:
         name, id = call.request.tool_name, call.request.tool_call_id

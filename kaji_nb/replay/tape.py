@@ -3,12 +3,13 @@
 import os
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 from kaji_nb.core.errors import KajiError, usage
-from kaji_nb.core.files import read_text
+from kaji_nb.core.files import read_text, reading
 from kaji_nb.events.models import Event
 from kaji_nb.events.turn import Turn
 from kaji_nb.formats import ipynb, jsonl
@@ -31,6 +32,8 @@ class Tape:
         self.receipts: defaultdict[Key, dict[Place, Receipt]] = defaultdict(dict)
         self.maps: list[dict[str, Any]] = []
         """The entries of `kaji_nb.map`, oldest first."""
+        self.map_files: list[Path] = []
+        """`.jsonl` files that hold more of them, too many to keep in memory."""
         self.cells: list[ipynb.Cell] = []
         self.cell_ids: set[str] = set()
         self.spares: set[Record] = set()
@@ -57,7 +60,10 @@ class Tape:
             tape.grows = True
             if own is not None and own.path:
                 tape.cell_ids, tape.notebook = own.cell_ids, _path_from(path, own.path)
-            tape._read_lines(read_text(path) if path.is_file() else "", warn)
+            tape.map_files = [path]
+            if path.is_file():
+                with reading(path) as file:
+                    tape._read_lines(jsonl.TapeText(file).lines(), warn)
         else:
             hint = "Name an .ipynb to replay from, or a .jsonl to record to as well."
             raise usage(f"{path.name} cannot be a tape", hint)
@@ -73,6 +79,7 @@ class Tape:
         in_file = Counter(key for key, _ in uncached)
         uncached_maps = {entry.get("id"): entry for entry in self.maps}
         bare = [cell.source for cell in self.cells if cell.kind == "code" and not any(cell.entries())]
+        older_maps: list[dict[str, Any]] = []
         for time, entry in cache.entries():
             with suppress(KajiError, LookupError, TypeError, ValueError):
                 if (kind := format_of(entry)) is None:
@@ -81,7 +88,7 @@ class Tape:
                     self._note_receipt(entry, replaces=time > saved)
                     continue
                 if kind == MAP:
-                    self.maps.insert(len(self.maps) if time > saved else 0, entry)
+                    (self.maps if time > saved else older_maps).append(entry)
                     if time > saved:
                         uncached_maps.pop(entry.get("id"), None)
                     continue
@@ -99,6 +106,7 @@ class Tape:
                 self.records[record.key][place] = record
                 if is_spare:
                     self.spares.add(record)
+        self.maps[:0] = older_maps
         with suppress(OSError):
             for (_, place), record in uncached.items():
                 self._cache(record, place)
@@ -149,6 +157,7 @@ class Tape:
             for receipt in () if self.receipts.get(key) else receipts.values():
                 self.add_receipt(receipt)
         self.maps[:0] = own.maps
+        self.map_files += own.map_files
 
     def receipt(self, key: Key, place: Place) -> Receipt | None:
         """A cell's own. Where there are no cell ids, equal commands take theirs in order."""
@@ -215,13 +224,11 @@ class Tape:
                 self.records[record.key][cell.id, counts[record.key, cell.id]] = record
                 counts[record.key, cell.id] += 1
 
-    def _read_lines(self, text: str, warn: Warn) -> None:
-        if text.strip() and not jsonl.looks_like(text[:65_536]) and not jsonl.is_torn(text):
-            hint = "Name a new file, or one that %kaji_tape or %kaji_save wrote."
-            raise KajiError("INVALID_LOG", "The file holds something other than kaji-nb's records", hint=hint)
+    def _read_lines(self, lines: Iterable[str], warn: Warn) -> None:
+        """The entries of `map` stay in the file, where each call looks up its own."""
         turns: dict[str, Turn] = {}
         records = []
-        for item in jsonl.contents(re.split("\r\n?|\n", text), warn):
+        for item in jsonl.contents(lines, warn):
             if isinstance(item, Record):
                 records += [] if self._is_anothers(item.notebook, item.place) else [item]
             elif isinstance(item, dict) and item["format"] == RECEIPT:
@@ -229,9 +236,7 @@ class Tape:
                     item.get("notebook"), receipt.place
                 ):
                     self._note_receipt(item, replaces=True)
-            elif not isinstance(item, Event):
-                self.maps.append(item)
-            elif item.turn_id:
+            elif isinstance(item, Event) and item.turn_id:
                 turns.setdefault(item.turn_id, Turn(item.turn_id, item.session_id)).events.append(item)
         records[:0] = (Record.of(turn) for turn in turns.values() if can_replay(turn))
         named = {record.key for record in records if self.notebook and record.notebook == self.notebook}

@@ -67,9 +67,9 @@ class AnswerType:
         # Vendors take only an object with named fields at the top.
         if root := schema.get("$defs", {}).get(schema.get("$ref", "").removeprefix("#/$defs/")):
             schema = {**root, "$defs": schema["$defs"]}  # A recursive type.
-        self._wrapped = "properties" not in schema
+        self.is_wrapped = "properties" not in schema
         self._choices = _choices(schema, schema.get("$defs", {}))
-        if self._wrapped:
+        if self.is_wrapped:
             shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
             schema = {"type": "object", "properties": {_WRAPPER: schema}, "required": [_WRAPPER], **shared}
         self.schema = schema
@@ -107,16 +107,16 @@ class AnswerType:
                 break
         else:
             # A label such as `spam` often comes bare.
-            is_bare = self._wrapped and text and text[0] not in "[{`" and f'"{_WRAPPER}"' not in text
+            is_bare = self.is_wrapped and text and text[0] not in "[{`" and f'"{_WRAPPER}"' not in text
             yield json.dumps(text) if is_bare else text
             yield from self._choice(text)
             return
-        if self._wrapped and isinstance(value, dict) and list(value) == [_WRAPPER]:
+        if self.is_wrapped and isinstance(value, dict) and list(value) == [_WRAPPER]:
             yield re.sub(r'^\s*\{\s*"[^"]*"\s*:|\}\s*$', "", piece)  # As text, so that no digit is lost.
             yield from self._choice(str(value[_WRAPPER]))
             return
         yield piece
-        if self._wrapped and not isinstance(value, dict):  # `42` may be the string that was asked for.
+        if self.is_wrapped and not isinstance(value, dict):  # `42` may be the string that was asked for.
             yield json.dumps(text)
             yield from self._choice(text)
 

@@ -38,6 +38,7 @@ class Transcript:
         """One call that no model made."""
         self.status: ext.Status = "waiting"
         self.responses: list[ext.ResponseEnded] = []
+        self.maps: list[ext.MapEnded] = []
         self.started = self.ended = 0.0
         self._count = 0
         self._step: dict[object, Block] = {}
@@ -111,6 +112,8 @@ class Transcript:
                 self._settle(Prose, event.content)
             case ext.ResponseEnded():
                 self._end_response(event)
+            case ext.MapEnded():
+                self.maps += [event] if event.asked else []
             case ext.RequestRetrying():
                 self._drop(*reversed(self._step))
                 self._drafts.clear()

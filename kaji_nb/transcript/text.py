@@ -7,7 +7,7 @@ from textwrap import indent
 from typing import Any
 
 from kaji_nb.core.text import clip, counted, plain, revealed
-from kaji_nb.events.extensions import ResponseEnded, Usage
+from kaji_nb.events.extensions import MapEnded, ResponseEnded, Usage
 from kaji_nb.events.models import Event
 from kaji_nb.events.turn import answered, as_recorded, total_cost, total_usage
 from kaji_nb.transcript import blocks
@@ -201,14 +201,15 @@ def footer(transcript: Transcript, now: float | None = None) -> str:
     waits = is_remote and now is None and transcript.status == "waiting"
     ending = "Waiting" if waits else _ENDINGS.get(transcript.status, "")
     model = _MODELS.get(transcript.model, transcript.model)
+    mapped = map_spending(transcript.maps)
     if transcript.replayed:
         first = first_cost(transcript.responses) if not is_remote else ""
-        return _joined(ending, "Replayed", model, "no request sent", first)
+        return _joined(ending, "Replayed", model, mapped or "no request sent", first)
     if now is None and transcript.is_execution:
         return ending
     responses = answered(transcript.responses)
     spent = (
-        (tokens(total_usage(responses)), dollars(total_cost(responses)))
+        (tokens(total_usage(responses)), dollars(total_cost([*responses, *transcript.maps])), mapped)
         if responses and not is_remote
         else ()
     )
@@ -235,6 +236,11 @@ def first_cost(events: Iterable[Event]) -> str:
     responses = answered(as_recorded(events))
     usage = total_usage(responses)
     return f"first run: {tokens(usage)}, {dollars(total_cost(responses))}" if usage else ""
+
+
+def map_spending(maps: list[MapEnded]) -> str:
+    asked = counted(sum(each.asked for each in maps), "item")
+    return f"map: {asked}, {dollars(total_cost(maps))}" if maps else ""
 
 
 def _joined(*parts: str) -> str:

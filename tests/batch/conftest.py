@@ -3,15 +3,20 @@ from functools import partial
 import pytest
 
 import kaji_nb
-from kaji_nb.batch import entries
+from kaji_nb.batch import entries, tape_index
 from tests.batch.oracle import MODEL, Oracle
 
 
 @pytest.fixture
 def forget():
     """What a new process would know."""
-    entries._memories.clear()
-    return entries._memories.clear
+
+    def forget():
+        entries._memories.clear()
+        tape_index._index_of.cache_clear()
+
+    forget()
+    return forget
 
 
 @pytest.fixture
@@ -26,4 +31,4 @@ def oracle(monkeypatch, forget):
 
 @pytest.fixture
 def shout(oracle):
-    return partial(kaji_nb.map, prompt="Shout it.", model=MODEL, progress=False)
+    return partial(kaji_nb.map, prompt="Shout it.", model=MODEL, progress=False, errors="keep")

@@ -61,7 +61,8 @@ def oracle(cluster, forget, monkeypatch):
 
 @pytest.fixture
 def spread(oracle, client, request):
-    return partial(kaji_nb.map, prompt=request.node.name, model=MODEL, client=client, progress=False)
+    options = {"model": MODEL, "client": client, "progress": False, "errors": "keep"}
+    return partial(kaji_nb.map, prompt=request.node.name, **options)
 
 
 def test_batches_run_on_workers_with_their_own_keys(oracle, spread):
@@ -102,6 +103,7 @@ def test_no_key_is_sent_to_the_cluster(spread):
         spread(["a"], headers={"api-key": "one-of-my-own-keys"})
 
 
+@pytest.mark.slow
 def test_an_interrupt_keeps_the_finished_items_of_open_batches(oracle, spread):
     def interrupt():
         until(lambda: len(oracle.held) == 2)
@@ -143,11 +145,38 @@ def test_a_dask_frame_takes_its_results_as_a_column(oracle, spread, client):
     assert spread(frame.index, type=int).values.astype("Int64").sum().compute(scheduler=client) == 15
 
 
+def test_a_lazy_map_keeps_to_one_budget_and_resumes_from_its_tape(oracle, spread, client, tmp_path):
+    numbers = dd.from_pandas(pd.Series(range(40)), npartitions=8)
+    call = partial(spread, numbers, type=int, price=PRICE, tape=tmp_path / "tape.jsonl")
+    capped = call(budget=0.12, errors="raise")
+    for _ in range(2):  # Computing it again spends nothing more.
+        client.run(lambda: __import__("kaji_nb.batch.lazy").batch.lazy._spent.clear())
+        assert capped.values.compute(scheduler=client).tolist() == [*range(12), *[None] * 28]
+    assert len(oracle.asked) == 12
+    client.run(lambda: __import__("kaji_nb.batch.entries").batch.entries._memories.clear())
+    rest = call()
+    frame, cost = dask.compute(rest.to_frame(), rest.cost, scheduler=client)
+    assert frame["value"].tolist() == list(range(40)) and frame["error"].isna().all()
+    assert (round(cost, 4), len(oracle.asked)) == (0.28, 40)
+
+
+def test_a_lazy_item_that_failed_does_not_pass_for_a_missing_one(oracle, spread, client):
+    oracle.reply = lambda item: Status(400, "Not that")
+    result = spread(dd.from_pandas(pd.Series(["bad"])), errors="raise")
+    with pytest.raises(kaji_nb.KajiError, match=r"1 item failed.*Not that"):
+        result.values.compute(scheduler=client)
+
+
+def test_a_dry_run_counts_across_partitions(oracle, spread):
+    with dask.config.set(scheduler="sync"):
+        found = spread(dd.from_pandas(pd.Series([1, 2, 1, 3]), npartitions=2), dry_run=True)
+    assert found.to_ask == 3 and not oracle.asked
+
+
 def test_a_lazy_map_refuses_what_it_cannot_do(spread, monkeypatch):
     words = dd.from_pandas(pd.Series(["a"]))
-    for name, value in {"budget": 0, "tape": "tape.jsonl", "progress": True}.items():
-        with pytest.raises(kaji_nb.KajiError, match=f"cannot share a {name}"):
-            spread(words, **{name: value})
+    with pytest.raises(kaji_nb.KajiError, match="no progress card"):
+        spread(words, progress=True)
     monkeypatch.setenv("KAJI_REPLAY", "only")
     with pytest.raises(kaji_nb.KajiError, match="A lazy map has no record"):
         spread(words)
@@ -192,7 +221,7 @@ def test_every_item_has_one_result_though_a_worker_is_killed(oracle, spread, cli
     result = running.result()
     assert result.values == [str(n) if n % 25 == 10 else f"{n} 1" for n in range(100)]
     assert not result.errors and len(tape.read_text().splitlines()) == 100
-    assert max(Counter(oracle.asked).values()) == 2
+    assert [int(item) % 25 for item, times in Counter(oracle.asked).items() if times > 1] == [10]
 
 
 def test_a_worker_of_another_version_says_so(oracle, spread, monkeypatch):

@@ -3,18 +3,20 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from typing import Annotated
 
 import pytest
 from pydantic import AfterValidator
 
 import kaji_nb
+from kaji_nb.batch.throttle import Throttle
+from kaji_nb.formats import jsonl
 from tests.batch.oracle import MODEL, Held, Status, typed
 from tests.support.waiting import until
 
 SCRIPT = f"""
-import kaji_nb, signal
-signal.signal(signal.SIGINT, signal.default_int_handler)
+import kaji_nb
 def call(**more):
     return kaji_nb.map(range(30), "Shout it.", model={MODEL!r}, concurrency=4, **more).values
 """
@@ -67,13 +69,47 @@ def test_calls_that_compare_models_each_keep_their_own_answers(oracle, shout, ta
     assert compare(tape=tape) == [["1"], ["2"], ["3"]]
 
 
-def test_a_tape_replays_for_another_model_and_says_so(oracle, shout, tape, forget):
-    shout(["a"], tape=tape)
-    written = tape.read_text()
+def test_a_call_that_names_another_model_gets_its_answers(oracle, shout, tape, forget):
+    oracle.reply = lambda item: str(len(oracle.asked))
+    for _ in range(2):
+        for number, model in enumerate([MODEL, "openai-chat:big"], 1):
+            forget()
+            assert shout(["a"], model=model, tape=tape).values == [str(number)]
+
+
+def test_a_default_counts_only_once_it_changes_within_a_process(oracle, shout, tape, forget, monkeypatch):
+    def under(model):
+        monkeypatch.setenv("KAJI_MODEL", model)
+        return shout(["a"], model=None, tape=tape).values[0]
+
+    oracle.reply = lambda item: str(len(oracle.asked))
+    assert under("openai-chat:x") == "1"
     forget()
-    with pytest.warns(UserWarning, match=f"Answers of {MODEL} are reused. To ask anthropic:x, pass live"):
-        assert shout(["a"], model="anthropic:x", tape=tape).values == ["A"]
-    assert tape.read_text() == written
+    assert under("anthropic:a-colleagues") == "1"
+    for _ in range(2):
+        forget()
+        assert [under(f"openai-chat:{name}") for name in "xyx"] == ["1", "2", "1"]
+
+
+def test_the_settings_of_a_call_count_if_they_change_an_answer(oracle, shout, tape, forget):
+    oracle.reply = lambda item: str(len(oracle.asked))
+    calls = [
+        {"temperature": 0},
+        {"temperature": 1},
+        {"effort": "high"},
+        {},
+        {"temperature": 0.0, "retries": 1},
+    ]
+    for _ in range(2):
+        assert [shout(["a"], tape=tape, **settings).values[0] for settings in calls] == list("12341")
+        forget()
+
+
+def test_an_entry_that_does_not_say_its_settings_matches_any(oracle, shout, tape, forget):
+    shout(["a"], tape=tape, temperature=1)
+    tape.write_text(json.dumps({k: v for k, v in json.loads(tape.read_text()).items() if k != "settings"}))
+    forget()
+    assert shout(["a"], tape=tape, temperature=1).values == ["A"] and oracle.asked == ["a"]
 
 
 def test_replay_only_binds_a_script(oracle, shout, tape, forget, monkeypatch):
@@ -96,11 +132,52 @@ def test_replay_only_binds_a_script(oracle, shout, tape, forget, monkeypatch):
     assert len(oracle.asked) == 2
 
 
-def test_an_interrupt_loses_no_finished_item(oracle):
-    with start_and_hold(oracle, "try: call()\nexcept KeyboardInterrupt: print(len(call()))") as process:
-        process.send_signal(signal.SIGINT)
-        assert process.communicate()[0] == "30\n"
-    assert sorted(map(int, oracle.asked)) == list(range(20, 30))
+def interrupt_when(*conditions):
+    def wait():
+        for condition in conditions:
+            until(condition)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    threading.Thread(target=wait).start()
+
+
+@pytest.fixture
+def stopping(monkeypatch):
+    """Is set once a run has stopped starting items."""
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("Only the main thread can be interrupted")
+    stopping, close = threading.Event(), Throttle.close
+    monkeypatch.setattr(Throttle, "close", lambda self: (close(self), stopping.set()))
+    monkeypatch.setattr("kaji_nb.batch.asking.GRACE", 600)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield stopping
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_an_interrupt_starts_nothing_new_and_keeps_what_is_under_way(oracle, shout, stopping):
+    oracle.reply = Held
+    interrupt_when(lambda: len(oracle.held) == 4)
+    threading.Thread(target=lambda: stopping.wait(60) and oracle.gate.open()).start()
+    with pytest.raises(KeyboardInterrupt):
+        shout(range(8), concurrency=4)
+    assert len(oracle.asked) == 4
+    assert shout(range(8)).values == list("01234567") and len(oracle.asked) == 8
+
+
+def test_a_second_interrupt_does_not_wait(oracle, shout, stopping):
+    oracle.reply = Held
+    interrupt_when(lambda: oracle.held, stopping.is_set)
+    with pytest.raises(KeyboardInterrupt):
+        shout(["a"])
+    assert oracle.gate.disconnected.wait(30)
+
+
+def test_a_fatal_error_keeps_what_is_under_way(oracle, shout, stopping):
+    oracle.reply = lambda item: Status(401) if len(oracle.asked) == 2 else Held(item)
+    threading.Thread(target=lambda: stopping.wait(60) and oracle.gate.open()).start()
+    with pytest.raises(kaji_nb.KajiError, match="refused the key"):
+        shout(["a", "b"])
+    assert shout(["a", "b"]).values == ["a", "b"] and len(oracle.asked) == 3
 
 
 def test_a_crash_loses_no_finished_item(oracle, shout, tape):
@@ -187,3 +264,44 @@ def test_the_disk_is_not_synced_for_each_item(shout, tape, monkeypatch):
     monkeypatch.setattr(os, "fsync", syncs.append)
     shout(range(60), tape=tape)
     assert 2 <= len(syncs) < 30
+
+
+@pytest.mark.filterwarnings("ignore:.*cut off")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-be"])
+@pytest.mark.parametrize(
+    "tail", ["\0" * 4096, "\0" * 99_999 + "}", "garbage", "{broken}\n\n", '{"format":"ka']
+)
+def test_a_tail_that_was_tolerated_stays_so(oracle, shout, tape, forget, tail, encoding):
+    shout(["a"], tape=tape)
+    tape.write_text("\ufeff" + tape.read_text() + tail, encoding)
+    for items in ("ab", "abc", "abc"):
+        forget()
+        assert shout(list(items), tape=tape).values == list(items.upper())
+    assert oracle.asked == list("abc")
+
+
+@pytest.mark.filterwarnings("ignore:.*cut off")
+@pytest.mark.parametrize("content", [b"\0" * 4096, b"\xff\xfe", b"\xef\xbb\xbf"])
+def test_a_tape_that_holds_nothing_yet(oracle, shout, tape, forget, content):
+    tape.write_bytes(content)
+    for _ in range(2):
+        forget()
+        assert shout(["a"], tape=tape).values == ["A"] and oracle.asked == ["a"]
+
+
+def test_a_call_parses_only_its_own_lines_and_the_new_ones(oracle, shout, tape, forget, monkeypatch):
+    shout(range(50), tape=tape)
+    forget()
+    shout(["new"], tape=tape)
+    parsed, parse = [], jsonl._parsed
+    monkeypatch.setattr(jsonl, "_parsed", lambda line: parsed.append(line) or parse(line))
+    assert shout([7], tape=tape).values == ["7"]
+    assert len(parsed) == 2 and len(oracle.asked) == 51
+
+
+def test_a_tape_that_is_edited_between_calls_is_read_anew(oracle, shout, tape):
+    oracle.reply = lambda item: f"{item}é"
+    shout(["a", "b"], tape=tape, concurrency=1)
+    shout(["a", "b"], tape=tape)
+    tape.write_text(tape.read_text("utf-8").replace("aé", "mended").replace("bé", "too"), "utf-8")
+    assert shout(["a", "b"], tape=tape).values == ["mended", "too"]

@@ -126,3 +126,43 @@ def test_deep_nesting_is_refused(tmp_path, wrap, depth):
     rows = LINES[1] + "," * (wrap != "{}") + '{"type":"a/b","data":' + "[" * depth + "]" * depth + "}"
     with pytest.raises(KajiError, match="200 levels of nesting"):
         loaded(tmp_path, wrap.format(rows).encode())
+
+
+HEAVY = "[" + "{}," * 200_000 + "{}]"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LINES[0] + f'{{"type":"a/b","data":{HEAVY}}}',
+        LINES[0] + json.dumps({"type": "tool/call", "data": {"arguments": HEAVY}}),
+        f'[\n{LINES[1]},{{"type":"a/b","data":{HEAVY}}}]',
+        f'{{"cells":[],"nbformat":4,"metadata":{HEAVY}}}',
+        f'{{"format":"kaji-nb/session","version":1,"more":{HEAVY}}}',
+        f'{{"artifactUpdate":{{"more":{HEAVY}}}}}',
+        f'data: {{"artifactUpdate":{{"more":{HEAVY}}}}}',
+    ],
+    ids=["row", "arguments", "trace", "notebook", "session", "capture", "stream"],
+)
+def test_a_value_that_would_fill_the_memory_is_refused(tmp_path, monkeypatch, text):
+    monkeypatch.setattr(limits, "MAX_MEMORY", 100 * 2**20)
+    with pytest.raises(KajiError, match="over the limit of 100 MB of memory"):
+        loaded(tmp_path, text.encode())
+
+
+def test_commas_in_a_text_take_no_room(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_MEMORY", 100 * 2**20)
+    row = json.dumps({"type": "user/message", "data": {"content": HEAVY}})
+    assert loaded(tmp_path, (LINES[0] + row).encode()).turns[0].prompt == HEAVY
+
+
+def test_loading_ends_once_it_has_taken_too_much_memory(tmp_path, monkeypatch):
+    growth = iter([1, 2 * limits.MAX_MEMORY])
+    monkeypatch.setattr(limits, "_resident", growth.__next__)
+    with pytest.raises(KajiError, match="over the limit of 800 MB of memory"):
+        loaded(tmp_path, sample().data)
+
+
+def test_a_line_over_the_limit_is_refused(tmp_path):
+    with pytest.raises(KajiError, match="48 MB in a line, at line 2"):
+        loaded(tmp_path, zstd.compress(LINES[0].encode()) + zstd.compress(b"{}," * 2**20) * 50)

@@ -150,6 +150,10 @@ class Artifact(_Object):
     name: str = ""
     parts: Parts = ()
 
+    @property
+    def key(self) -> str:
+        return self.artifact_id or self.name or "artifact"
+
 
 class Task(_OfTask):
     task_id: str = Field(validation_alias="id")

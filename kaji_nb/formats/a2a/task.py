@@ -194,7 +194,7 @@ class _Artifacts:
         if self._sealed and not is_final:
             return
         self.unseal()
-        kept = {self._closing, *map(_id, snapshot)}
+        kept = {self._closing, *(artifact.key for artifact in snapshot)}
         for id in [id for id in self._held if id not in kept]:
             del self._held[id]
             self._unsettled.pop(id, None)
@@ -205,7 +205,7 @@ class _Artifacts:
             self.seal()
 
     def update(self, update: frames.Artifact, append: bool = False) -> None:
-        id, parts = _id(update), update.parts
+        id, parts = update.key, update.parts
         if id in self._sealed:
             return
         known = self._held.get(id)
@@ -228,10 +228,6 @@ class _Artifacts:
         """Log what fragments have changed once more, whole."""
         for id in self._unsettled:
             self._emit(_whole(self._held[id]))
-
-
-def _id(artifact: frames.Artifact) -> str:
-    return artifact.artifact_id or artifact.name or "artifact"
 
 
 def _whole(artifact: remote.Artifact) -> remote.ArtifactUpdated:

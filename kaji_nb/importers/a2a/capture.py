@@ -14,7 +14,8 @@ from kaji_nb.events import extensions as ext
 from kaji_nb.events import models, remote
 from kaji_nb.formats.a2a import frames
 from kaji_nb.formats.a2a.task import TaskFold
-from kaji_nb.importers.a2a.documents import MAX_WRAPPING, WRAPPERS, damaged, documents
+from kaji_nb.importers.a2a.documents import MAX_WRAPPING, WRAPPERS, damaged, documents, loads
+from kaji_nb.importers.a2a.streams import Streams
 
 MAX_FRAGMENTS = 20_000
 """Further ones would only cost memory, since a turn's last events sum them all up."""
@@ -74,12 +75,22 @@ class _Turn:
         """Every turn is held to the end of the capture, and an event's fields take a third of its room."""
         self._started = self._now = 0.0
         self._fragments = fragments
+        self._streams: Streams | None = None
 
-    def take(self, frame: frames.Frame) -> None:
+    def take(self, stream: str, frame: frames.Frame) -> None:
         if isinstance(frame, frames.Task | frames.StatusUpdate):
             self._now = max(self._now, frame.status.timestamp)
             self._started = self._started or self._now
-        self.fold.take(frame)
+        self._streams = self._streams or Streams()
+        if news := self._streams.news(stream, frame):
+            self.fold.take(news)
+        if self.fold.state in remote.TERMINAL:  # Its artifacts are sealed.
+            self._streams = None
+
+    def answer(self, message: frames.Message) -> None:
+        """What follows is new, even if it says what was said before."""
+        self.fold.sent(message)
+        self._streams = None
 
     def add(self, event: models.Event) -> None:
         if not event.fragment or next(self._fragments) < MAX_FRAGMENTS:
@@ -144,7 +155,7 @@ class _Capture:
             raise frames.Malformed("it nests too deeply")
         if isinstance(document, str):  # Some recorders keep a body as text.
             with suppress(ValueError, RecursionError):
-                document = json.loads(document)
+                document = loads(document)
         if not isinstance(document, dict):
             for item in document if isinstance(document, list) else ():
                 self.take(item, depth + 1)
@@ -213,9 +224,9 @@ class _Capture:
             self.turns.pop(asked, None)
             turn.fold.sent(asked.fold.prompt)
         if turn is asked and (answer := self._unsure.pop(call, None)):
-            turn.fold.sent(answer)
+            turn.answer(answer)
         turn.error = ""
-        turn.take(frame)
+        turn.take(call, frame)
         self._calls[call] = self._latest = turn
 
     def _refused(self, call: str, reason: str) -> None:

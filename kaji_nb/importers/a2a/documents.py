@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from kaji_nb.core.errors import KajiError
+from kaji_nb.formats import limits
 
 WINDOW = 1 << 16
 MAX_WRAPPING = 8
@@ -37,6 +38,11 @@ Found = tuple[int, Any]
 def damaged(line: int, reason: str) -> KajiError:
     hint = "Mend that line, or capture the exchange again."
     return KajiError("INVALID_LOG", f"The A2A capture is damaged at line {line}: {reason}", hint=hint)
+
+
+def loads(text: str) -> Any:
+    limits.check_json(text)
+    return json.loads(text)
 
 
 def documents(lines: Iterable[str], warn: Callable[[str], None]) -> Iterator[Found]:
@@ -92,12 +98,12 @@ class _Scanner:
         if data[0].strip() in ("", "[DONE]", "ping"):
             return
         with suppress(ValueError, RecursionError):
-            yield number, json.loads(data[0])
+            yield number, loads(data[0])
             return
         while self._peek() and self._number() == number + len(data) and _DATA.match(self._text, self._at):
             data.append(self._take_line()[5:])
         try:
-            yield number, json.loads("\n".join(data))
+            yield number, loads("\n".join(data))
         except (ValueError, RecursionError) as error:
             is_one_event = len(data) == 1 or data[0].strip() == "{"
             if is_one_event and self._peek() and _NEXT_EXCHANGE.match(self._text, self._at):
@@ -150,6 +156,8 @@ class _Scanner:
     def _decode(self) -> Any:
         self._peek()
         while True:
+            if len(self._text) > 2 * WINDOW:
+                limits.check_json(self._text, self._at)
             try:
                 value, self._at = _DECODER.raw_decode(self._text, self._at)
                 return value
@@ -207,12 +215,12 @@ class _Scanner:
         """At least double what lies ahead, so that decoding a long document again stays linear."""
         wanted, more = max(WINDOW, len(self._text) - self._at), []
         for line in self._lines:
-            more.append(line.rstrip("\r\n"))
+            more.append(line.rstrip("\r\n") + "\n")
             if (wanted := wanted - len(line) - 1) <= 0:
                 break
         if more:
             self._number()
-            self._text = "\n".join([self._text[self._at :] + more[0], *more[1:], ""])
+            self._text = limits.joined([self._text[self._at :], *more])
             self._at = self._counted = 0
         return bool(more)
 

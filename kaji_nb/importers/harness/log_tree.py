@@ -50,7 +50,7 @@ class Log:
 
     @property
     def created(self) -> float:
-        return shapes.seconds(self.header.get("createdAt"))
+        return shapes.moment(self.header.get("createdAt"))
 
     @cached_property
     def inherited(self) -> int:

@@ -105,7 +105,7 @@ class _Reader:
     def _follow(self, row: Row, line: int) -> int:
         """Keep time and count. Fixtures have neither, and the numbers of a trace mean nothing."""
         out, log, expected = self._out, self._node.log, self._position + self._offset
-        out.now = max(out.now, shapes.seconds(row.get("time") or row.get("time0")))
+        out.now = max(out.now, shapes.moment(row.get("time") or row.get("time0")))
         sequence = row.get("seq", row.get("seq0"))
         if not isinstance(sequence, int):
             sequence = expected

@@ -90,7 +90,7 @@ class Responses:
             self.retry("The response failed")
         for row in map(as_object, as_list(rows)):
             # Fixtures keep these times though they drop all others.
-            at = min(shapes.seconds(row.get("time") or row.get("time0")), self._out.now)
+            at = min(shapes.moment(row.get("time") or row.get("time0")), self._out.now)
             if (kind := as_text(row.get("type"))) in shapes.PACKED:
                 self.packed(kind, row, at)
             else:

@@ -55,6 +55,7 @@ def read_rows(lines: Iterable[str], warn: Warn) -> Iterator[tuple[int, Row]]:
 
 
 def parse(text: str) -> Any:
+    limits.check_json(text)
     try:
         return jiter.from_json(text.encode(), cache_mode="keys")
     except ValueError:
@@ -82,9 +83,10 @@ def _by_line(lines: Iterator[str], start: int, warn: Warn) -> Iterator[tuple[int
 
 
 def _spread(lines: Iterator[str], number: int, warn: Warn) -> Iterator[tuple[int, Row]]:
-    text, decoder, counted, end = "".join(lines), json.JSONDecoder(), 0, 0
+    text, decoder, counted, end = limits.joined(lines), json.JSONDecoder(), 0, 0
     while (start := _BETWEEN.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         number, counted = number + text.count("\n", counted, start), start
+        limits.check_json(text, start)
         try:
             end = decoder.raw_decode(text, start)[1]
             row = _row(text[start:end], number)

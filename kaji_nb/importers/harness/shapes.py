@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from kaji_nb.events.canonical import MAX_SAFE_INTEGER
 from kaji_nb.events.extensions import Usage
@@ -17,7 +17,8 @@ PACKED = {
     "tool-call-chunks": ("tool-call-delta", "args"),
 }
 """For each packed row, the chunk that it repeats and the field that holds the pieces."""
-_YEAR_3000 = 32_503_680_000_000
+_YEAR_2001 = 978_307_200
+_YEAR_3000 = 32_503_680_000
 MAX_COMPARED_LINES = 400
 """Comparing takes more than linear time. A longer change is shown as all removed, then all added."""
 _MARKER = re.compile(r"\[((?:exit code|killed by signal): (?!0\])[^\]]{1,20}|timed out[^\]]{0,40})\]")
@@ -43,9 +44,17 @@ def as_count(value: object) -> int:
 
 
 def seconds(milliseconds: object) -> float:
-    return (
-        milliseconds / 1000 if isinstance(milliseconds, int | float) and 0 < milliseconds < _YEAR_3000 else 0
-    )
+    is_sane = isinstance(milliseconds, int | float) and 0 < milliseconds < _YEAR_3000 * 1000
+    return cast(float, milliseconds) / 1000 if is_sane else 0
+
+
+def moment(time: object) -> float:
+    """The Harness counts milliseconds. A log that passed through another tool may count in another unit."""
+    if isinstance(time, int | float):
+        for unit in (1, 10**3, 10**6, 10**9):
+            if _YEAR_2001 * unit <= time < _YEAR_3000 * unit:
+                return time / unit
+    return seconds(time)
 
 
 def data_of(row: Row) -> Row:

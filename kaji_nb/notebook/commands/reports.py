@@ -6,6 +6,7 @@ from typing import Any
 from kaji_nb.core.errors import KajiError, usage
 from kaji_nb.core.keys import redact
 from kaji_nb.core.text import counted, plain
+from kaji_nb.events.extensions import MapEnded
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import answered, as_recorded
 from kaji_nb.notebook.commands.receipts import recorded
@@ -23,7 +24,7 @@ from kaji_nb.transcript.blocks import Context
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.html import card_html
 from kaji_nb.transcript.script import code_that_worked
-from kaji_nb.transcript.text import card_text, context_size, dollars, tokens
+from kaji_nb.transcript.text import card_text, context_size, dollars, map_spending, tokens
 
 
 def turn_number(session: Session, given: int) -> int:
@@ -46,10 +47,12 @@ def show_status(kernel: KernelState, **options: Any) -> None:
     budgets = {"turn": settings["budget"], "session": settings["session_budget"]}
     tape = kernel.tapes.tape
     source = f"{tape.path.name if tape.path else 'kernel memory'}{', trusted' * tape.trusted}"
+    maps = [event for event in session.events if isinstance(event, MapEnded) and event.asked]
+    used = [tokens(session.usage), dollars(session.cost)] if session.turns else []
     rows = [
         ("model", model),
         ("session", f"{session.id}, {counted(len(as_it_stands(state, kernel.cells).turns), 'turn')}"),
-        ("used", f"{tokens(session.usage)}; {dollars(session.cost)}" if session.turns else "nothing yet"),
+        ("used", "; ".join(filter(None, [*used, map_spending(maps)])) or "nothing yet"),
         ("context", _last_context(state)),
         ("budget", ", ".join(f"${n:g} a {per}" for per, n in budgets.items() if n is not None) or "none"),
         (

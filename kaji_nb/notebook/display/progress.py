@@ -46,11 +46,8 @@ class ProgressCard:
             what = "every answer and error" if job.failed else "every answer"
             self._storage = f"This output stores {what} for replay, with digests in place of the items."
         elif job.done or job.failed:
-            cure = (
-                f"They are in {next(iter(job.journals)).name}."
-                if job.journals
-                else 'To keep them, pass tape="FILE.jsonl".'
-            )
+            tapes = [path for path in job.journals if path != job.expendable]
+            cure = f"They are in {tapes[0].name}." if tapes else 'To keep them, pass tape="FILE.jsonl".'
             self._storage = f"The answers are over {MAX_STORED / 1e6:g} MB, so this output omits them. {cure}"
 
     def html(self) -> str:
@@ -104,6 +101,8 @@ class ProgressCard:
             if self._ending == "Stopped" or (job.done and (self._ending or job.failed)):
                 yield "Run it again to ask only for what is missing."
             return
+        if job.throttle.is_closed:
+            yield "Waiting for the answers that are already paid for. Stop again to leave them."
         if job.latest_error:
             yield f"The latest failure: {job.latest_error}"
         if job.throttle.is_slowed:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from contextvars import ContextVar
@@ -13,7 +13,7 @@ from typing import Any
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.core.keys import MASK, redact
-from kaji_nb.core.text import well_formed
+from kaji_nb.core.text import plain, well_formed
 from kaji_nb.events.canonical import exact_json
 from kaji_nb.runtime.approval import ApprovalContext, Decision
 from kaji_nb.runtime.cancellation import invoke
@@ -164,6 +164,8 @@ class QuestionQueue:
         self.question: Question | None = None
         self.underway: Progress | None = None
         self.caution = ""
+        self.foresee: Callable[[ToolCall, Tool], Awaitable[str]] | None = None
+        """Says what one call would cost."""
         """Shown with each approval."""
         self.unanswered: list[str] = []
         """Tools that were refused because nobody could be asked."""
@@ -172,7 +174,8 @@ class QuestionQueue:
         if source := self._grants.source(context.tool):
             return Decision.approve(by=source)
         preview = await _preview(call, context.tool)
-        caution = f"{self.caution} {preview.warning}".strip()
+        cost = plain(redact(await self.foresee(call, context.tool))) if self.foresee else ""
+        caution = " ".join(filter(None, [self.caution, preview.warning, cost]))
         decision = await self._ask(Approval(call, context.tool, preview, caution))
         if decision is _UNANSWERED:
             self.unanswered.append(call.name)

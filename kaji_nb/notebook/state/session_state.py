@@ -15,6 +15,7 @@ from kaji_nb.notebook.context.gather import Told
 from kaji_nb.notebook.context.request import RequestSnapshot
 from kaji_nb.notebook.undo.change import Change
 from kaji_nb.notebook.undo.watch import TurnChanges
+from kaji_nb.runtime.limits import Budget
 
 REMEMBERED_TURNS = 10
 """Further back than this, an undo makes the next turn describe the whole kernel again."""
@@ -69,6 +70,8 @@ class SessionState:
         """The tools that Always allow has covered."""
         self.may_leave: dict[str, bool] = {}
         """For turns with a model on this machine, by their origins: the user's word on sending them away."""
+        self.running_under: Budget | None = None
+        """The budget of the turn that is under way."""
 
     def step_of(self, turn_id: str) -> Step:
         return next(step for step in reversed(self.steps) if turn_id in step.turn_ids)

@@ -203,13 +203,26 @@ class Tapes:
         except OSError as error:
             self._not_written(error)
 
-    def keep_map(self, entry: dict[str, Any]) -> None:
-        """An entry of `kaji_nb.map`. In the cache it replaces an earlier one with the same `id`."""
-        self.tape.maps.append(entry)
+    def map_journal(self, call: str) -> Path | None:
+        """Where in the cache a call of `kaji_nb.map` writes its answers as they arrive."""
         try:
             self.settle_cache()
-            if self.tape.cache:
-                self.tape.cache.put(entry["id"], entry)
+            return self.tape.cache.journal(call) if self.tape.cache else None
+        except OSError as error:
+            self._not_written(error)
+            return None
+
+    def keep_map(self, entry: dict[str, Any], call: str) -> None:
+        """In the cache, it replaces the call's journal and an earlier entry with the same `id`."""
+        earlier = next((each for each in reversed(self.tape.maps) if each.get("id") == entry["id"]), None)
+        if self.tape.grows:  # The file has it, line by line.
+            return
+        if entry != earlier:
+            self.tape.maps.append(entry)
+        try:
+            self.settle_cache()
+            if (cache := self.tape.cache) and (entry == earlier or cache.put(entry["id"], entry)):
+                cache.drop(call)
         except OSError as error:
             self._not_written(error)
 

@@ -127,7 +127,7 @@ class PromptContext:
 
     def changed_attachments(self, record: Record) -> list[str]:
         """A sentence for each that is not as it was recorded."""
-        then, now = _digests(record.turn.events), _digests(each.event for each in self.attachments)
+        then, now = _by_name(record.turn.events), _by_name(each.event for each in self.attachments)
         if record.notes.observed < 2:
             then = {
                 n: d for n, d in then.items() if all(a.is_verbatim for a in self.attachments if a.name == n)
@@ -135,7 +135,7 @@ class PromptContext:
         return [
             f"The attachment {name} {'has changed' if name in now else 'is gone'}"
             for name in record.key.attachments
-            if name in then and name != LAST_ERROR and then[name] != now.get(name)
+            if name in then and name != LAST_ERROR and not _is_same(then[name], now.get(name))
         ]
 
     def _outline(self) -> Outline | None:
@@ -170,7 +170,11 @@ class PromptContext:
             stand_in = attach_variable(shell, name, limit=self._limit, provenance=self._activity.provenance)
         # A figure's bytes differ from one machine to the next.
         return Attachment(
-            name, _named(name, event, pictures=False), guarded, stand_in, not may_be_masked(event.text)
+            name,
+            _named(self.setup.kernel, name, event, pictures=False),
+            guarded,
+            stand_in,
+            not may_be_masked(event.text),
         )
 
     def _file(self, path: str) -> Attachment:
@@ -180,14 +184,18 @@ class PromptContext:
                 f"{path} is not UTF-8, and was read as {file.guess}. If that is wrong, name its --encoding."
             )
             self.notices.append(Notice(text=text))
-        return Attachment(path, _named(path, file.event, pictures=True), is_verbatim=file.is_verbatim)
+        return Attachment(
+            path, _named(self.setup.kernel, path, file.event, pictures=True), is_verbatim=file.is_verbatim
+        )
 
     def _failure(self, name: str) -> Attachment:
         event = _last_error(self.setup.kernel, self._limit)
         if not (event or self.setup.record) and (cell := self.setup.document.failed()):
             secrets = find_secrets(self.setup.kernel.shell)
             event = _about(
-                Failure(secrets.mask(cell.source, code=True), secrets.mask(cell.error)), self._limit
+                self.setup.kernel,
+                Failure(secrets.mask(cell.source, code=True), secrets.mask(cell.error)),
+                self._limit,
             )
         if not event:
             raise usage("No cell has failed since kaji-nb was loaded", "Run the cell again, then %kaji_fix.")
@@ -201,7 +209,8 @@ def failure_has_changed(kernel: KernelState, record: Record) -> bool:
         return False
     if record.notes.observed < 2 and may_be_masked(error.text):
         return False
-    return _digests(record.turn.events).get(LAST_ERROR) not in (None, digest(error))
+    then = _by_name(record.turn.events).get(LAST_ERROR)
+    return then is not None and not _is_same(then, error)
 
 
 def _limit(profile: Profile) -> int:
@@ -209,21 +218,30 @@ def _limit(profile: Profile) -> int:
 
 
 def _last_error(kernel: KernelState, limit: int) -> ContextAttached | None:
-    return _about(failure, limit) if (failure := kernel.activity.last_failure()) else None
+    return _about(kernel, failure, limit) if (failure := kernel.activity.last_failure()) else None
 
 
-def _about(failure: Failure, limit: int) -> ContextAttached:
+def _about(kernel: KernelState, failure: Failure, limit: int) -> ContextAttached:
     source, error = (inert(cut_middle(text, limit // 2)) for text in (failure.source, failure.traceback))
     text = f"<notebook>\nThis cell failed:\n```python\n{source}\n```\n{error}\n</notebook>"
     event = ContextAttached(text=text, summary="the last error, with its cell")
-    return _named(LAST_ERROR, event, pictures=False)
+    return _named(kernel, LAST_ERROR, event, pictures=False)
 
 
-def _digests(events: Iterable[Event]) -> dict[str, str]:
-    return {str(e.metadata.get("name")): digest(e) for e in events if isinstance(e, ContextAttached)}
+def _by_name(events: Iterable[Event]) -> dict[str, ContextAttached]:
+    return {str(event.metadata.get("name")): event for event in events if isinstance(event, ContextAttached)}
 
 
-def _named(name: str, event: ContextAttached, pictures: bool) -> ContextAttached:
+def _is_same(then: ContextAttached, now: ContextAttached | None) -> bool:
+    """A record has only the start of a short text's digest, and the whole under its author's key."""
+    if now is None or not digest(now).startswith(digest(then)):
+        return False
+    theirs, ours = then.metadata.get("keyed"), now.metadata["keyed"]
+    return not (isinstance(theirs, list) and theirs[:1] == ours[:1]) or theirs == ours
+
+
+def _named(kernel: KernelState, name: str, event: ContextAttached, pictures: bool) -> ContextAttached:
     """With the digest by which a replay tells whether it has changed."""
     lasting = ContextAttached(text=steady(event.text), images=event.images if pictures else ())
-    return event.model_copy(update={"metadata": {"name": name, "sha256": digest(lasting)}})
+    keyed = [kernel.tapes.signer.keyed(text.encode())[:24] for text in ("whose key", digest(lasting))]
+    return event.model_copy(update={"metadata": {"name": name, "sha256": digest(lasting), "keyed": keyed}})

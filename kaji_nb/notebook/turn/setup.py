@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+import re
 import typing
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
@@ -37,7 +38,7 @@ from kaji_nb.replay.runtime import RecordedModel
 from kaji_nb.runtime.approval import Approver
 from kaji_nb.runtime.limits import Budget, Limits
 from kaji_nb.runtime.loop import Runtime
-from kaji_nb.runtime.provider import Bounded, Message, ModelInfo, Provider
+from kaji_nb.runtime.provider import Bounded, Message, ModelInfo, Provider, ToolCall
 from kaji_nb.runtime.tools import RISKS, Tool
 from kaji_nb.runtime.typed import AnswerType
 
@@ -285,16 +286,29 @@ class TurnSetup:
         notes = {name: note for name, note in notes.items() if note}
         if (limit := self.record.notes.context_tokens if self.record else self.context_tokens) is not None:
             notes["context_tokens"] = limit
-        return await runtime.turn(
-            self.options.prompt,
-            session=session_id,
-            principal="user",
-            preamble=preamble,
-            answer=self.answer,
-            notes=self.options.key(session_id).notes | notes,
-            deps=self.options.deps,
-            cancellation=runner.cancellation,
-        )
+        self.session.running_under = runtime.budget
+        runner.questions.foresee = partial(self._cost_of_maps, runner.main)
+        try:
+            return await runtime.turn(
+                self.options.prompt,
+                session=session_id,
+                principal="user",
+                preamble=preamble,
+                answer=self.answer,
+                notes=self.options.key(session_id).notes | notes,
+                deps=self.options.deps,
+                cancellation=runner.cancellation,
+            )
+        finally:
+            self.session.running_under = None
+
+    async def _cost_of_maps(self, main: MainThread, call: ToolCall, tool: Tool) -> str:
+        if tool._traits.undo != "code" or not re.search(r"\bmap\b", code := call.arguments["code"]):
+            return ""
+        from kaji_nb.notebook.turn.map_caller import NotebookMap
+        from kaji_nb.notebook.turn.map_preview import cost_note
+
+        return await main.run(lambda: cost_note(code, self.kernel.shell.user_ns, NotebookMap(self.kernel)))
 
     def hidden(self, held_back: Sequence[Turn]) -> set[str]:
         """The ids of `held_back`, and of other agents' turns. An undone turn may hold a summary of either."""

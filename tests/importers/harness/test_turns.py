@@ -309,3 +309,14 @@ def test_a_call_without_a_result_is_closed_before_the_next_answer(tmp_path):
 def test_a_trace_of_unknown_events_is_known_by_its_mark(tmp_path):
     with pytest.warns(LogWarning, match="shown raw: weather/report"):
         loaded(tmp_path, json.dumps([{"_mock": True}, {"type": "weather/report"}]).encode())
+
+
+@pytest.mark.parametrize("unit", [1, 10**3, 10**6, 10**9])
+def test_times_in_any_unit(tmp_path, unit):
+    rows = [
+        {"type": "turn/start", "time": 1_785_000_000 * unit},
+        {"type": "user/message", "data": {"content": "Hi"}},
+        {"type": "turn/end", "time": 1_785_000_030 * unit},
+    ]
+    [turn] = loaded(tmp_path, "\n".join(map(json.dumps, rows)).encode()).turns
+    assert [turn.events[at].timestamp for at in (0, -1)] == [1_785_000_000, 1_785_000_030]

@@ -2,16 +2,25 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
 import nbformat
 import pytest
 
+from kaji_nb.batch.task import digest
+from kaji_nb.cli import main
 from tests.batch.oracle import PRICE, Held, Oracle, Status, typed
 
 RESTART = "%reload_ext kaji_nb\n__import__('kaji_nb.batch.entries').batch.entries._memories.clear()"
-CALL = "result = kaji_nb.map(['a', 'bad', None, 'a', *'cdefgh'], 'Shout it.')"
+CALL = "result = kaji_nb.map(['a', 'bad', None, 'a', *'cdefgh'], 'Shout it.', errors='keep')"
+A_CENT_A_REQUEST = """from kaji_nb.runtime.provider import Finish
+async def respond(request, reply, respond=script.respond):
+    await respond(request, reply)
+    return Finish(cost_usd=0.01)
+script.respond = respond
+"""
 
 
 @pytest.fixture
@@ -31,6 +40,7 @@ def restart_with(kernel, cell, folder, replay="auto"):
     assert kernel.run(f"{RESTART}\n%config Kaji.replay = {replay!r}\n%kaji_tape {path}").status == "ok"
 
 
+@pytest.mark.slow
 def test_the_card_shows_progress_and_stop_loses_nothing(kernel, oracle):
     oracle.reply = lambda item: Held(item) if int(item) >= 6 else Status(400) if item == "1" else item
     kernel.run(f"%config Kaji.price = {PRICE}")
@@ -64,11 +74,17 @@ def test_a_saved_notebook_replays_with_no_model_and_the_same_card(kernel, oracle
     assert outputs[0] == outputs[1] and "Replayed" in cell.text and not oracle.asked
 
 
-def test_after_a_replay_the_next_run_tries_the_failures_again(kernel, oracle, tmp_path):
+def test_run_all_gives_a_server_that_failed_another_chance(kernel, oracle, tmp_path):
     restart_with(kernel, kernel.run(CALL), tmp_path)
     oracle.reply, oracle.asked = str.upper, []
-    assert "1 failed" in kernel.run(CALL).text
     assert "failed" not in kernel.run(CALL).text and oracle.asked == ["bad"]
+
+
+def test_a_misfit_replays_and_the_next_run_tries_it_again(kernel, oracle, tmp_path):
+    restart_with(kernel, kernel.run(call := "kaji_nb.map(['a'], 'Count.', type=int);"), tmp_path)
+    oracle.reply, oracle.asked = lambda item: typed(1), []
+    assert "1 failed" in kernel.run(call).text and not oracle.asked
+    assert "failed" not in kernel.run(call).text and oracle.asked == ["a"]
 
 
 def test_the_failed_items_alone_can_be_tried_again(kernel, oracle):
@@ -148,14 +164,90 @@ def test_a_terminal_gets_a_bar_and_the_settings():
     assert "['A', 'B']" in run.stdout and "2/2" in run.stderr
 
 
-@pytest.mark.parametrize(
-    ("setting", "cure"),
-    [
-        ("%config Kaji.budget = 1.0", "Set Kaji.budget to None"),
-        ("%config Kaji.replay = 'only'", "Pass the computed values"),
-        ("%kaji_tape {folder}/tape.jsonl", "Pass live=True"),
-    ],
-)
-def test_a_lazy_map_does_not_ignore_the_notebooks_settings(kernel, oracle, tmp_path, setting, cure):
-    kernel.run(f"import dask.dataframe as dd\n{setting.format(folder=tmp_path)}")
-    assert cure in kernel.run("kaji_nb.map(dd.from_dict({'a': [1]}, 1), 'Go.')").error
+def test_a_lazy_map_is_under_the_notebooks_budget_and_tape(kernel, oracle, tmp_path):
+    kernel.run(f"import dask.dataframe as dd\n%config Kaji.budget = 0.02\n%kaji_tape {tmp_path}/tape.jsonl")
+    call = f"kaji_nb.map(dd.from_dict({{'a': list('abcd')}}, 2).a, 'Go.', price={PRICE}).values.compute()"
+    assert kernel.value(f"list({call})") == ["A", "B", None, None]
+    assert (tmp_path / "tape.jsonl").read_text().count('"answers"') == 2
+
+
+def test_a_saved_digest_confirms_no_single_item(kernel, oracle, tmp_path):
+    cell = kernel.run("kaji_nb.map(list('abcdefgh'), 'Go.');")
+    assert digest("h") not in json.dumps(cell.outputs)
+    restart_with(kernel, cell, tmp_path, "only")
+    kernel.run("got = kaji_nb.map(list('hgfedcba'), 'Go.').values")
+    assert kernel.value("got") == list("HGFEDCBA")
+    restart_with(kernel, cell, tmp_path, "only")
+    assert "no record" in kernel.run("kaji_nb.map(['h'], 'Go.')").error
+
+
+def test_the_session_budget_covers_maps_and_the_status_shows_them(kernel, oracle):
+    kernel.run(f"%config Kaji.price = {PRICE}\n%config Kaji.session_budget = 0.05")
+    kernel.run("kaji_nb.map(range(3), 'Go.');")
+    assert "Raise Kaji.session_budget" in kernel.run("kaji_nb.map(range(50), 'Go on.');").text
+    assert len(oracle.asked) == 5 and "$0.0500" in kernel.run("%kaji_status").text
+    assert "its budget is $0.05" in kernel.run("%kaji Hello").error
+
+
+def ask_to_run(kernel, code, options):
+    """The turn's model is scripted. `map` asks the oracle."""
+    kernel.run(
+        f"%config Kaji.price = {PRICE}\nfrom kaji_nb.testing import ScriptedProvider, ToolCall\n"
+        f"script = ScriptedProvider(ToolCall('c', 'run_python', {{'code': {code!r}}}), 'Done.')"
+    )
+    return f"turn = kaji_nb.ask('Label them.', model=script, {options})"
+
+
+def test_a_map_inside_a_turn_counts_in_its_cost_and_budget(kernel, oracle):
+    ask = ask_to_run(kernel, "kaji_nb.map(range(50), 'Go.')", "allow='write', budget=0.05")
+    cell = kernel.run(A_CENT_A_REQUEST + ask)
+    assert len(oracle.asked) == 4 and "This turn has cost $0.05" in cell.error
+    assert "$0.0500 · map: 4 items, $0.0400" in cell.text and "$0.0500" in kernel.run("%kaji_status").text
+
+
+def test_a_turns_record_holds_the_answers_of_its_map(kernel, oracle, tmp_path):
+    ask = ask_to_run(kernel, "got = kaji_nb.map(['a', 'b'], 'Go.').values", "allow='write'")
+    restart_with(kernel, kernel.run(ask), tmp_path, "only")
+    assert kernel.run(f"got = None\n{ask}").status == "ok"
+    assert kernel.value("got, turn.cost") == (["A", "B"], 0) and len(oracle.asked) == 2
+
+
+def test_a_model_cannot_map_values_that_it_may_not_see(kernel, oracle):
+    ask = ask_to_run(kernel, "kaji_nb.map(['a'], 'Go.')", "allow='write'")
+    assert "Kaji.share" in kernel.run(f"%config Kaji.share = 'schema'\n{ask}", allow_stdin=False).text
+    assert not oracle.asked
+
+
+def test_the_approval_shows_the_estimate(kernel, oracle):
+    code = "import kaji_nb\ndf['label'] = kaji_nb.map(df['text'], 'Go.').values"
+    kernel.run("import pandas as pd\ndf = pd.DataFrame({'text': list('abcab')})")
+    cell = kernel.start(ask_to_run(kernel, code, ""))
+    kernel.wait(lambda: "3 distinct items of 5" in cell.card and "roughly $0.0" in cell.card)
+    kernel.send(cell, action="stop")
+    kernel.finish(cell)
+    assert not oracle.asked and "kaji_nb.map(" in kernel.value("script.requests[0].system")
+
+
+def test_answers_reach_the_cache_as_they_arrive(book, oracle, tmp_path):
+    oracle.reply = lambda item: Held(item) if int(item) >= 6 else item
+    cell = book.kernel.start(call := "import kaji_nb\nkaji_nb.map(range(10), 'Say it.', concurrency=2);")
+    book.kernel.wait(lambda: len(oracle.held) == 2)
+    shutil.copytree(tmp_path / "me", tmp_path / "killed")  # All that a kernel leaves if it dies now.
+    oracle.gate.open()
+    book.kernel.finish(cell)
+    assert len(list((tmp_path / "me").glob("records/*/*"))) == 1
+    oracle.reply, oracle.asked = str, []
+    book.restart("killed")
+    assert "10 of 10 done" in book.kernel.run(f"%load_ext kaji_nb\n{RESTART}\n{call}").text
+    assert sorted(oracle.asked) == list("6789")
+
+
+def test_a_map_replays_from_the_tape_beside_a_stripped_notebook(book, oracle):
+    page = book.add(call := "import kaji_nb\ngot = kaji_nb.map(['a', 'b'], 'Go.').values")
+    for _ in range(2):  # The second time, only the tape has the answers.
+        book.save()
+        assert main(["tape", str(book.path)]) == 0
+        page.outputs = []
+    book.restart("student")
+    book.kernel.run(f"%load_ext kaji_nb\n{RESTART}\n{call}")
+    assert book.kernel.value("got") == ["A", "B"] and len(oracle.asked) == 2
