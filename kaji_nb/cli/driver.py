@@ -114,7 +114,7 @@ class Driver:
         cell["execution_count"] = reply.get("execution_count")
         if reply["status"] != "ok" and "raises-exception" not in _tags(cell):
             kind, said = reply.get("ename", "Error"), reply.get("evalue", "")
-            cause = said if kind == "KajiError" else f"{kind}: {said}"
+            cause = said if reply.get("traceback") == [f"KajiError: {said}"] else f"{kind}: {said}"
             raise CellFailed(f"{self.where(cell)} failed", cell, kind, cause)
         self.running = None
 

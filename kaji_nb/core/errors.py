@@ -130,4 +130,4 @@ def invalid(error: "ValidationError", subject: str, takes: Mapping[str, str] | N
 
 def explain(message: str, hint: str) -> str:
     """Join a cause and its cure."""
-    return f"{message.rstrip('.')}. {hint}" if hint else message
+    return f"{message.rstrip('.')}{'' if message.endswith('?') else '.'} {hint}" if hint else message

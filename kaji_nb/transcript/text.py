@@ -77,8 +77,8 @@ def block_text(block: Block, now: float) -> str:
 
 def call_text(name: str, arguments: dict[str, Any]) -> str:
     rest = dict(arguments)
-    code = code_argument(arguments)
-    parts = [rest.pop(code[0])] if code else []
+    code, _ = code_argument(arguments) or (blocks.look_of(name).source, "")
+    parts = [rest.pop(code)] if code and isinstance(rest.get(code), str) else []
     body = "\n".join([*parts, pretty(rest)] if rest else parts)
     return revealed(f"▸ {name}\n{indent(body, '│ ', lambda line: True)}".rstrip("\n"))
 

@@ -96,7 +96,9 @@ class CellRunner:
         outputs = [each for each in nested.outputs() if not (nested.error and "traceback" in each)]
         text = outputs_text(outputs, context, IMAGES_PER_RESULT)[0]
         text += f"\n{short_traceback(self._shell, nested.error)}" if nested.error else ""
-        text = excerpt(text.strip(), self._limit, context._output.secrets.refresh().about(cell.source))
+        text = excerpt(
+            text.strip("\n").rstrip(), self._limit, context._output.secrets.refresh().about(cell.source)
+        )
         return text + shown, nested.error
 
     def take_back(self, cell: Cell) -> list[str]:

@@ -10,8 +10,8 @@ from kaji_nb.notebook.display.views.base import Output, Seal, View, ViewContext
 from kaji_nb.notebook.display.views.prompting import ask_by_input
 from kaji_nb.notebook.kernel.question_queue import Question
 from kaji_nb.transcript.artifacts import ArtifactBlock, RemoteBlock, parts_text
-from kaji_nb.transcript.blocks import Call, Prose, Thinking
-from kaji_nb.transcript.outputs import bundle_text
+from kaji_nb.transcript.blocks import Call, Prose, Thinking, look_of
+from kaji_nb.transcript.outputs import DIFF, bundle_text
 from kaji_nb.transcript.text import block_text, call_ending, call_text, doubts, footer
 
 
@@ -75,6 +75,8 @@ class TerminalView(View):
     def _on_call(self, event: models.Event, call: Call) -> None:
         if isinstance(event, models.CallRequested | ext.CallFinished | models.ApprovalApproved):
             return
+        if isinstance(event, ext.OutputDisplayed) and DIFF in event.data and look_of(call.name).source:
+            return  # Its source is printed whole, and a question has the diff.
         whole = call_text(call.name, call.arguments)
         subject = (call, whole)
         # The calls of one step take turns. Each is spelt out once, and once more if it was edited.
