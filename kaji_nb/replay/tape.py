@@ -165,6 +165,10 @@ class Tape:
         in_order = [] if place[0] else [each for where, each in places.items() if where[0]]
         return places.get(place) or next(iter(in_order[place[1] :]), None)
 
+    def is_renumbered(self, cell_id: str) -> bool:
+        """Whether a tool such as nbstripout has given this cell, and all others, its position for an id."""
+        return cell_id in self.cell_ids and all(cell.id == str(n) for n, cell in enumerate(self.cells))
+
     def of_cell(self, cell_id: str) -> list[Record]:
         return [r for places in self.records.values() for place, r in places.items() if place[0] == cell_id]
 

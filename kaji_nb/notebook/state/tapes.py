@@ -99,6 +99,7 @@ class Tapes:
             is_in_a_cell = self.tape is self._own and record not in self.tape.from_beside
             found.is_anothers = is_in_a_cell and bool(where[0] and place[0]) and where[0] != place[0]
             found.remark = self._whose(record, where[0] == place[0] and len(place[0]) >= UNIQUE_ID)
+            found.is_anothers &= not self.tape.is_renumbered(place[0])
             if not found.is_anothers:
                 self.adopt(found)
         if not found.replays and self.mode == "only":

@@ -82,7 +82,9 @@ class Live:
         if not can_replay(turn) or (turn.shortfall and self.setup.options.takes_value):
             return None if self.found.is_anothers else self.found.record
         record = Record.of(turn)
-        record.data["observed"] = self._observation.to_json()
+        if observed := self._observation.to_json():
+            record.data["observed"] = observed
+        self.setup.kernel.tapes.adopt(self.found)  # The record that this one replaces must not come back.
         self.setup.kernel.tapes.keep(record, self.found.place)
         self.step.is_recorded = True
         show_as_recorded(transcript, record)

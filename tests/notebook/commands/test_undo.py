@@ -38,7 +38,11 @@ def test_a_turn_shows_its_effects_and_is_taken_back(kernel, model):
     assert kernel.value("wide.item(), grid.tolist(), items, table, tags") == (1, [0, 0], [1], {"k": [1]}, {1})
     assert "Restored `df`, `tmp`, `grid`, `items`, `table`, `tags`, `wide`.\nRemoved `model`." in said
     assert "`db` (Connection objects cannot be copied safely)" in said
-    assert said.startswith("Undid “Do step 0”, and") and "services stays" in said and "runs again" in said
+    assert (
+        said.startswith("Undid “Do step 0”, and")
+        and "directory stays" in said
+        and "runs that turn again" in said
+    )
     assert kernel.value("[event.id for event in kaji_nb.session().events[:-1]]") == logged
     assert kernel.value("kaji_nb.session().events[-1].reason") == "undo"
     turn(kernel, model)
@@ -153,7 +157,7 @@ def test_it_tells_a_change_that_it_saw_from_one_that_it_cannot_rule_out(kernel, 
     said = undo(kernel)
     assert "Not restored: `opened` (" in said and "changed it in place: `untouched` (" in said
     assert "Restored `shelf`." in said and "only in part: `shelf` (Box objects" in said
-    assert "Called functions may have changed more" in said
+    assert "What code did to databases" in said
 
 
 def test_what_a_later_call_changes_through_a_view_or_a_function_is_not_the_users_change(kernel, model):

@@ -195,7 +195,7 @@ def test_a_cell_run_twice_in_a_row_asks_again_and_replaces_its_turn(book):
     page = book.add("%%kaji --allow write\nmake it", python("made = [1, 2]"), "First try.")
     assert "Second try." in book.run(page, "Second try.").text
     assert "First try." not in book.sent
-    assert "what it did still stands: ran run_python; new `made`" in book.sent
+    assert book.kernel.value("'made' in dir()") is False
     assert book.kernel.value("[t.text for t in __import__('kaji_nb').session().turns]") == [
         "First try.",
         "Second try.",

@@ -60,9 +60,10 @@ def test_turns_from_before_the_setting_stay_in_when_replayed_or_loaded(book):
     book.cells[0].source += "\n%config Kaji.share = 'schema'"
     book.reopen()
     book.run_all()
-    book.add("%kaji_load old.jsonl")
-    book.add("%%kaji\nand?", "Nothing.")
-    assert book.sent.count("Seen.") == 2
+    book.add("%kaji_load old.jsonl -s loaded")
+    for session in ("default", "loaded"):
+        book.add(f"%%kaji -s {session}\nand?", "Nothing.")
+        assert book.sent.count("Seen.") == 1
     assert CANARY not in everything_sent(book)
 
 
