@@ -26,7 +26,7 @@ TARGETED = {
     "install": "install",
     "browser": "browser",
 }
-STANDALONE = ["bounds", "context", "logs", "map", "replay"]
+STANDALONE = ["bounds", "context", "logs", "map", "masking", "replay"]
 ONLY_BY_NAME = ["soak"]
 
 

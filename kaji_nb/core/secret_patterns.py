@@ -40,11 +40,14 @@ _NO_VALUE = re.compile(
     r"|\[redacted(:[\w.-]*)?\]?"
 )
 
-_KEY = re.compile(
-    r"(?:sk-|sk_live_|sk_test_|rk_live_|rk_test_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xai-|gsk_|pypi-Ag"
-    r"|AIza|ya29\.)[\w-]{16,}|(?:hf_|npm_|dapi)[A-Za-z0-9]{30,}|A[KS]IA[A-Z0-9]{16}\b"
-    r"|eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"
-)
+_KEY_STARTS = "sk(?:-|_live_|_test_) rk_(?:live|test)_ gh[pousr]_ github_pat_ glpat- xox[abeprs]- xai- gsk_"
+_KEYS = [
+    *(re.compile(start + r"[\w-]{16,}") for start in (*_KEY_STARTS.split(), "pypi-Ag", "AIza", r"ya29\.")),
+    *(re.compile(start + "[A-Za-z0-9]{30,}") for start in ("hf_", "npm_", "dapi")),
+    re.compile(r"A[KS]IA[A-Z0-9]{16}\b"),
+    re.compile(r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*"),
+]
+_ANY_KEY = re.compile("|".join(key.pattern for key in _KEYS))
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,9}-----(?s:.*?)(?:-----END [A-Z ]{1,40}-----|\Z)"
 )
@@ -79,8 +82,9 @@ _SIGN = (
     r"""[\w-]{0,60}+(\\?["']?\]?(?: ?: ?(?:str|bytes))?[ \t]{0,40}+(?:=>|:=|=(?!=)|:)[ \t]{0,40}"""
     r"""|["'], ?(?=["'])|>"""
 )
-_NAME_PARTS = "pass pw secret cred key token auth(?!or[^i]) bearer cookie dsn conn pat(?![a-z])"
-_NAMED = [re.compile(f"{part}{_SIGN})") for part in _NAME_PARTS.split()] + [
+_NAME_PARTS = "pass pw secret cred token auth(?!or[^i]) bearer cookie dsn conn pat(?![a-z])"
+_KEY_PART = r"key(?:(?<=[\w-]key)|(?=\W{1,9}[a-z0-9+/=-]{16}))"  # Alone, it needs a long value.
+_NAMED = [re.compile(f"{part}{_SIGN})") for part in (*_NAME_PARTS.split(), _KEY_PART)] + [
     re.compile(rf"{lead}[\w-]{{2,80}}+( +)(?![-=:])") for lead in ("--", "env(?<=[%_]env) +")
 ]
 _VALUE = re.compile(
@@ -148,7 +152,8 @@ def secret_cell(column: object, value: Any) -> bool:
 
 def is_key(text: str) -> bool:
     """It starts as the key of a well-known service does."""
-    return bool(_KEY.match(text.removeprefix("Bearer ")) or text.startswith("-----BEGIN"))
+    text = text.removeprefix("Bearer ")
+    return text.startswith("-----BEGIN") or bool(_ANY_KEY.match(text))
 
 
 def is_id(name: str, value: str) -> bool:
@@ -179,15 +184,13 @@ def findings(text: str, code: bool = False) -> Iterator[Finding]:
 
 def _by_form(text: str, data: bytes) -> Iterator[Finding]:
     yield from (Finding(*key.span()) for key in _PRIVATE_KEY.finditer(text))
-    at = 0
-    while key := _KEY.search(text, at):
-        if is_start := not (key.start() and text[key.start() - 1] in _NAME_CHARACTERS):
+    for key in (key for pattern in _KEYS for key in pattern.finditer(text)):
+        if not (key.start() and text[key.start() - 1] in _NAME_CHARACTERS):
             yield Finding(*key.span())
-        at = key.end() if is_start else max(key.start() + 1, key.end() - 500)
     classes = data.translate(_CLASSES)
     for word in _LONG_WORD.finditer(classes.translate(_IN_WORD)):
-        if b"A" in (kinds := classes[word.start() : word.end()]) and _is_random(kinds):
-            start, end = word.span()
+        start, end = word.span()
+        if classes.find(b"A", start, end) >= 0 and _is_random(classes[start:end]):
             name = text[max(start - 30, 0) : start].rpartition("\n")[2]
             if not _ID_NAME.search(_words(name)):
                 yield Finding(start, end + text[end : end + 2].count("="))
