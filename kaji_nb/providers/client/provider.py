@@ -1,6 +1,5 @@
 """A model behind HTTP: send, adapt to refusals, retry, and price the answer."""
 
-import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -118,14 +117,18 @@ class RemoteProvider:
         shared = wire.request.shared if wire.marks_cache else ""
         is_first = bool(shared) and await self._is_first_to_send(shared)
 
+        timeout, renew_at = self._model.settings.read_timeout, 0.0
+
         def consume(chunk: bytes) -> None:
+            nonlocal renew_at
             if is_first:
                 self._is_cached[shared] = True
             is_progress = framing.feed(chunk)
             if wire.is_over:
                 scope.deadline = min(scope.deadline, anyio.current_time() + LINGER)
-            elif is_progress or scope.deadline == math.inf:
-                scope.deadline = anyio.current_time() + self._model.settings.read_timeout
+            elif (is_progress or not renew_at) and (now := time.monotonic()) >= renew_at:
+                # A new timer for each delta is costly, so the deadline has 1% to spare.
+                renew_at, scope.deadline = now + timeout / 100, anyio.current_time() + timeout * 1.01
 
         try:
             with scope:
