@@ -99,8 +99,8 @@ _NAME_CHARACTERS = ascii_letters + digits + "_-"
 _CLASSES = bytes.maketrans(
     (ascii_uppercase + ascii_lowercase + digits + "+/-").encode(), b"A" * 26 + b"a" * 26 + b"0" * 10 + b"___"
 )
-_IN_WORD = bytes(ord("w" if byte in b"Aa0_" else " ") for byte in range(256))
-_LONG_WORD = re.compile(b"w" * 32 + b"w*")
+_IN_WORD = bytes(ord("w" if byte in b"Aa0_" else "\n" if byte == 10 else " ") for byte in range(256))
+_LONG_WORD = re.compile(b"w" * 32 + rb"(?:w{44}(?:\nw{76})++|w*)")  # The lines of Base64 count as one.
 
 
 class Finding(NamedTuple):

@@ -1,6 +1,7 @@
 """Masks change what is sent, saved and shown, and never what runs, is bound or is written."""
 
 import json
+import re
 
 import pytest
 
@@ -151,8 +152,10 @@ def test_deleted_edited_and_private_cells_are_not_sent(book):
     book.add("print('Di has pox')")
     book.add("%config Kaji.share = 'all'\n%kaji_reset")
     book.add("print('Ed is well')")
-    book.add("%kaji Hello.", "Hi.")
-    assert " has " not in book.sent.replace("This cell has", "") and "Ed is well" in book.sent
+    book.save()
+    book.add("%kaji Hello.", Call("read_cells", {"cells": []}), "Hi.")
+    assert book.sent.count("so it is not shown") == 3
+    assert not re.search("gout|flu|mumps|pox", book.sent) and "Ed is well" in book.sent
 
 
 def test_after_a_load_the_model_is_told_which_variables_are_gone(book):

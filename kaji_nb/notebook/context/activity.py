@@ -79,8 +79,7 @@ class Activity:
         self._muted = 0
         self._failure: Failure | None = None
         self._failed: Cell | None = None
-        self.private: set[str] = set()
-        """The ids of the cells whose latest run was not under `share="all"`."""
+        self._private: set[str] = set()
 
     def install(self) -> None:
         self.shell.events.register("pre_run_cell", self._starting)
@@ -115,6 +114,11 @@ class Activity:
     def forget(self, cell_ids: Collection[str]) -> None:
         """The user has deleted these cells."""
         self._cells = deque((cell for cell in self._cells if cell.id not in cell_ids), MAX_CELLS)
+
+    def withheld(self, with_failure: bool = False) -> set[str]:
+        """The ids of the cells that last ran under a stricter `share` than the one that now sends unasked."""
+        failed = {self._failed.id} if with_failure and self._failed else set()
+        return failed | (self._private if self._shares() else set())
 
     def sources(self, failed_first: bool) -> list[str]:
         """The newest first, with nothing masked."""
@@ -226,7 +230,7 @@ class Activity:
         if cell.source:
             self.total = cell.number = self.total + 1
             cell.is_shared &= self._shares()
-            (self.private.discard if cell.is_shared else self.private.add)(cell.id)
+            (self._private.discard if cell.is_shared else self._private.add)(cell.id)
             self._cells.append(cell)
 
     def _error(self, result: Any) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -23,7 +23,11 @@ _HEADING = re.compile(r"^#{1,6} .*", re.MULTILINE)
 class Outline:
     """`ran` has the source with which each cell last ran since the extension was loaded."""
 
-    def __init__(self, shell: Any, document: Document, ran: Mapping[str, str]) -> None:
+    def __init__(
+        self, shell: Any, document: Document, ran: Mapping[str, str], withheld: Collection[str] = ()
+    ) -> None:
+        self.withheld = withheld
+        """The ids of cells of which only the state is told."""
         self.document, self._ran = document, ran
         self._history = shell.history_manager.input_hist_raw if shell.history_manager else []
         self._starts = Counter(cell.id[:SHORT_ID] for cell in document.cells)
@@ -102,7 +106,7 @@ class Outline:
 
     def _line(self, cell: Cell, place: str, secrets: Secrets) -> str:
         start = f"{self.name(cell)}{place} [{self.state(cell)}]"
-        if cell.id == self.document.running:
+        if cell.id == self.document.running or cell.id in self.withheld:
             return start
         is_code = cell.cell_type == "code"
         text = secrets.mask(cell.source[:MARGIN], code=is_code).strip()

@@ -68,7 +68,7 @@ def _chosen(document: Document, names: Sequence[str]) -> Sequence[Cell]:
 class _Reader:
     def __init__(self, toolbox: Toolbox, document: Document, context: ToolContext) -> None:
         self._document, self._context, self._writer = document, context, toolbox.writer
-        self._outline = Outline(toolbox.shell, document, toolbox.ran_cells)
+        self._outline = Outline(toolbox.shell, document, toolbox.ran_cells, toolbox.withheld_cells())
         self._secrets = find_secrets(toolbox.shell)
         self._pictures = IMAGES_PER_RESULT
 
@@ -86,6 +86,8 @@ class _Reader:
         return "\n\n".join([*parts, *(texts[cell.id] for cell in cells)]) or "The notebook has no cells."
 
     def _text(self, cell: Cell, room: int) -> str:
+        if cell.id in self._outline.withheld:
+            return f"Cell {self._outline.name(cell)} ran while the user shared no values, so it is not shown."
         whole, is_code = self._document.get(cell.id), cell.cell_type == "code"
         if self._writer:
             self._writer.seen[cell.id] = whole["source"]

@@ -61,6 +61,7 @@ class Toolbox:
         """That of the running turn, if it has `--write`."""
         self.ran_cells: dict[str, str] = {}
         """By a cell's id, the source with which it last ran."""
+        self.withheld_cells: Callable[[], set[str]] = set
         self.previewed: dict[Path, dict[tuple[str, ...], str | None]] = {}
         """For each file, its digest when a call of this turn was previewed, by the call's texts."""
         self._built_in: dict[Profile, list[Tool]] = {}
