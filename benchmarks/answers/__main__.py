@@ -86,7 +86,7 @@ def _ask_all(model: str, loop: str, questions: dict[Path, Question]) -> None:
 def _ask(kernel: Kernel, model: str, loop: str, question: Question, folder: Path) -> dict:
     """In an empty namespace and a new session. A turn that fails is a wrong answer."""
     session, outcome = f"q{time.monotonic_ns()}", folder / "outcome.json"
-    _run(kernel, f"%reset -f\n{question.setup}")
+    _run(kernel, f"%reset -f\n{question.setup}\n{_INSIDE}.keep_frames()")
     for prompt in (*question.earlier, question.prompt):
         magic = (
             f"%%kaji -m {shlex.quote(model)} --session {session} --allow write --live --max-steps {MAX_STEPS}"

@@ -17,7 +17,24 @@ from kaji_nb.runtime.history import History
 MAX_STEPS = 6
 
 _bare_agents: dict[str, kaji_nb.Agent] = {}
+_frames: dict = {}
 _bare_plots: dict[str, int] = {}
+
+
+def keep_frames() -> None:
+    names = get_ipython().user_ns
+    _frames.clear()
+    _frames.update(
+        {name: value.copy() for name, value in names.items() if type(value).__name__ == "DataFrame"}
+    )
+
+
+def _is_intact(name: str) -> bool:
+    """It has the rows and values that it had. New columns do no harm."""
+    try:
+        return get_ipython().user_ns[name][_frames[name].columns].equals(_frames[name])
+    except Exception:
+        return False
 
 
 def bare_turn(model: str, prompt: str, session: str) -> None:
@@ -35,7 +52,7 @@ def bare_turn(model: str, prompt: str, session: str) -> None:
         return printed.getvalue()[-1_000:]
 
     if session not in _bare_agents:
-        frames = {name: list(v.columns[:40]) for name, v in names.items() if type(v).__name__ == "DataFrame"}
+        frames = {name: list(frame.columns[:40]) for name, frame in _frames.items()}
         system = f"Answer by running Python. These data frames are loaded, with these columns: {frames}"
         agent = kaji_nb.Agent(model, system=system, tools=[run_python], max_steps=MAX_STEPS)
         # Else the runtime would send a small model back for an unchecked number.
@@ -61,6 +78,7 @@ def note(target: str, session: str, check: str) -> None:
     outcome = {
         "answer": turn.value or "",
         "holds": holds,
+        "intact": all(map(_is_intact, _frames)),
         "steps": sum(isinstance(event, ReasoningStarted) for event in turn.events),
         "tokens_in": turn.usage.input if turn.usage else 0,
         "tokens_out": turn.usage.output if turn.usage else 0,

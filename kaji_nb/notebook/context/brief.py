@@ -63,7 +63,8 @@ def _relevance(name: str, prompt: str, asked: set[str]) -> float:
     bare, stems = name.strip().lower(), _stems(name)
     if bare and bare in prompt and re.search(rf"(?<!\w){re.escape(bare)}(?!\w)", prompt):
         return 1 + len(bare)
-    return len(stems & asked) / max(len(stems), 1)
+    found = [stem for stem in stems if stem in asked or (len(stem) == 5 and stem[1:] in asked)]
+    return len(found) / max(len(stems), 1)
 
 
 def _stems(text: str) -> set[str]:

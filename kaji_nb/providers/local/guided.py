@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from kaji_nb.events.extensions import Usage
 from kaji_nb.events.models import Event
+from kaji_nb.providers.local.grammar import CODE, EITHER, WORDS, grammar
 from kaji_nb.runtime.guidance import PYTHON, split_hint
 from kaji_nb.runtime.provider import Finish, Message, ProviderError, Reply, Request
 
@@ -20,12 +21,6 @@ RETRY_TEMPERATURES = (0.4, 0.9)
 """The second is for when the first gave code that has failed already."""
 
 _OPEN, _CLOSE = "```python\n", "\n```"
-_RULES = r"""
-code ::= "```python\n" line ("\n" | line)* "```"
-line ::= [^`#\n] [^\n]* "\n"
-words ::= ("`"? [^`])+ "`"?
-"""
-_CODE, _WORDS, _EITHER = "code", "words", "code | words code?"
 _FRAMES = re.compile(r'^Traceback \(most.*\n|^  File "<.*\n|^  File .*\n(?:    .*\n)*', re.MULTILINE)
 _ANSWER = "Now answer, with the numbers of this output."
 _ADMIT = "Say in one sentence that it was not done, and why."
@@ -56,7 +51,7 @@ class Guide:
         request = replace(self.request, messages=list(self._messages()), tools=())
         if request.answer_now and request.output_schema:
             return request, {}
-        return replace(request, output_schema=None), {"grammar": f"root ::= {self._form()}{_RULES}"}
+        return replace(request, output_schema=None), self._held_to(self._form())
 
     async def respond(self, send: Send, reply: Reply) -> Finish:
         request, fields = self.rewritten()
@@ -64,7 +59,7 @@ class Guide:
             return await send(request, fields, reply)
         tried = [self._code(m) for m in _latest_steps(self.request.messages) if m.tool_calls]
         spent: list[Finish] = []
-        for temperature in RETRY_TEMPERATURES if tried and self._form() == _CODE else ():
+        for temperature in RETRY_TEMPERATURES if tried and self._form() == CODE else ():
             reader = _Reader(self, reply, tried)
             finish = await send(request, fields | {"temperature": temperature, "seed": len(tried)}, reader)
             if reader.close():
@@ -72,16 +67,20 @@ class Guide:
             spent.append(finish)
         if spent:  # It has nothing new to try.
             request = replace(request, messages=list(self._messages(gives_up=True)))
-            fields = {"grammar": f"root ::= {_WORDS}{_RULES}"}
+            fields = self._held_to(WORDS)
         finish = await send(request, fields, reader := _Reader(self, reply))
         reader.close()
         return _total(finish, spent)
 
+    def _held_to(self, form: str) -> dict[str, Any]:
+        prompts = [message.content for message in self.request.messages if message.role == "user"]
+        return {"grammar": grammar(form, prompts[-2 if self.request.call_now else -1])}
+
     def _form(self) -> str:
         steps = _latest_steps(self.request.messages)
         if not steps:
-            return _CODE if self.request.call_now else _EITHER
-        return _CODE if _tries_again(steps) else _WORDS
+            return CODE if self.request.call_now else EITHER
+        return CODE if _tries_again(steps) else WORDS
 
     def _messages(self, gives_up: bool = False) -> Iterator[Message]:
         """A result reads the same in every later request, so that the server can keep what it has read."""

@@ -1,11 +1,15 @@
 """The guided loop, with scripted text where the server's would be."""
 
+import re
+
 import pytest
 
 from kaji_nb import Agent, tool
 from kaji_nb.events.extensions import Usage
+from kaji_nb.notebook.config.prompts import SMALL
 from kaji_nb.notebook.tools.python import Code
 from kaji_nb.providers.local import LocalProvider
+from kaji_nb.providers.local.grammar import CODE, grammar
 from kaji_nb.providers.local.guided import Guide
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.guidance import guided
@@ -105,3 +109,16 @@ def test_only_python_is_written_in_a_block():
 
     assert "grammar" in body(run) and "tools" not in body(run)
     assert "tools" in body(country) and "tools" in body(run, country)
+
+
+def allows(prompt, line):
+    """The rule for a line, read as the regular expression that it nearly is."""
+    context = SMALL.examples[0].content.partition("\n\n")[0]
+    rule = grammar(CODE, f"{context}\n\n{prompt}").rpartition("line ::= ")[2].strip()
+    return bool(re.fullmatch(rule.replace("rest", r".*\n").replace('"', "").replace(" ", ""), line + "\n"))
+
+
+def test_a_table_is_rebound_only_if_a_change_is_asked_for():
+    lines = ["books = books[:1]", "# Note", "books_left = books[:1]", "books['a'] = 1", "books", "b = 1"]
+    assert [allows("How many are left?", line) for line in lines] == [False, False, True, True, True, True]
+    assert allows("Drop all but one.", lines[0])
