@@ -47,7 +47,8 @@ class UndoHistory:
         used = {name: value for name, value in all_variables(self._shell).items() if name in named.used}
         found = surveys(used, Allowance(self._budget()))
         gaps = {name: each if isinstance(each, str) else each.gap for name, each in found.items()}
-        return " ".join(cannot_restore([], [(quoted(name), gap) for name, gap in gaps.items() if gap]))
+        skipped = [(quoted(name), gap) for name, gap in gaps.items() if gap]
+        return " ".join(cannot_restore([], skipped)) if skipped else ""
 
     @contextmanager
     def watching(self, context: ToolContext | None, named: Mentions) -> Iterator[None]:

@@ -174,7 +174,12 @@ def is_handle(value: Any) -> bool:
 
 def outline(value: Any) -> Outline:
     def find() -> Outline:
-        return copier.outline(value) if (copier := copier_of(value)) and copier.takes(value) else Outline()
+        copier = copier_of(value)
+        return (
+            copier.outline(value)
+            if copier and (type(value) in BUILT_IN or copier.takes(value))
+            else Outline()
+        )
 
     return attempt(find, default=Outline())
 
