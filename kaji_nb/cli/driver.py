@@ -57,8 +57,8 @@ class Driver:
         self.running: Json | None = None
         self.ran: set[str] = set()
         """The cells that this kernel has run, for us or for a model."""
-        self.on_text: Callable[[str], None] | None = None
-        """Gets what the running cell prints."""
+        self.on_text: Callable[[str, str], None] | None = None
+        """Gets what the running cell prints, after the name of its stream."""
         self.ask: Callable[[str, bool], str] | None = None
         """Answers `input()`. It gets the prompt, and whether that is for a password."""
         self._walks = self._is_edited = False
@@ -232,7 +232,7 @@ class Driver:
         elif cell is None:
             return bool(content.get("execution_state") == "idle")
         elif kind == "stream" and self.on_text:
-            self.on_text(content["text"])
+            self.on_text(content["name"], content["text"])
         else:
             shown = self._outputs.nb.cells
             try:

@@ -18,7 +18,8 @@ from kaji_nb.cli.driver import CellFailed, Driver
 from kaji_nb.cli.export import keep_turns, refuse_unseen_code
 from kaji_nb.cli.notebooks import Destination, Json, dump, keeping_work, read_notebook, warn
 from kaji_nb.core.errors import KajiError, usage
-from kaji_nb.core.keys import MASK, protect_environment, redact
+from kaji_nb.core.keys import protect_environment, redact
+from kaji_nb.core.secrets import ANY_MASK, Secrets
 from kaji_nb.core.text import clip, counted, plain
 from kaji_nb.notebook.document.file import Command
 from kaji_nb.replay.keep import code_cell, markdown_cell, quotation
@@ -32,6 +33,7 @@ _SETTING = re.compile(
 )
 _SHARES = ("none", "schema", "all")
 _MAGICS = "get_ipython().magics_manager.registry['Kaji']"
+_SECRETS = "__import__('sys').modules['kaji_nb.notebook.values.namespace'].find_secrets(get_ipython())"
 _REPAIR = (
     "I ran the notebook from top to bottom in a fresh kernel, and cell {id} {problem}\n"
     "Mend the notebook, so that it runs there and shows the same each time. It starts with no variables."
@@ -79,9 +81,10 @@ class _Writer:
 
     def __init__(self, notebook: Json, path: Path, destination: Destination, options: str) -> None:
         self._notebook, self._path, self._destination, self._options = notebook, path, destination, options
-        self._sources = _sources(notebook)
+        self._sources, self._shares_values = _sources(notebook), False
+        protect_environment()
         self.driver = Driver(notebook, path, Command(str(path), "auto", False, in_terminal=True))
-        self.driver.on_text = lambda text: destination.report(text, end="")
+        self.driver.on_text = self._show
         self.driver.ask = _ask if sys.stdin.isatty() else None
 
     @property
@@ -126,6 +129,20 @@ class _Writer:
             return "Nothing was written."
         return self._destination.save_unfinished(self._notebook, may_replace=False)
 
+    def _show(self, stream: str, text: str) -> None:
+        """A progress bar redraws its line, which only a terminal can show."""
+        if stream == "stdout":
+            self._destination.report(text, end="")
+        elif sys.stderr.isatty() or "\r" not in text:
+            print(*map(plain, text.split("\r")), sep="\r", end="", file=sys.stderr, flush=True)
+
+    def _masked(self, text: str) -> str:
+        """An error may quote a secret that a cell spells out, or that the model's kernel holds."""
+        secrets = Secrets()
+        for source in _sources(self._notebook):
+            secrets.mask(source, code=True)
+        return str(self.driver.evaluate(f"{_SECRETS}.mask({clip(secrets.mask(text), 100_000)!r})"))
+
     def _turn(self, prompt: str, attached: str = "") -> int:
         """Gives the place where its cell stood."""
         cells, source = (
@@ -151,16 +168,15 @@ class _Writer:
             return check(self._notebook, self._path, compared, records)
 
     def _repair(self, failure: CellFailed) -> str:
-        said = clip(redact(failure.cause), 2_000) if self._shares_values else failure.kind
+        said = clip(self._masked(failure.cause), 2_000) if self._shares_values else failure.kind
         problem = f"failed with {said}" if _has_error(failure.cell) else f"did not come out the same: {said}"
         return _REPAIR.format(id=failure.cell["id"], problem=problem)
 
     def _with_fresh_outputs(self, fresh: Json) -> Json:
         """Only the first kernel knew which of its values were secrets."""
-        protect_environment()
         for old, new in zip(self._notebook["cells"], fresh["cells"], strict=True):
             if new["cell_type"] == "code":
-                is_masked = MASK[:-1] in json.dumps(old["outputs"])
+                is_masked = ANY_MASK.search(json.dumps(old["outputs"]))
                 new["outputs"] = redact(old["outputs"] if is_masked else new["outputs"])
         return fresh
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kaji_nb.core.errors import KajiError
+from kaji_nb.core.secrets import ANY_MASK
 from kaji_nb.core.text import as_printed
 from kaji_nb.events.calls import LoggedCall
 from kaji_nb.events.extensions import OutputDisplayed, QueryRan
@@ -52,7 +53,9 @@ def kept_cells(turn: Turn, into: str | None = None, beside: Iterable[Json] = ())
     prompt = next((event for event in turn.events if isinstance(event, UserMessage)), None)
     kind = prompt.notes.type if prompt else ""
     if into and turn.status == "completed":
-        kept.cells.append(code_cell(_assignment(into, kind, turn)))
+        kept.cells.append(code_cell(assignment := _assignment(into, kind, turn)))
+        if ANY_MASK.search(assignment):
+            kept.warnings.append(f"A secret is masked in the value of `{into}`. Put it back by hand.")
     elif into:
         kept.warnings.append(f"The turn ended without an answer, so `{into}` is not set.")
     if not (into and kind) and (answer := _answer(turn)):

@@ -94,6 +94,16 @@ def test_its_author_is_not_asked_and_a_student_is_asked_once(lesson):
     assert not lesson.model.requests and tape.read_bytes() == before
 
 
+def test_a_script_that_is_opened_as_a_notebook_finds_the_tape(lesson):
+    lesson.path.unlink()
+    lesson.path = lesson.path.with_suffix(".py")
+    lesson.cells = [Page(cell.source) for cell in lesson.cells]
+    lesson.restart()
+    lesson.model.requests.clear()
+    assert {cell.status for cell in lesson.run_all()} == {"ok"} and lesson.kernel.value("xs") == [1, 2, 3]
+    assert not lesson.model.requests
+
+
 def test_a_student_keeps_an_edit(lesson):
     open_stripped(lesson, "student")
     lesson.cells[3:] = []

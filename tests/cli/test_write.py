@@ -99,6 +99,18 @@ def test_after_two_repairs_it_fails_and_the_original_and_its_values_are_safe(ven
 
 
 @pytest.mark.slow
+def test_an_error_goes_back_without_the_secret_that_it_quotes(vendor, tmp_path, capsys):
+    path = write(
+        tmp_path / "a.ipynb", "password = 'tulip-4471-x'", "raise ValueError(f'No luck with {password}')"
+    )
+    script(vendor, "It looks fine.", Call("delete_cell", {"cell": read(path).cells[1].id}), "Deleted it.")
+    assert kaji(capsys, "write", path, "Make this run", *UNASKED) == (0, "") and len(read(path).cells) == 1
+    assert "ValueError: No luck with [redacted" in str(vendor.requests[1]) and "tulip" not in str(
+        vendor.requests
+    )
+
+
+@pytest.mark.slow
 def test_in_a_terminal_it_asks_and_mends_a_notebook_without_cell_ids(vendor, tmp_path):
     cells = [{**nbformat.v4.new_code_cell(source)} for source in ("total = 2", "prnt(total)")]
     old = {"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 4}

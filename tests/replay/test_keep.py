@@ -145,6 +145,11 @@ def test_into_becomes_an_assignment(kind, answer, value):
     assert ("import" in code["source"]) == ("Invoice" in kind)
 
 
+def test_a_masked_answer_is_warned_of():
+    [warning] = kept_cells(turn_of(answer="[redacted]"), "x").warnings
+    assert "masked" in warning
+
+
 def test_the_type_in_a_record_is_not_run(tmp_path):
     kept_cells(turn_of(answer="1", type=f"open({str(tmp_path / 'ran')!r}, 'w') and int"), "x")
     assert not (tmp_path / "ran").exists()
