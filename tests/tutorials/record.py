@@ -6,15 +6,18 @@ Read the answers that it prints: they are a small model's.
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 import nbformat
 
+from kaji_nb.formats import cell_requests
 from tests.support.kernel import start_kernel
 from tests.tutorials.takes import SERVERS, TAKES, Take
 
@@ -22,6 +25,8 @@ NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 PATIENCE = 1800
 CONSENT = 'aria-label="Consent"'
 """The question before the model is downloaded."""
+WRITTEN = re.compile("[0-9a-f]{8}")
+"""The id of a cell that a model wrote. Ours have names."""
 
 # Silent and in a namespace of its own, so that no model is told of it.
 _SCRIPT = """\
@@ -55,7 +60,10 @@ def run(path, replay, takes):
         "JPY_SESSION_NAME": str(path),
     }
     with start_kernel(env, path.parent) as kernel:
-        for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        if replay == "off":
+            notebook.cells = [cell for cell in notebook.cells if not WRITTEN.fullmatch(cell.id)]
+        kernel.answer_for_cells = partial(cell_requests.answer, notebook.cells)
+        for cell in [cell for cell in notebook.cells if cell["cell_type"] == "code"]:
             take = takes.get(cell.id, Take())
             if replay != "only":
                 kernel.client.execute(f"exec({_SCRIPT.format(answers=take.script)!r}, {{}})", silent=True)
@@ -68,7 +76,7 @@ def run(path, replay, takes):
             if unused and replay == "off":  # The notebook's prose tells of those clicks.
                 sys.exit(f"{path.name} is unchanged, since its cell {cell.id} never asked for: {unused[0]}")
             cell.execution_count, cell.outputs = ran.reply["execution_count"], outputs_of(ran)
-    nbformat.write(notebook, path)
+    nbformat.write(nbformat.from_dict(notebook), path)
 
 
 def answer(kernel, cell, clicks):

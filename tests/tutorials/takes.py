@@ -59,6 +59,33 @@ TAKES = {
         "retry": APPROVE,
     },
     "agent": {"step": APPROVE},
+    "cells": {
+        "read": Take(
+            script=(
+                call("read_cells", cells=["data"]),
+                "It loads the Palmer penguins into `penguins`, and leaves out those that were not weighed.",
+            )
+        ),
+        "write": Take(
+            ("approve",) * 3,
+            (
+                call("insert_cell", kind="markdown", source="### Body mass by species"),
+                call(
+                    "insert_cell",
+                    source='mass = penguins.groupby("species")["body_mass_g"].mean().round()\nmass',
+                ),
+                call("insert_cell", source='mass.plot.barh(xlabel="Mean body mass (g)", figsize=(5, 1.8));'),
+                "I added a heading, a table and a chart. **Gentoo** penguins are the heaviest.",
+            ),
+        ),
+        "ask": Take(
+            ("approve",),
+            (
+                call("run_python", code='penguins["island"].value_counts()'),
+                "Most of them live on **Biscoe**.",
+            ),
+        ),
+    },
     "replay": {"first": APPROVE, "second": APPROVE, "follow-up": APPROVE},
 }
 
