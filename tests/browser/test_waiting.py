@@ -106,14 +106,22 @@ def test_stop_holds_still_and_a_turn_ends_in_plain_sight(lab, model):
         assert errors[0] == errors[1]
 
 
-def test_turns_that_end_before_their_widget_has_loaded_log_no_error(lab, model):
-    for _ in range(4):
-        model.answer("Quick.")
-    with lab.notebook("%load_ext kaji_nb", *(f"%kaji Go {n}" for n in range(4))) as notebook:
-        for _ in range(2):
+SLOW_TO_LOAD = """() => {
+  const create = URL.createObjectURL;
+  URL.createObjectURL = (blob) =>
+    create(new Blob(["await new Promise((go) => setTimeout(go, 700));", blob], blob));
+}"""
+
+
+def test_a_turn_that_ends_before_its_widget_has_loaded_logs_no_error(lab, model):
+    model.answer("Quick.")
+    with lab.notebook("%load_ext kaji_nb", "%kaji Go") as notebook:
+        for is_replay in (False, True):
+            if is_replay:
+                notebook.page.evaluate(SLOW_TO_LOAD)
             notebook.run_all()
             notebook.wait_until_done()
-        expect(notebook.page.locator(".k-foot", has_text="Replayed")).to_have_count(4)
         # anywidget complains when a timer of its own runs out, which this later one outlasts.
         notebook.page.evaluate("new Promise((done) => (AbortSignal.timeout(2000).onabort = () => done()))")
         assert not notebook.errors
+        expect(notebook.output(1)).to_contain_text("Replayed")

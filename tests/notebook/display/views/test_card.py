@@ -126,3 +126,16 @@ def test_a_diff_stands_for_the_arguments_unless_it_was_cut(kernel, model, lines,
 
 def test_a_remote_agents_question_is_markdown():
     assert "<strong>date</strong>" in question_html(Inquiry("Which **date**?"))
+
+
+def test_a_widget_is_not_closed_before_the_page_has_loaded_it(kernel, model):
+    """anywidget would log an error."""
+    model.answer("Quick.")
+    kernel.shows_widgets = False
+    turn = kernel.run("%kaji go", cell_id="quick")
+    kernel.shows_widgets = True
+    is_open = f"{turn.comm_id!r} in get_ipython().kernel.comm_manager.comms"
+    assert "Quick." in turn.html and kernel.value(is_open)
+
+    kernel.send(turn, action="hello")
+    assert not kernel.value(is_open)
