@@ -18,7 +18,7 @@ from kaji_nb.cli.driver import CellFailed, Driver
 from kaji_nb.cli.export import keep_turns, refuse_unseen_code
 from kaji_nb.cli.notebooks import Destination, Json, dump, keeping_work, read_notebook, warn
 from kaji_nb.core.errors import KajiError, usage
-from kaji_nb.core.keys import protect_environment, redact
+from kaji_nb.core.keys import map_strings, protect_environment, redact
 from kaji_nb.core.secrets import ANY_MASK, Secrets
 from kaji_nb.core.text import clip, counted, plain
 from kaji_nb.notebook.document.file import Command
@@ -117,10 +117,10 @@ class _Writer:
                 break
             for cell in self._notebook["cells"]:
                 if cell["id"] == failure.cell.get("id") and _has_error(failure.cell):
-                    cell["outputs"] = redact(failure.cell["outputs"])
+                    cell["outputs"] = map_strings(self._secrets().mask_known, failure.cell["outputs"])
             if not (repairs_left and failure.cell):
                 raise failure
-            self._destination.report(f"{redact(failure.message)} This goes back to the model.")
+            self._destination.report(f"{self._masked(failure.message)} This goes back to the model.")
             self._turn(self._repair(failure))
         return self._with_fresh_outputs(verdict.fresh)
 
@@ -136,12 +136,16 @@ class _Writer:
         elif sys.stderr.isatty() or "\r" not in text:
             print(*map(plain, text.split("\r")), sep="\r", end="", file=sys.stderr, flush=True)
 
-    def _masked(self, text: str) -> str:
-        """An error may quote a secret that a cell spells out, or that the model's kernel holds."""
+    def _secrets(self) -> Secrets:
+        """Those that the cells spell out. The model's kernel may not have run them."""
         secrets = Secrets()
+        secrets.learn_environment()
         for source in _sources(self._notebook):
             secrets.mask(source, code=True)
-        return str(self.driver.evaluate(f"{_SECRETS}.mask({clip(secrets.mask(text), 100_000)!r})"))
+        return secrets
+
+    def _masked(self, text: str) -> str:
+        return str(self.driver.evaluate(f"{_SECRETS}.mask({clip(self._secrets().mask(text), 100_000)!r})"))
 
     def _turn(self, prompt: str, attached: str = "") -> int:
         """Gives the place where its cell stood."""

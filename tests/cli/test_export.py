@@ -125,8 +125,8 @@ def spoil():
     xs.append(-1)
     raise ValueError"""
 VARIABLES = (
-    "print(sorted((k, v) for k, v in globals().items() if k[0] in 'xtdvak' and k.isalnum()"
-    " and isinstance(v, int | str | list | dict)), next(it))"
+    "sorted((k, v) for k, v in globals().items() if k[0] in 'xtdvak' and k.isalnum()"
+    " and isinstance(v, int | str | list | dict)), next(it)"
 )
 
 
@@ -172,13 +172,13 @@ def test_an_export_gives_the_variables_of_its_session(book, capsys, seed):
     book.add(START)
     for number in range(7):
         some_step(book, chance, number)
-    variables = book.kernel.run(VARIABLES).text
+    variables = book.kernel.value(VARIABLES)
     book.save()
 
     assert kaji(capsys, "export", book.path, "-o", out := book.folder / "out.ipynb") == (0, "")
     book.restart()
     assert not any("kaji" in source or book.kernel.run(source).error for source in code_of(out))
-    assert book.kernel.run(VARIABLES).text == variables and "total" in variables
+    assert book.kernel.value(VARIABLES) == variables and "total" in dict(variables[0])
 
 
 def stream(text, name="stdout"):

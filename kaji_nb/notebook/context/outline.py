@@ -66,6 +66,8 @@ class Outline:
         room -= GAP
         order = sorted(range(len(cells)), key=lambda n: abs(at[cells[n].id] - here))
         failed = [n for n in order if cells[n].error][: max(room // 400, 1)]  # At most about half the room.
+        if failed:  # An error may quote a password that another cell spells out.
+            secrets.mask("\n".join(c.source[:MARGIN] for c in everything if c.cell_type == "code"), code=True)
         for n in dict.fromkeys([*failed, *order]):
             index = at[cells[n].id]
             place = f" (after {self.name(everything[index - 1])})" if placed and index else ""
