@@ -1,5 +1,6 @@
 """What one full summary takes, for each library's objects at ten times a usual size."""
 
+import gc
 import sqlite3
 import sys
 import time
@@ -74,6 +75,7 @@ def main() -> None:
     rows = []
     for name, value in values():
         adapter_of(value)  # Imports it.
+        gc.collect()  # Of what making the value left behind.
         start = time.process_time()
         text = in_full("value", value, 6_000, Secrets(), values=True)
         rows.append(Row(name, 1_000 * (time.process_time() - start), 100, "ms"))

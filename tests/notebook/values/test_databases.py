@@ -246,3 +246,10 @@ def test_a_server_that_never_answers_is_given_up():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         engine = sqlalchemy.create_engine(f"postgresql+psycopg://ann@127.0.0.1:{silent.getsockname()[1]}/x")
         assert told(engine) == "SQLAlchemy Engine, postgresql. It did not answer within a second"
+
+
+@pytest.mark.parametrize("db", ["duckdb", "sqlite3"], indirect=True)
+@pytest.mark.parametrize("name", ['"a.b"', '"it\'s"', '"5"" disk"'])
+def test_a_table_with_an_odd_name_is_given_as_a_query_must_write_it(db, name):
+    db.run(f"CREATE TABLE {name} (size INTEGER)")
+    assert f"\n{name} (about 0 rows): size INTEGER" in told(db.value)

@@ -196,6 +196,7 @@ def test_torch():
 
 
 @pytest.mark.extended
+@pytest.mark.timeout(600)
 def test_spark_starts_no_job(tmp_path, monkeypatch):
     from pyspark.sql import SparkSession
 

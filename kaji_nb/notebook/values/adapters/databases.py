@@ -202,7 +202,11 @@ def _line(table: DatabaseTable, room: int) -> str:
 
 def identifier(*path: str) -> str:
     """As a query must write it."""
-    return ".".join(p if re.fullmatch(r"[A-Za-z_]\w*", p) else '"' + p.replace('"', '""') + '"' for p in path)
+    return ".".join(name if re.fullmatch(r"[A-Za-z_]\w*", name) else quoted(name) for name in path)
+
+
+def quoted(*path: str) -> str:
+    return ".".join('"' + name.replace('"', '""') + '"' for name in path)
 
 
 def key_words(primary: list[str], foreign: list[tuple[list[str], str, list[str]]]) -> list[str]:

@@ -18,6 +18,7 @@ from kaji_nb.notebook.values.adapters.databases import (
     identifier,
     in_thread,
     keyword_of,
+    quoted,
 )
 from kaji_nb.notebook.values.adapters.tables import with_columns
 from kaji_nb.notebook.values.kinds import Adapter
@@ -26,9 +27,16 @@ _TABLES = """
 SELECT database_name, schema_name, table_name, false, estimated_size FROM duckdb_tables() WHERE NOT internal
 UNION ALL SELECT database_name, schema_name, view_name, true, NULL FROM duckdb_views() WHERE NOT internal
 """
-_COLUMNS = "SELECT {} FROM duckdb_columns() WHERE table_name IN ({}) ORDER BY column_index"
-_KEYS = "SELECT {} FROM duckdb_constraints() WHERE table_name IN ({}) AND constraint_type LIKE '% KEY'"
-_PATH = "database_name, schema_name, table_name"
+_OF_A_TABLE = "SELECT {}, cid, name, type FROM pragma_table_info({})"
+# This reads the columns of all tables, and is slow. But the former would bind a view, which may open files.
+_OF_ANY = """
+SELECT database_name, schema_name, table_name, column_index, column_name, data_type
+FROM duckdb_columns() WHERE table_name IN ({})
+"""
+_KEYS = """
+SELECT database_name, schema_name, table_name, constraint_text
+FROM duckdb_constraints() WHERE table_name IN ({}) AND constraint_type LIKE '% KEY'
+"""
 _SECOND = (
     "The connection is in a transaction or has unread rows, so a second one ran this. "
     "It sees no temporary table and no uncommitted change."
@@ -89,11 +97,17 @@ class DuckCatalog(Catalog):
 
     def describe(self, tables: list[DatabaseTable], values: bool) -> None:
         by_path = {table.path: table for table in tables}
-        names = ", ".join("'" + table.path[2].replace("'", "''") + "'" for table in tables) or "NULL"
-        for row in self._ask(_COLUMNS.format(f"{_PATH}, column_name, data_type", names)):
+        # The pragma of version 1 misreads a name with a quotation mark.
+        plain = [table.path for table in tables if not table.is_view and '"' not in "".join(table.path)]
+        others = [path[2] for path in by_path if path not in plain]
+        queries = [_OF_A_TABLE.format(_texts(*path), _texts(quoted(*path))) for path in plain]
+        columns = self._ask(" UNION ALL ".join(queries)) if plain else []
+        rest = self._ask(_OF_ANY.format(_texts(*others))) if others else []
+        columns += [row for row in rest if row[:3] not in plain]
+        for row in sorted(columns):
             if table := by_path.get(row[:3]):
-                table.columns.append(row[3:])
-        for row in self._ask(_KEYS.format(f"{_PATH}, constraint_text", names)):
+                table.columns.append(row[4:])
+        for row in self._ask(_KEYS.format(_texts(*(path[2] for path in by_path)))) if tables else ():
             if table := by_path.get(row[:3]):
                 table.keys.append(row[3])
 
@@ -107,6 +121,10 @@ class Relation(Adapter):
     def schema(self, value: Any, room: int, columns: int) -> str:
         pairs = list(zip(value.columns, map(str, value.types), strict=True))
         return with_columns("DuckDB relation, not computed,", pairs[:columns], len(pairs), room)
+
+
+def _texts(*texts: str) -> str:
+    return ", ".join("'" + text.replace("'", "''") + "'" for text in texts)
 
 
 def _is_idle(connection: Any) -> bool:

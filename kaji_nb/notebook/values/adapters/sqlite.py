@@ -16,6 +16,7 @@ from kaji_nb.notebook.values.adapters.databases import (
     identifier,
     key_words,
     keyword_of,
+    quoted,
     table_of,
 )
 
@@ -64,13 +65,13 @@ class SqliteCatalog(Catalog):
         return [
             DatabaseTable(identifier(*[home, name][home in ("main", "temp") :]), kind == "view", (home, name))
             for _, home, _ in self._ask("PRAGMA database_list")
-            for name, kind in self._ask(f"SELECT name, type FROM {_quoted(home)}.sqlite_master")
+            for name, kind in self._ask(f"SELECT name, type FROM {quoted(home)}.sqlite_master")
             if kind in ("table", "view") and not name.startswith("sqlite_")
         ]
 
     def describe(self, tables: list[DatabaseTable], values: bool) -> None:
         for table in tables:
-            home, name = map(_quoted, table.path)
+            home, name = map(quoted, table.path)
             with suppress(sqlite3.OperationalError):  # A view of a table that is gone, or a missing module.
                 columns = self._ask(f"PRAGMA {home}.table_xinfo({name})")
                 table.columns = [(column[1], column[2]) for column in columns if column[6] != 1]
@@ -99,10 +100,6 @@ class SqliteCatalog(Catalog):
 
 def _foreign_key(links: list[Any]) -> tuple[list[str], str, list[str]]:
     return [link[3] for link in links], links[0][2], [link[4] for link in links if link[4]]
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _cursor(connection: Any) -> closing[sqlite3.Cursor]:
