@@ -1,5 +1,6 @@
 """Without a bridge: Colab's notebook, or the saved file, or else the cells that ran. Writes change a copy."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -17,8 +18,11 @@ MAX_BYTES = 100_000_000
 
 
 class Snapshot(Document):
+    """It reads no more than a turn asks for."""
+
     def __init__(self, shell: Any) -> None:
-        self._path = notebook_path(shell)
+        self._shell, self._path = shell, notebook_path(shell)
+        self._listed: Sequence[Cell] | None = None
         try:
             if notebook := colab_notebook():
                 self._whole = _named(notebook)
@@ -28,34 +32,41 @@ class Snapshot(Document):
                 self.cells = _listing(self._path, facts.st_mtime_ns, facts.st_size)
                 self.note = "as last saved, so unsaved edits are missing"
             else:
-                self._use_history(shell, "the notebook's file is not known")
+                self.is_history, self.note = True, "only those that ran, as the notebook's file is not known"
         except (OSError, KajiError, LookupError, TypeError, AttributeError):
-            self._use_history(shell, "the notebook's file cannot be read")
-        request = cell_request(getattr(shell, "kernel", None))
-        same = [cell.id for cell in self.cells if cell.id == request.cell_id]
-        same = same or [cell.id for cell in self.cells if cell.source.strip() == request.source.strip() != ""]
+            self.is_history, self.note = True, "only those that ran, as the notebook's file cannot be read"
+            vars(self).pop("_whole", None)
+        request, cells = cell_request(getattr(shell, "kernel", None)), self._listed or ()
+        same = [cell.id for cell in cells if cell.id == request.cell_id]
+        same = same or [cell.id for cell in cells if cell.source.strip() == request.source.strip() != ""]
         self.running = same[-1] if same else ""
+
+    @property
+    def cells(self) -> Sequence[Cell]:
+        return self.refresh() if self._listed is None else self._listed
+
+    @cells.setter
+    def cells(self, cells: Sequence[Cell]) -> None:
+        self._listed = cells
 
     def ask(self, op: str, **arguments: Any) -> Json:
         return answer(self._whole, {"op": op, **arguments})
 
     @cached_property
     def _whole(self) -> list[Json]:
-        """With the outputs, which most turns never need."""
+        """With the outputs."""
+        if self.is_history:
+            return list(_that_ran(self._shell.history_manager))
         with suppress(OSError):
             return _read(self._path) if self._path else []
         return []
 
-    def _use_history(self, shell: Any, reason: str) -> None:
-        self.is_history, self.note = True, f"only those that ran, as {reason}"
-        history = shell.history_manager
-        self._whole = []
-        for count, source in list(enumerate(history.input_hist_raw if history else ()))[1:]:
-            texts = filter(None, [history.output_hist_reprs.get(count)])
-            outputs = [{"output_type": "execute_result", "data": {"text/plain": text}} for text in texts]
-            facts = {"id": f"in{count}", "execution_count": count, "outputs": outputs}
-            self._whole.append(new_cell("code", source) | facts)
-        self.refresh()
+
+def _that_ran(history: Any) -> Iterator[Json]:
+    for count, source in list(enumerate(history.input_hist_raw if history else ()))[1:]:
+        texts = filter(None, [history.output_hist_reprs.get(count)])
+        outputs = [{"output_type": "execute_result", "data": {"text/plain": text}} for text in texts]
+        yield new_cell("code", source) | {"id": f"in{count}", "execution_count": count, "outputs": outputs}
 
 
 @lru_cache(maxsize=1)

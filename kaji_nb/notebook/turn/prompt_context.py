@@ -117,7 +117,7 @@ class PromptContext:
                 share=setup.settings["share"],
                 limit=min(MAX_CONTEXT, self._limit),
                 markdown=outline.markdown_above() if outline else (),
-                outline=outline if outline and not outline.document.is_history else None,
+                outline=outline,
                 brief=info.small,
                 messages=() if told.marks and setup.shares_values else self._messages(),
                 without_failure=setup.options.fix,

@@ -68,9 +68,10 @@ def test_an_edit_is_approved_as_a_diff_and_names_the_cells_that_use_it(sheet):
     assert (
         "-rate = 1" in run.card and "+rate = 5" in run.card and sheet["rate"]["source"].startswith("rate = 1")
     )
-    sheet.kernel.click(run, "approve")
+    sheet.kernel.click(run, "edit", "rate = 6")
     sheet.finish(ask, run)
-    assert sheet.kernel.value("rate") == 5 and "user (rate)" in sheet.results[0]
+    assert sheet["rate"]["source"] == "rate = 6"
+    assert sheet.kernel.value("rate") == 6 and "user (rate)" in sheet.results[0]
 
 
 def test_a_repair_applies_once_and_scratch_code_leaves_nothing(sheet, numbered):
