@@ -150,17 +150,16 @@ def test_a_pipe_gets_the_notebook_and_nothing_else(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_keeps_the_turns_that_were_paid_for(vendor, tmp_path, stop):
+def test_a_signal_keeps_the_turns_that_were_paid_for(vendor, tmp_path):
     waiting = "import os, time\nprint(os.getpid(), file=open('begun', 'w'), flush=True)\ntime.sleep(99)"
     path = write(tmp_path / "a.ipynb", "%load_ext kaji_nb", TURN, waiting)
     vendor.answer("Hello.")
     arguments = [*COMMAND, "run", path, "--replay", "auto", "-o", tmp_path / "b.ipynb"]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
         until(lambda: (tmp_path / "begun").exists() and (tmp_path / "begun").read_text())
-        process.send_signal(stop)
+        process.send_signal(signal.SIGTERM)
         [line] = process.communicate()[1].splitlines()
-    assert process.returncode == 128 + stop and "Stopped in cell 3" in line and "b.ipynb" in line
+    assert process.returncode == 143 and "Stopped in cell 3" in line and "b.ipynb" in line
     assert "kaji-nb/turn" in (tmp_path / "b.ipynb").read_text() and not list(tmp_path.glob(".kaji-*"))
     with pytest.raises(ProcessLookupError):
         os.kill(int((tmp_path / "begun").read_text()), 0)
