@@ -97,8 +97,8 @@ def ask(
     variables = [variables] if isinstance(variables, str) else variables
     files = [fspath(file) for file in ([files] if isinstance(files, str | PathLike) else files)]
     options = dict(locals())
+    from kaji_nb.notebook.turn.options import TurnOptions
     from kaji_nb.notebook.turn.run import run_turn
-    from kaji_nb.notebook.turn.setup import TurnOptions
 
     turn = run_turn(kernel := current(), TurnOptions(**options))
     turn._is_on_screen = True

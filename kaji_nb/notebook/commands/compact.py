@@ -16,7 +16,8 @@ from kaji_nb.formats.records import can_replay, origin
 from kaji_nb.notebook.commands.receipts import CommandRun, recorded
 from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.state.session_state import SessionState
-from kaji_nb.notebook.turn.setup import TurnOptions, TurnSetup
+from kaji_nb.notebook.turn.options import TurnOptions
+from kaji_nb.notebook.turn.setup import TurnSetup
 from kaji_nb.providers.console import ConsoleSetup
 from kaji_nb.runtime import portal
 from kaji_nb.runtime.cancellation import Cancellation

@@ -3,8 +3,8 @@
 from typing import Any
 
 from kaji_nb.notebook.state.kernel_state import KernelState
+from kaji_nb.notebook.turn.options import TurnOptions
 from kaji_nb.notebook.turn.run import run_turn
-from kaji_nb.notebook.turn.setup import TurnOptions
 
 
 def fix(kernel: KernelState, hint: str, **options: Any) -> None:

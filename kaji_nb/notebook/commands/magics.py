@@ -53,8 +53,8 @@ class Kaji(Magics, Settings):
     @no_var_expand
     @line_cell_magic
     def kaji(self, line: str, cell: str | None = None) -> Any:
+        from kaji_nb.notebook.turn.options import TurnOptions
         from kaji_nb.notebook.turn.run import run_turn
-        from kaji_nb.notebook.turn.setup import TurnOptions
 
         options, prompt = parse_turn(line, cell)
         is_assigned = cell is None and re.search(rf"=\s*%kaji\s+{re.escape(line)}", self.cells.source)

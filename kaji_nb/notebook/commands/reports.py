@@ -17,7 +17,8 @@ from kaji_nb.notebook.kernel.question_queue import Grants
 from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.state.session_state import Lineage, SessionState
 from kaji_nb.notebook.state.standing import as_it_stands
-from kaji_nb.notebook.turn.setup import TurnOptions, TurnSetup
+from kaji_nb.notebook.turn.options import TurnOptions
+from kaji_nb.notebook.turn.setup import TurnSetup
 from kaji_nb.runtime.approval import Policy
 from kaji_nb.runtime.provider import ProviderError
 from kaji_nb.transcript.blocks import Context

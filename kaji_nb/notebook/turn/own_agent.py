@@ -13,7 +13,8 @@ from kaji_nb.notebook.context.request import RequestSnapshot
 from kaji_nb.notebook.kernel.main_thread import MainThread
 from kaji_nb.notebook.kernel.question_queue import Grants
 from kaji_nb.notebook.state.kernel_state import KernelState
-from kaji_nb.notebook.turn.setup import TurnOptions, TurnSetup, check_allowed, recorded_model
+from kaji_nb.notebook.turn.options import TurnOptions
+from kaji_nb.notebook.turn.setup import TurnSetup, check_allowed, recorded_model
 from kaji_nb.runtime.approval import Approver
 from kaji_nb.runtime.limits import Limits
 

@@ -18,7 +18,8 @@ from kaji_nb.notebook.context.gather import Told, gather
 from kaji_nb.notebook.context.outline import Outline
 from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.state.kernel_state import KernelState
-from kaji_nb.notebook.turn.setup import LAST_ERROR, TurnSetup
+from kaji_nb.notebook.turn.options import LAST_ERROR
+from kaji_nb.notebook.turn.setup import TurnSetup
 from kaji_nb.notebook.values.namespace import find_secrets
 from kaji_nb.notebook.values.text import inert
 from kaji_nb.replay.noise import steady

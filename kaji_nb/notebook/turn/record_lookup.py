@@ -9,8 +9,9 @@ from kaji_nb.formats.records import Record
 from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.state.session_state import SessionState
 from kaji_nb.notebook.state.tapes import Found
+from kaji_nb.notebook.turn.options import TurnOptions
 from kaji_nb.notebook.turn.prompt_context import failure_has_changed
-from kaji_nb.notebook.turn.setup import TurnOptions, asked_of
+from kaji_nb.notebook.turn.setup import asked_of
 from kaji_nb.providers.resolve import resolve
 from kaji_nb.providers.settings import ModelSettings
 

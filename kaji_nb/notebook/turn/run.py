@@ -16,10 +16,11 @@ from kaji_nb.notebook.state.session_state import Step
 from kaji_nb.notebook.state.tapes import warn
 from kaji_nb.notebook.turn.dry_run import preview_request
 from kaji_nb.notebook.turn.live import Live
+from kaji_nb.notebook.turn.options import TurnOptions
 from kaji_nb.notebook.turn.prompt_context import PromptContext
 from kaji_nb.notebook.turn.record_lookup import look_up
 from kaji_nb.notebook.turn.replayed import Replayed
-from kaji_nb.notebook.turn.setup import TurnOptions, TurnSetup
+from kaji_nb.notebook.turn.setup import TurnSetup
 from kaji_nb.notebook.values.namespace import find_secrets
 from kaji_nb.replay.runtime import remark
 from kaji_nb.transcript.fold import Transcript
@@ -27,23 +28,17 @@ from kaji_nb.transcript.fold import Transcript
 
 def run_turn(kernel: KernelState, options: TurnOptions) -> Turn:
     session = kernel.session(options.session)
-    kind: type[TurnSetup] = TurnSetup
-    if options.agent is not None:
-        from kaji_nb.notebook.turn.own_agent import AgentSetup
-
-        kind = AgentSetup
     if options.dry_run:  # Before the tape or a variable is touched.
-        return preview_request(kind.resolve(kernel, options))
+        return preview_request(_resolve(kernel, options))
 
     ForegroundRunner.refuse_if_busy()
     if options.keep and not is_only_a_prompt(kernel.cells.source):
         raise usage("--keep replaces the whole cell", "Give the prompt a cell to itself.")
     found = look_up(kernel, session, options)
     with _keeping_record(kernel, None if found.is_anothers else found.record) as output:
-        setup = kind.resolve(kernel, options, found.record if found.replays else None)
-        context = PromptContext(
-            setup
-        )  # Before anything is taken back, so that a mistyped `-v` costs nothing.
+        # Before anything is taken back, so that a mistyped `-v` costs nothing.
+        setup = _resolve(kernel, options, found.record if found.replays else None)
+        context = PromptContext(setup)
         with (
             # Takes back this cell's last run, unless that wrote cells which this one only replays.
             kernel.step(session, inherits=options.write and found.replays) as (step, replaced),
@@ -60,6 +55,14 @@ def run_turn(kernel: KernelState, options: TurnOptions) -> Turn:
     if options.keep:
         keep_running_cell(kernel.shell, turn, options.into, warn)
     return turn
+
+
+def _resolve(kernel: KernelState, options: TurnOptions, record: Record | None = None) -> TurnSetup:
+    if options.agent is None:
+        return TurnSetup.resolve(kernel, options, record)
+    from kaji_nb.notebook.turn.own_agent import AgentSetup
+
+    return AgentSetup.resolve(kernel, options, record)
 
 
 @contextmanager
