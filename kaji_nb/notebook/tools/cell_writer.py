@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from typing import Any, Literal
 
-from kaji_nb.core.keys import MASK
 from kaji_nb.core.text import cut_middle
 from kaji_nb.notebook.config.prompts import SMALL, Profile
 from kaji_nb.notebook.document.base import Cell, Document, Json, new_cell, typed_since
@@ -21,7 +20,6 @@ from kaji_nb.notebook.undo.cells import CellChange
 from kaji_nb.notebook.undo.effects import quoted
 from kaji_nb.notebook.undo.mentions import named_in_code
 from kaji_nb.notebook.undo.watch import TurnChanges
-from kaji_nb.notebook.values.namespace import find_secrets
 from kaji_nb.notebook.values.snapshot import next_moment
 from kaji_nb.runtime.guidance import guided
 from kaji_nb.runtime.results import Verbatim
@@ -29,7 +27,6 @@ from kaji_nb.runtime.tools import Preview, Tool, ToolContext, ToolError, ToolTra
 from kaji_nb.transcript.outputs import DIFF
 
 MAX_DIFF = 200_000
-_CUT = re.compile(r"\[… [\d,]+ characters left out …\]")
 _DRAFTED = "It has not run. When you are done, the user gets all of your cells as one, below the prompt."
 
 
@@ -43,6 +40,7 @@ class CellWriter:
         self.scratch: Callable[[], AbstractContextManager[None]] = self.runner.scratch
         self.seen: dict[str, str] = {}
         """The source that the model's next change of each cell is made for."""
+        self.seen_in_part: set[str] = set()
         self._previewed: dict[str, str] = {}
         self._last_run: tuple[str, BaseException | None] = "", None
         self._written: dict[str, CellChange] = {}
@@ -161,9 +159,10 @@ class CellWriter:
         found, whole = self._open(cell, "editable")
         old = whole["source"]
         _check_source(source, found.cell_type)
-        hides = MASK in find_secrets(self._toolbox.shell).mask(old, code=True) and MASK not in old
-        if (hides and MASK in source) or (_CUT.search(source) and not _CUT.search(old)):
-            raise ToolError("You saw this cell with a part left out, which the edit would destroy. Leave it.")
+        if found.id in self.seen_in_part:
+            raise ToolError(
+                "You read this cell with a part left out, which an edit would destroy. Read it alone."
+            )
         return _diff(self._place(found), old, source) if old != source else self._show_run(cell)
 
     def _show_delete(self, cell: str) -> str:

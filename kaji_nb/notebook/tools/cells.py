@@ -89,10 +89,13 @@ class _Reader:
         if cell.id in self._outline.withheld:
             return f"Cell {self._outline.name(cell)} ran while the user shared no values, so it is not shown."
         whole, is_code = self._document.get(cell.id), cell.cell_type == "code"
-        if self._writer:
-            self._writer.seen[cell.id] = whole["source"]
         source = whole["source"] if is_code else _EMBEDDED.sub(r"\1", whole["source"])
-        shown = excerpt(source, room * 3 // 4 if is_code else room, self._secrets, code=is_code)
+        limit = room * 3 // 4 if is_code else room
+        if writer := self._writer:
+            writer.seen[cell.id] = whole["source"]
+            is_whole = source == whole["source"] and len(source) <= limit
+            (writer.seen_in_part.discard if is_whole else writer.seen_in_part.add)(cell.id)
+        shown = excerpt(source, limit, self._secrets, code=is_code)
         text = f"Cell {self._outline.name(cell)} [{self._outline.state(cell)}]:\n{shown}"
         # A card may show results that the user kept from the model.
         has_card = HOLDS_A_TURN.search(source) or any(ipynb.cells({"cells": [whole]})[0].entries())

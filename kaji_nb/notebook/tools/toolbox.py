@@ -42,6 +42,7 @@ class CellsBeingWritten(Protocol):
 
     document: Document
     seen: dict[str, str]
+    seen_in_part: set[str]
     scratch: Callable[[], AbstractContextManager[None]]
 
 

@@ -143,6 +143,7 @@ class PromptContext:
         """A replay does without, and leaves the news to the next turn that asks a model."""
         setup, kernel = self.setup, self.setup.kernel
         is_wanted = setup.shares_values and not (setup.record or setup.provider.info.small)
+        is_wanted = is_wanted and not setup.document.is_history  # The context has those cells anyway.
         withheld = self._activity.withheld(with_failure=setup.options.fix)
         return (
             Outline(kernel.shell, setup.document, kernel.cells.last_sources, withheld) if is_wanted else None

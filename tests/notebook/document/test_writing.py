@@ -159,12 +159,15 @@ def test_calls_that_would_do_harm_are_refused(sheet, tmp_path):
     sheet.add("password = 'hunter2hunter2'", id="key")
     sheet.add("a = 1", id="twin1", metadata={"editable": False})
     sheet.add("a = 2", id="twin2")
+    sheet.add("b = 0\n" * 5000, id="long")
     sheet.add("%kaji_undo", id="command")
     (path := sheet.kernel.folder / "open.ipynb").write_text(saved := '{"cells": []}')
     sheet.kernel.run(f"import os; os.environ['JPY_SESSION_NAME'] = {str(path)!r}")
     before = sheet.sources
     refusals = {
-        "a part left out": edit("key", "password = '[redacted]'\nx = 1"),
+        "left out …]": Call("read_cells", {"cells": ["long"]}),
+        "a part left out": edit("long", "b = 1"),
+        "has a mask": edit("key", "password = '[redacted]'\nx = 1"),
         "Several cells": edit("twin", "a = 3"),
         "locked": delete("twin1"),
         "the user's alone": delete("ask"),
