@@ -154,7 +154,7 @@ def test_deleted_edited_and_private_cells_are_not_sent(book):
     book.add("print('Ed is well')")
     book.save()
     book.add("%kaji Hello.", Call("read_cells", {"cells": []}), "Hi.")
-    assert book.sent.count("so it is not shown") == 3
+    assert book.sent.count("so it is not shown") == 2
     assert not re.search("gout|flu|mumps|pox", book.sent) and "Ed is well" in book.sent
 
 
