@@ -36,7 +36,8 @@ class Snapshot(Document):
         except (OSError, KajiError, LookupError, TypeError, AttributeError):
             self.is_history, self.note = True, "only those that ran, as the notebook's file cannot be read"
             vars(self).pop("_whole", None)
-        request, cells = cell_request(getattr(shell, "kernel", None)), list(self._listed or ())
+        request = cell_request(getattr(shell, "kernel", None))
+        cells = [] if self.is_history else self.cells
         same = [cell.id for cell in cells if cell.id == request.cell_id]
         same = same or [cell.id for cell in cells if cell.source.strip() == request.source.strip() != ""]
         self.running = same[-1] if same else ""
