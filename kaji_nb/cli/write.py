@@ -22,7 +22,7 @@ from kaji_nb.core.keys import map_strings, protect_environment, redact
 from kaji_nb.core.secrets import ANY_MASK, Secrets
 from kaji_nb.core.text import clip, counted, plain
 from kaji_nb.notebook.document.file import Command
-from kaji_nb.replay.keep import code_cell, markdown_cell, quotation
+from kaji_nb.notebook.document.kept_cells import code_cell, markdown_cell, quotation
 from kaji_nb.transcript.document import harmless
 
 REPAIRS = 2

@@ -13,8 +13,8 @@ from kaji_nb.formats.records import Record
 from kaji_nb.notebook.config.lines import prompt_cell
 from kaji_nb.notebook.document.base import Document, Json, new_cell, new_id
 from kaji_nb.notebook.document.bridge import open_document
+from kaji_nb.notebook.document.kept_cells import kept_cells
 from kaji_nb.notebook.kernel.pump import cell_request
-from kaji_nb.replay.keep import kept_cells
 
 PLAN, VERSION = "kaji_keep", 1
 SHORT = 300

@@ -9,8 +9,8 @@ from kaji_nb.events.extensions import EffectsObserved
 from kaji_nb.formats import ipynb
 from kaji_nb.formats.receipts import Receipt
 from kaji_nb.formats.records import PICTURE_PLACE, RECEIPT, TURN, Record, format_of, origin
+from kaji_nb.notebook.document.kept_cells import Json, kept_cells, quotation
 from kaji_nb.notebook.document.statements import Command, Names, Prompt, drop_unused, parts_of
-from kaji_nb.replay.keep import Json, kept_cells, quotation
 
 
 @dataclass

@@ -10,7 +10,7 @@ import pytest
 from kaji_nb.events import extensions as ext
 from kaji_nb.events import models
 from kaji_nb.formats.records import Record
-from kaji_nb.replay.keep import kept_cells
+from kaji_nb.notebook.document.kept_cells import kept_cells
 from kaji_nb.transcript.kept_code import STOPPED_AT, kept_code
 from kaji_nb.transcript.outputs import ERROR
 from tests.transcript.kit import call, named, session_of, turn
