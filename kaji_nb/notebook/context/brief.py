@@ -7,10 +7,11 @@ import re
 from collections import Counter
 from typing import Any
 
+from kaji_nb.core.secret_patterns import secret_name
+from kaji_nb.core.secrets import Secrets
 from kaji_nb.core.text import clip, counted
 from kaji_nb.notebook.values.adapters.tables import Table, dtype_name, sampling_step
 from kaji_nb.notebook.values.kinds import adapter_of, attempt
-from kaji_nb.notebook.values.secrets import Secrets, secret_name
 from kaji_nb.notebook.values.summaries import named_preview
 from kaji_nb.notebook.values.text import fitting, listed
 
