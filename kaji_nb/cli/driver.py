@@ -200,16 +200,17 @@ class Driver:
         while not (reply and is_idle):
             ready = dict(poller.poll(200))
             if client.iopub_channel.socket in ready:
-                message = client.iopub_channel.get_msg()
+                message = self._receive(client.iopub_channel)
                 if message["parent_header"].get("msg_id") == request_id:
                     is_idle = self._take(message, cell) or is_idle
             elif client.shell_channel.socket in ready:
-                message = client.shell_channel.get_msg()
+                message = self._receive(client.shell_channel)
                 if message["parent_header"].get("msg_id") == request_id:
                     reply, deadline = message["content"], time.monotonic() + LAST_OUTPUT
             elif client.stdin_channel.socket in ready:
-                if not client.iopub_channel.socket.poll(100):  # What it printed before comes first.
-                    self._answer_input(client.stdin_channel.get_msg()["content"])
+                has_printed, *_ = zmq.select([client.iopub_channel.socket], [], [], 0.1)
+                if not has_printed:  # What it printed before comes first.
+                    self._answer_input(self._receive(client.stdin_channel)["content"])
             elif not self._manager.is_alive():
                 if reply:
                     break
@@ -223,6 +224,10 @@ class Driver:
             if time.monotonic() > deadline and not (reply and ready):
                 break
         return reply
+
+    def _receive(self, channel: Any) -> Any:
+        """In jupyter_client 7, even a blocking client has asynchronous channels and sockets."""
+        return self._client.session.recv(zmq.Socket.shadow(channel.socket.underlying))[1]
 
     def _take(self, message: Json, cell: Json | None) -> bool:
         """Whether it was the request's last message."""

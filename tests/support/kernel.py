@@ -95,14 +95,13 @@ class Kernel:
         self.prompts = []
         self.shows_widgets = True
         self.answer_for_cells = _has_no_cells
+        self.is_colab = False
 
     def start(self, code, cell_id=None, allow_stdin=True, silent=False, deleted=()):
         content = {"code": code, "silent": silent, "allow_stdin": allow_stdin, "stop_on_error": True}
-        message = self.client.session.msg(
-            "execute_request",
-            content,
-            metadata={"cellId": cell_id, "deletedCells": list(deleted)} if cell_id else {},
-        )
+        metadata = {"cellId": cell_id, "deletedCells": list(deleted)}
+        metadata = {"colab": {"cell_id": cell_id}} if self.is_colab else metadata
+        message = self.client.session.msg("execute_request", content, metadata=metadata if cell_id else {})
         self.client.shell_channel.send(message)
         return self.cells.setdefault(message["msg_id"], Cell(message["msg_id"]))
 
@@ -221,7 +220,7 @@ def start_kernel(env, cwd, python=sys.executable, **streams):
 
 @pytest.fixture(scope="session")
 def ipykernel_6(tmp_path_factory):
-    """The environment of a kernel on the oldest ipykernel that we support."""
+    """The environment of a kernel on ipykernel 6. Older ones need an older IPython: see test_versions.py."""
     folder = tmp_path_factory.mktemp("ipykernel6")
     oldest = "6.29.5" if sys.version_info < (3, 15) else "6.31.0"  # 6.29 does not start on Python 3.15.
     packages = [f"ipykernel=={oldest}", "nest-asyncio"]
@@ -265,10 +264,10 @@ import kaji_nb
 
 
 @contextmanager
-def _fresh(kernel):
+def fresh(kernel):
     kernel.cells.clear()
     kernel.prompts.clear()
-    kernel.shows_widgets = True
+    kernel.shows_widgets, kernel.is_colab = True, False
     kernel.answer_for_cells = _has_no_cells
     # A new client, as far as the kernel can tell.
     kernel.client.session.session = os.urandom(8).hex()
@@ -280,11 +279,11 @@ def _fresh(kernel):
 
 @pytest.fixture
 def kernel(running_kernels, model):
-    with _fresh(running_kernels(7)) as kernel:
+    with fresh(running_kernels(7)) as kernel:
         yield kernel
 
 
 @pytest.fixture(params=[6, 7], ids=["ipykernel6", "ipykernel7"])
 def any_kernel(request, running_kernels, model):
-    with _fresh(running_kernels(request.param)) as kernel:
+    with fresh(running_kernels(request.param)) as kernel:
         yield kernel

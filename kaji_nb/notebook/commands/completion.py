@@ -37,13 +37,20 @@ class _Matcher:
         self.shell = shell
         self.__qualname__ = "kaji_nb"  # IPython takes a matcher for a function, and this for its name.
 
-    def __call__(self, context: Any) -> dict[str, Any]:
+    def __call__(self, context: Any) -> dict[str, Any] | list[str]:
+        if isinstance(context, str):  # IPython before 8.6 gives the word that it will replace, and no cell.
+            line = self.shell.Completer.text_until_cursor
+            typed, _, fitting = self._fitting(line, line)
+            return [(line.removesuffix(typed) + choice)[len(line) - len(context) :] for choice in fitting]
         from IPython.core.completer import SimpleCompletion
 
-        typed, kind, choices = self._choices(context.text_until_cursor, context.full_text)
-        fitting = (choice for choice in choices if kind == "path" or choice.startswith(typed))
-        matches = [SimpleCompletion(choice, type=kind) for choice in dict.fromkeys(fitting)]
+        typed, kind, fitting = self._fitting(context.text_until_cursor, context.full_text)
+        matches = [SimpleCompletion(choice, type=kind) for choice in fitting]
         return {"completions": matches, "matched_fragment": typed, "suppress": True}
+
+    def _fitting(self, line: str, cell: str) -> tuple[str, str, Iterable[str]]:
+        typed, kind, choices = self._choices(line, cell)
+        return typed, kind, dict.fromkeys(c for c in choices if kind == "path" or c.startswith(typed))
 
     def _choices(self, line: str, cell: str) -> tuple[str, str, Iterable[str]]:
         """What is typed of the word at the cursor, what kind of word it is, and what it may become."""

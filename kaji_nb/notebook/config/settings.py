@@ -24,7 +24,7 @@ class _Private(dict[str, Any]):
         return repr(dict.fromkeys(self, "…"))
 
 
-class _Model(TraitType[Any, Any]):
+class _Model(TraitType):  # type: ignore[type-arg]  # It is not generic in traitlets 5.7.
     info_text = "a model spec or a provider"
 
     def validate(self, owner: Any, value: Any) -> Any:

@@ -15,6 +15,7 @@ from kaji_nb.core import keys
 from kaji_nb.core.errors import KajiError
 from kaji_nb.notebook.config.lines import prompt_cell
 from kaji_nb.notebook.context.code import Code
+from kaji_nb.notebook.kernel.pump import cell_request
 
 if TYPE_CHECKING:
     from kaji_nb.core.secrets import Secrets
@@ -212,7 +213,8 @@ class Activity:
                 self._code.append(self._running_code)
             self._running_code.has_succeeded = result.success
             cell = cell or Cell(result.info.raw_cell)
-            cell.count, cell.id = result.execution_count, getattr(result.info, "cell_id", None) or ""
+            cell.count = result.execution_count
+            cell.id = result.info.cell_id or cell_request(getattr(self.shell, "kernel", None)).cell_id
             failure = self._failure
             cell.error = "" if result.success else self._error(result)
             self._failed = self._failed if self._failure is failure else cell

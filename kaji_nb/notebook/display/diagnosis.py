@@ -35,8 +35,8 @@ def _in_browser() -> str:
     from jupyter_core.paths import jupyter_path
 
     major, minor = (int(part) for part in kernel.split(".")[:2])
-    if (major, minor) < (6, 29):
-        return f"display updates; approvals by input(). Buttons need ipykernel 6.29 or later, not {kernel}"
+    if (major, minor) < (6, 17):
+        return f"display updates; approvals by input(). Buttons need ipykernel 6.17 or later, not {kernel}"
     if not any(Path(folder, "anywidget").is_dir() for folder in jupyter_path("labextensions")):
         return "display updates; approvals by input(). For buttons, install anywidget beside JupyterLab"
     stop = "" if major >= 7 else "; while code runs, stop it with the kernel's interrupt"

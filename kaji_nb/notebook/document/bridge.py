@@ -54,7 +54,8 @@ class Bridge(Document):
         client, now = request.client, time.monotonic()
         if not (request.cell_id and on_main_thread() and can_pump(kernel)) or page_lacks_bridge(client):
             return None
-        if "__vsc_ipynb_file__" in shell.user_ns or (not to_write and now < _left_alone_until.get(client, 0)):
+        has_no_extensions = request.is_from_colab or "__vsc_ipynb_file__" in shell.user_ns
+        if has_no_extensions or (not to_write and now < _left_alone_until.get(client, 0)):
             return None
         bridge, is_known = cls(kernel), client in _pages
         bridge._patience = (TO_READ, TO_WRITE, ONCE_KNOWN)[to_write + is_known]

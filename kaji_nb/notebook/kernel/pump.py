@@ -35,26 +35,31 @@ class CellRequest:
     """A widget's message set the code going, and no cell."""
     date: str = ""
     """When it was sent, by the client's clock."""
+    is_from_colab: bool = False
 
 
 def cell_request(kernel: Any) -> CellRequest:
     parent = kernel.get_parent() if hasattr(kernel, "get_parent") else {}
     metadata = parent.get("metadata") or {}
+    colab = metadata.get("colab") or {}
     return CellRequest(
         id=parent.get("header", {}).get("msg_id", ""),
         client=parent.get("header", {}).get("session", ""),
-        cell_id=metadata.get("cellId") or "",
+        cell_id=metadata.get("cellId") or colab.get("cell_id") or "",
         deleted_cells=metadata.get("deletedCells") or (),
         source=parent.get("content", {}).get("code", ""),
         allows_input=bool(getattr(kernel, "_allow_stdin", False)),
         is_callback=parent.get("header", {}).get("msg_type") == "comm_msg",
         date=str(parent.get("header", {}).get("date", "")).replace(" ", "T"),
+        is_from_colab=bool(colab),
     )
 
 
 def is_in_output_widget(request: CellRequest) -> bool:
     """Within `with output:`. ipywidgets has no public list of its widgets."""
-    widgets = getattr(sys.modules.get("ipywidgets.widgets.widget"), "_instances", {})
+    if not (module := sys.modules.get("ipywidgets.widgets.widget")):
+        return False
+    widgets = module._instances if hasattr(module, "_instances") else module.Widget.widgets  # In 8, or in 7.
     return any(getattr(widget, "msg_id", None) == request.id for widget in list(widgets.values()))
 
 

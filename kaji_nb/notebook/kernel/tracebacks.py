@@ -1,5 +1,6 @@
 """An exception as a model needs it: the frames of the user's own code, and the last few of a library's."""
 
+import linecache
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -44,7 +45,14 @@ def _cell(shell: Any, filename: str) -> str:
     """`Cell In[3]`, if the file is a cell."""
     if filename.startswith(MODEL_CODE):
         return filename
-    return " ".join(shell.compile.format_code_name(filename) or ())
+    if hasattr(shell.compile, "format_code_name"):
+        return " ".join(shell.compile.format_code_name(filename) or ())
+    # IPython 7 keeps a cell's code, but not its count.
+    if filename not in vars(linecache)["_ipython_cache"]:
+        return ""
+    code, history = "".join(linecache.getlines(filename)).strip(), shell.history_manager.input_hist_parsed
+    counts = (count for count in reversed(range(len(history))) if history[count].strip() == code)
+    return f"Cell In[{next(counts, ' ')}]"
 
 
 def _module(filename: str) -> str:

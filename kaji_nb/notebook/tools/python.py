@@ -122,5 +122,11 @@ def _execute(shell: Any, code: str, capture: Capture, awaiter: Awaiter) -> None:
         value = eval(step, shell.user_global_ns, shell.user_ns)
         if step.co_flags & inspect.CO_COROUTINE:
             value = awaiter.run(value)
-    if not shell.displayhook.semicolon_at_end_of_expression(source):
+    if last and not _is_silenced(last, source):
         capture.show(value)
+
+
+def _is_silenced(last: ast.stmt, source: str) -> bool:
+    """By a semicolon after it. Its columns count bytes."""
+    line = source.encode().splitlines()[(last.end_lineno or last.lineno) - 1]
+    return line[last.end_col_offset :].lstrip().startswith(b";")

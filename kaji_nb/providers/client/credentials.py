@@ -79,7 +79,7 @@ def of_model(model: Model) -> Credentials:
 def _environment_at_start() -> Mapping[str, str]:
     """A cell may have changed `os.environ` before this package was loaded."""
     try:
-        import psutil  # type: ignore[import-untyped]  # It comes with ipykernel.
+        import psutil
 
         return dict(psutil.Process().environ())
     except Exception:

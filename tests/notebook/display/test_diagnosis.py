@@ -12,7 +12,7 @@ from tests.support.bundle import BUNDLE
     [
         ("7.1.0", "live card with buttons"),
         ("6.29.5", "stop it with the kernel's interrupt"),
-        ("6.20.0", "Buttons need ipykernel 6.29"),
+        ("6.16.0", "Buttons need ipykernel 6.17"),
         (None, "install ipykernel"),
     ],
 )
