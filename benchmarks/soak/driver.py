@@ -23,6 +23,8 @@ PATIENCE = 60
 """Seconds after which a wait is a hang."""
 GRACE = 5
 """Seconds after which a thread, a socket or a process that is still there has leaked."""
+MARKS = ".marks/ran.txt"
+"""In a hidden folder, since undo restores the other files that a call writes."""
 USUAL = {"limits": {}, "retries": 3, "read_timeout": 600}
 
 _INSIDE = "__import__('sys').modules['benchmarks.soak.inside']"
@@ -49,11 +51,13 @@ class Soak:
         self.endings, self.calls = Counter[str](), Counter[str]()
         self.recorded: list[Job] = []
         """Completed turns that can be replayed."""
+        self.last_events: list[checks.Event] = []
         self.slowest_stop = 0.0
         self._jobs = self._marks_read = 0
         self._stopped_at: float | None = None
         self._settings: Mapping[str, object] = USUAL
-        (folder / "ran.txt").touch()
+        (folder / MARKS).parent.mkdir()
+        (folder / MARKS).touch()
         self.run(_SETUP)
         self.major: int = self.ask("__import__('ipykernel').version_info[0]")
         for spec in MODELS:  # Each imports its SDK. The loop for top-level `await` is made once, and kept.
@@ -67,9 +71,9 @@ class Soak:
     def turns(self) -> int:
         return self.endings.total() - self.endings["unstarted"]
 
-    def job(self, spec: str | None = None) -> Job:
+    def job(self, spec: str | None = None, options: str = "") -> Job:
         self._jobs += 1
-        job = Job(self._jobs, self.model, self.random, spec or self.random.choice(MODELS))
+        job = Job(self._jobs, self.model, self.random, spec or self.random.choice(MODELS), options)
         self.model.expect(job.prompt)
         return job
 
@@ -82,8 +86,8 @@ class Soak:
             self._settings = settings
         if allow:
             job.approved = Counter(job.marks)
-        line = f"%kaji -m {job.spec} {'--allow admin ' * allow}{job.prompt}"
-        return self._begin(around.format(line), cell_id=f"cell-{job.number}", allow_stdin=not headless)
+        line = f"%kaji -m {job.spec} {job.options} {'--allow admin ' * allow}{job.prompt}"
+        return self.begin(around.format(line), cell_id=job.cell_id, allow_stdin=not headless)
 
     def finish(
         self, job: Job, cell: Cell, *endings: str, all_run: bool = True, cell_fails: bool | None = False
@@ -93,11 +97,9 @@ class Soak:
         Unless `all_run`, an approved call may have been cut off. `cell_fails` is whether the cell fails
         though the turn is completed, and None if it may.
         """
-        self.wait(lambda: cell.reply and cell.idle, "the cell's end")
-        if self._stopped_at:
-            self.slowest_stop = max(self.slowest_stop, time.monotonic() - self._stopped_at)
-            self._stopped_at = None
+        self.wait_for_end(cell)
         events, ran = self.news()
+        self.last_events = events
         status = checks.check_events(job, events)
         self.endings[status] += 1
         self.calls.update(ran=len(ran), held_back=len(job.marks) - len(ran))
@@ -108,6 +110,12 @@ class Soak:
         require(as_due, "wrong outcome", f"the turn is {status}, and its cell {cell.status}\n{cell.error}")
         checks.check_card(cell, events)
         self.kernel.cells.clear()
+
+    def wait_for_end(self, cell: Cell) -> None:
+        self.wait(lambda: cell.reply and cell.idle, "the cell's end")
+        if self._stopped_at:
+            self.slowest_stop = max(self.slowest_stop, time.monotonic() - self._stopped_at)
+            self._stopped_at = None
 
     def question(self, cell: Cell, after: str | None = None) -> str:
         self.wait(lambda: cell.question(after) or cell.reply, "a question")
@@ -129,7 +137,7 @@ class Soak:
 
     def marks(self) -> list[str]:
         """Those of the calls that have run since the last turn was checked."""
-        return (self.folder / "ran.txt").read_text().split()[self._marks_read :]
+        return (self.folder / MARKS).read_text().split()[self._marks_read :]
 
     def wait(self, condition: Callable[[], object], what: str) -> None:
         deadline = time.monotonic() + self.patience
@@ -144,16 +152,20 @@ class Soak:
         while (left := deadline - time.monotonic()) > 0:
             self.kernel.listen(left)
 
-    def run(self, code: str, **options: Any) -> Cell:
-        cell = self._begin(code, **options)
+    def run(self, code: str, status: str = "ok", **options: Any) -> Cell:
+        cell = self.begin(code, **options)
         self.wait(lambda: cell.reply and cell.idle, f"the end of `{code}`")
-        require(cell.status == "ok", "wrong outcome", f"`{code}` failed\n{cell.error or cell.reply}")
+        require(cell.status == status, "wrong outcome", f"`{code}` ended as {cell.status}\n{cell.error}")
         return cell
 
     def ask(self, expression: str) -> Any:
         """Silently, so that neither the model nor replay takes it for a cell."""
         self.run(f"{_INSIDE}.tell({expression})", silent=True)
         return json.loads((self.folder / "told.json").read_text())
+
+    def require_value(self, expression: str, due: object, requirement: str, when: str) -> None:
+        value = self.ask(expression)
+        require(value == due, requirement, f"{when}, `{expression}` is {value!r} and not {due!r}")
 
     def census(self) -> Census:
         names, comms = self.ask(f"({_INSIDE}.threads(), {_INSIDE}.comms())")
@@ -188,7 +200,7 @@ class Soak:
         self.ask(f"{_INSIDE}.collect()")
         return self.process.memory_info().rss
 
-    def _begin(self, code: str, **options: Any) -> Cell:
+    def begin(self, code: str, **options: Any) -> Cell:
         """For a moment after a failure, a kernel aborts whatever arrives."""
         for _ in range(1_000):
             cell = self.kernel.start(code, **options)
@@ -211,6 +223,7 @@ def soaking(folder: Path, seed: int, variables: Mapping[str, str] | None = None)
     """The kernel keeps its settings, its key and its records in `folder`, and knows only the mock."""
     folder = folder.resolve()
     own = {"IPYTHONDIR": "ipython", "KAJI_DATA_DIR": "data", "JPY_SESSION_NAME": "soak.ipynb"}
+    own["SOAK_MARKS"] = MARKS
     with Model() as model, (folder / "kernel.txt").open("w") as said:
         unset = {name: "" for name in os.environ if name.startswith("KAJI_")}
         env = {

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from random import Random
 
-from benchmarks.soak import everyday, faults
+from benchmarks.soak import everyday, faults, promises
 from benchmarks.soak.checks import Broken
 from benchmarks.soak.driver import Soak
 
@@ -22,6 +22,9 @@ FAULTS: dict[Episode, int] = {
     faults.double_click: 8,
     faults.late_click: 8,
     faults.flood: 2,
+    promises.interrupted_undo: 4,
+    promises.command_in_turn: 4,
+    promises.stopped_map: 3,
 }
 EVERYDAY: dict[Episode, int] = {
     everyday.chat: 8,
@@ -29,6 +32,12 @@ EVERYDAY: dict[Episode, int] = {
     everyday.rerun: 8,
     everyday.undo: 8,
     everyday.headless: 2,
+    promises.undo_under_run_all: 3,
+    promises.deleted_cell: 3,
+    promises.stale_into: 3,
+    promises.cut_into: 3,
+    promises.cleared_output: 3,
+    promises.printed_secret: 3,
 }
 """With how often each comes."""
 

@@ -7,11 +7,18 @@ from benchmarks.soak.driver import Soak
 from benchmarks.soak.script import Job
 from tests.support.vendor import Thinking
 
+FILE_CHANGES = [
+    "Path('old.csv').write_text('theirs')",
+    "Path('new.csv').write_text('theirs')",
+    "Path('old.csv').rename('new.csv')",
+    "Path('old.csv').unlink()",
+]
 
-def work(soak: Soak, job: Job | None = None) -> Job:
-    """A call that the user approves, and an answer."""
+
+def work(soak: Soak, job: Job | None = None, more: str = "") -> Job:
+    """A call that the user approves, and an answer. With no `more` code, it can be replayed at any time."""
     job = job or soak.job()
-    job.answer(*job.words(), job.call(code=f"total = {job.number}\nprint(total * 3, 'rows')"))
+    job.answer(*job.words(), job.call(code=f"{more}\ntotal = {job.number}\nprint(total * 3, 'rows')"))
     job.answer()
     cell = soak.start(job)
     question = soak.question(cell)
@@ -21,7 +28,7 @@ def work(soak: Soak, job: Job | None = None) -> Job:
     soak.finish(job, cell, "completed")
     told = f"{job.number * 3} rows" in soak.model.last_request
     require(told, "lost event", "the model was not told of the call's result")
-    soak.recorded.append(job)
+    soak.recorded += [] if more else [job]
     return job
 
 
@@ -47,19 +54,24 @@ def replay(soak: Soak) -> None:
 
 
 def rerun(soak: Soak) -> None:
-    """The same cell twice in a row asks again, and its first turn leaves the conversation."""
-    first = work(soak)
-    soak.recorded.remove(first)
+    """The same cell twice in a row asks again, and its first turn is taken back and forgotten."""
+    soak.run("items = [0]")
+    first = work(soak, more="items.append(1)")
     soak.model.expect(first.prompt)
-    work(soak, Job(first.number, soak.model, soak.random, first.spec))
+    work(soak, Job(first.number, soak.model, soak.random, first.spec), "items.append(2)")
+    soak.require_value("items", [0, 2], "hidden state", "after asking again")
     _require_forgotten(soak, first)
 
 
 def undo(soak: Soak) -> None:
+    """Of a variable, and of what the code did to a file."""
     soak.run("total = 'mine'")
-    job = work(soak)
+    (soak.folder / "old.csv").write_text("mine")
+    job = work(soak, more=f"from pathlib import Path\n{soak.random.choice(FILE_CHANGES)}")
     soak.run("%kaji_undo")
     require(soak.ask("total") == "mine", "wrong outcome", "undo did not restore the variable")
+    files = {file.name: file.read_text() for file in soak.folder.glob("*.csv")}
+    require(files == {"old.csv": "mine"}, "half an undo", f"the files are {files}")
     work(soak)
     _require_forgotten(soak, job)
 

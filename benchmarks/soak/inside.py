@@ -5,9 +5,13 @@ import faulthandler
 import gc
 import hashlib
 import json
+import os
 import signal
+import sys
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import ipywidgets
@@ -15,7 +19,7 @@ from IPython import get_ipython
 
 import kaji_nb
 
-__all__ = ["awaited", "begin", "blocking", "linger", "ran"]
+__all__ = ["awaited", "begin", "blocking", "interrupted_when", "linger", "ran"]
 
 _stacks = Path("stacks.txt").open("w")  # noqa: SIM115
 faulthandler.register(signal.SIGUSR1, _stacks)
@@ -23,7 +27,7 @@ faulthandler.register(signal.SIGUSR1, _stacks)
 
 def ran(mark: str) -> None:
     """Every call leaves its mark in a file, which neither the log nor an undo has a say in."""
-    with Path("ran.txt").open("a") as file:
+    with Path(os.environ["SOAK_MARKS"]).open("a") as file:
         file.write(f"{mark}\n")
 
 
@@ -50,6 +54,22 @@ def linger() -> None:
     """Only an interrupt ends this, so one that got lost shows as a hang."""
     while True:
         time.sleep(0.01)
+
+
+@contextmanager
+def interrupted_when(condition: Callable[[], object]) -> Iterator[None]:
+    """The condition is tried at every call and return, since what it waits for lasts microseconds."""
+
+    def watch(*_: object) -> None:
+        if condition():
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGINT)
+
+    sys.setprofile(watch)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
 
 
 def events(after: int) -> list[str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Self
 
-from tests.support.vendor import Call, Vendor
+from tests.support.vendor import Call, Gate, Vendor
 from tests.support.vendor_script import USAGE, Answer
 
 MODELS = ["openai-chat:gpt-5.4-mini", "openai:gpt-5.4-mini", "anthropic:claude-sonnet-4-5"]
@@ -24,6 +24,9 @@ class Model(Vendor):
         self.lock = threading.Lock()
         self.prompt = self.last_request = ""
         self.asked = self.summaries = 0
+        self.items: list[str] = []
+        """Those that `map` has asked about. Each is answered with itself, some only after a gate."""
+        self.held: dict[str, Gate] = {}
 
     def __enter__(self) -> Self:
         super().__enter__()
@@ -40,10 +43,15 @@ class Model(Vendor):
     def _respond(self, path, headers, body):
         with self.lock:
             queue, text = self._queue, json.dumps(body, ensure_ascii=False)
-            if "tools" not in body:
+            prompts = re.findall(r"Job \d+\.", text)
+            if not prompts and (item := re.search(r"item-\d+-\d+", text)):
+                self.items.append(item[0])
+                parts = filter(None, (self.held.get(item[0]), item[0]))
+                self._queue = deque([Answer(tuple(parts), None, USAGE)])
+            elif "tools" not in body:
                 self._queue = deque([Answer(("Notes on the earlier turns.",), None, USAGE)])
                 self.summaries += 1
-            elif re.findall(r"Job \d+\.", text)[-1] != self.prompt:
+            elif prompts[-1] != self.prompt:
                 self._queue = deque()
             else:
                 self.last_request = text
@@ -63,6 +71,7 @@ class Job:
     model: Model
     random: Random
     spec: str
+    options: str = ""
     messages: list[str] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     marks: list[str] = field(default_factory=list)
@@ -73,15 +82,19 @@ class Job:
     def prompt(self) -> str:
         return f"Job {self.number}."
 
+    @property
+    def cell_id(self) -> str:
+        return f"cell-{self.number}"
+
     def words(self) -> list[str]:
         """Deltas, of which the first is like no other."""
         rest = self.random.choices(WORDS, k=self.random.randint(3, 60))
         return [f"w{self.random.getrandbits(40):x}", *(f" {word}" for word in rest)]
 
-    def answer(self, *parts: object) -> None:
+    def answer(self, *parts: object, stop: str | None = None) -> None:
         """Queue a response that is to be logged whole. By default it is some words."""
         parts = parts or tuple(self.words())
-        self.model.answer(*parts)
+        self.model.answer(*parts, stop=stop)
         self.calls += [part for part in parts if isinstance(part, Call)]
         if text := "".join(part for part in parts if isinstance(part, str)):
             self.messages.append(text)
@@ -90,7 +103,7 @@ class Job:
         """A call that leaves its mark, and then runs `code`."""
         self.marks.append(mark := f"m{self.random.getrandbits(40):x}")
         if tool == "shell":
-            return Call(tool, {"command": f"echo {mark} >> ran.txt; {code}"})
+            return Call(tool, {"command": f"echo {mark} >> $SOAK_MARKS; {code}"})
         if tool == "run_python":
             return Call(tool, {"code": f"ran({mark!r})\n{code}"})
         return Call(tool, {"mark": mark, "code": code})
