@@ -40,6 +40,8 @@ class Secrets:
         """The kernel's names. In a traceback, `password = pw` holds no secret."""
         self._subject = ""
         self._next_search = 0.0
+        self._environment: dict[Any, Any] = {}
+        """As it was when it was last searched."""
 
     def about(self, subject: str) -> Self:
         """For the output of some code or call. A plain word is a secret only if that names its holder."""
@@ -57,6 +59,14 @@ class Secrets:
         return self
 
     def learn_environment(self) -> None:
+        # Reading `os.environ` decodes every entry. Its raw dict tells at once whether anything is new.
+        if (environment := dict(getattr(os.environ, "_data", os.environ))) != self._environment:
+            self._search_environment()
+            self._environment = environment
+        for typed in keys.typed:
+            self._known.setdefault(typed, "")
+
+    def _search_environment(self) -> None:
         keys.protect_environment()
         for name in list(os.environ):
             if secret_name(name) or name[-3:].lower() == "key":
@@ -64,8 +74,6 @@ class Secrets:
                     self.learn(name, value.strip())
             elif name.endswith(("URL", "URI")):
                 self.learn_by_form(name, os.environ.get(name, ""))
-        for typed in keys.typed:
-            self._known.setdefault(typed, "")
 
     def learn(self, name: str, value: str) -> None:
         """`name` is a path, such as `config.db.password`."""
