@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -159,10 +159,10 @@ class Tape:
         self.maps[:0] = own.maps
         self.map_files += own.map_files
 
-    def receipt(self, key: Key, place: Place) -> Receipt | None:
-        """A cell's own. Where there are no cell ids, equal commands take theirs in order."""
+    def receipt(self, key: Key, place: Place, ran: Container[str]) -> Receipt | None:
+        """A cell's own. With no cell id, commands take theirs in order, but none of a cell that `ran`."""
         places = self.receipts.get(key, {})
-        in_order = [] if place[0] else [each for where, each in places.items() if where[0]]
+        in_order = [] if place[0] else [each for (id, _), each in places.items() if id and id not in ran]
         return places.get(place) or next(iter(in_order[place[1] :]), None)
 
     def is_renumbered(self, cell_id: str) -> bool:

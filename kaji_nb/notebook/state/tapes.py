@@ -139,7 +139,7 @@ class Tapes:
             self._matcher.release(found.record, found.where)
 
     def find_receipt(self, key: Key, place: Place) -> Receipt | None:
-        return None if self.mode == "off" else self.tape.receipt(key, place)
+        return None if self.mode == "off" else self.tape.receipt(key, place, self._cells.seen)
 
     def keep_receipt(self, receipt: Receipt) -> None:
         try:

@@ -65,6 +65,12 @@ def test_an_undo_without_cell_ids_takes_its_receipt_in_order(book, two):
     assert book.kernel.value("a") == [1]
 
 
+def test_an_undo_in_a_console_does_not_repeat_that_of_the_notebook(book, two):
+    book.add("%kaji_undo")
+    book.kernel.run("%kaji_undo")
+    assert book.kernel.value("a") == []
+
+
 def test_replaying_an_undone_turn_says_that_run_all_undoes_it(book, two):
     book.add("%kaji_undo")
     assert "another cell takes this turn back" in book.run(two[1]).text
