@@ -2,11 +2,12 @@
 
 import pytest
 
-from benchmarks.soak import everyday, faults
+from benchmarks.soak import everyday, faults, promises
 from benchmarks.soak.__main__ import run
 from benchmarks.soak.checks import Broken
 from benchmarks.soak.driver import GRACE, PATIENCE, Soak, soaking
 from benchmarks.soak.episodes import play
+from benchmarks.soak.script import MODELS
 
 pytestmark = pytest.mark.xdist_group("soak")
 
@@ -32,15 +33,32 @@ def orphan():  # It ends with the kernel, which holds its input.
     kept.append(shell := subprocess.Popen("exec 3<&0; cat <&3 &", shell=True, stdin=subprocess.PIPE))
     shell.wait()
 
+def disable(name, **options):
+    patch(f"kaji_nb.{name}", **options).start()
+
 def drop(kind):
     around(Session, "append", lambda real, log, e, *rest: e if e.type == kind else real(log, e, *rest))
 """
+_ALIKE_ON_ANY_KERNEL = [
+    faults.dropped_stream,
+    faults.status_429,
+    faults.status_500,
+    everyday.chat,
+    everyday.undo,
+    promises.command_in_turn,
+    promises.cut_into,
+    promises.printed_secret,
+    promises.stale_into,
+    promises.undo_under_run_all,
+]
+_NO_RECEIPTS = "disable('replay.tape.Tape.receipt', return_value=None)"
 _BREAK = "patch.object(RemoteProvider, 'prepare', side_effect=ProviderError('config', 'Stuck')).start()"
 
 
 @pytest.fixture(scope="module")
 def soak(tmp_path_factory):
     with soaking(tmp_path_factory.mktemp("soak"), seed=1) as soak:
+        soak.run("import gc; gc.collect(); gc.freeze()")  # Else each new baseline searches all the imports.
         yield soak
 
 
@@ -51,9 +69,9 @@ def test_every_requirement_holds_through_each_kind_of_fault(soak, capsys):
 
 
 def test_and_on_the_oldest_ipykernel(ipykernel_6, tmp_path):
-    with soaking(tmp_path, seed=2, variables=ipykernel_6) as soak:
+    with soaking(tmp_path, seed=2, variables=ipykernel_6, specs=MODELS[:1]) as soak:
         assert soak.major == 6
-        run(soak, turns=0)
+        run(soak, turns=0, without=_ALIKE_ON_ANY_KERNEL)
 
 
 def deaf_stop(soak):
@@ -99,6 +117,25 @@ def weighed(soak):
         ("leaked process", fault, "on_release(orphan)"),
         ("memory", weighed, "on_release(lambda: kept.append(b'x' * 10**8))"),
         ("next turn", fault, f"on_release(lambda: {_BREAK})"),
+        ("hidden state", everyday.rerun, "disable('notebook.undo.variables.VariableChange.revert')"),
+        ("hidden state", promises.undo_under_run_all, _NO_RECEIPTS),
+        ("hidden state", promises.deleted_cell, _NO_RECEIPTS),
+        (
+            "hidden state",
+            promises.command_in_turn,
+            "around(get_ipython(), 'run_line_magic', lambda real, *line: line[0] != 'kaji' or real(*line))",
+        ),
+        ("half an undo", promises.interrupted_undo, "disable('notebook.undo.take_back.main_thread')"),
+        ("half an undo", everyday.undo, "disable('notebook.undo.files.FileChange.revert')"),
+        ("wrong value", promises.stale_into, "disable('notebook.turn.replayed.Replayed.check')"),
+        ("wrong value", promises.cut_into, "disable('events.turn.Turn.shortfall', new='')"),
+        ("cleared output", promises.cleared_output, "disable('runtime.output.CallOutput.clear')"),
+        (
+            "secret",
+            promises.printed_secret,
+            "disable('core.secrets.Secrets.learn'); disable('core.keys.protect')",
+        ),
+        ("paid twice", promises.stopped_map, "disable('batch.caller.Caller.recall')"),
         # These two spoil the session.
         ("lost event: the calls", faults.raising_tool, "drop('tool.call.completed')"),
         (

@@ -5,12 +5,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 from benchmarks.report import machine
 from benchmarks.soak.checks import Broken
 from benchmarks.soak.driver import Soak, soaking
-from benchmarks.soak.episodes import play, schedule
+from benchmarks.soak.episodes import Episode, play, schedule
 
 REPORT_EVERY = 250
 
@@ -28,11 +29,11 @@ def main() -> None:
             sys.exit(f"BROKEN in turn {soak.turns} ({soak.episode}): {broken}")
 
 
-def run(soak: Soak, turns: int) -> None:
-    """Every episode is played at least once, however few the `turns`."""
+def run(soak: Soak, turns: int, without: Collection[Episode] = ()) -> None:
+    """Every episode but those `without` is played at least once, however few the `turns`."""
     began, played, due = time.monotonic(), Counter[str](), REPORT_EVERY
     print(f"ipykernel {soak.major}\n\n turns  events  log MB  memory MB  kernel CPU s")
-    for episode in schedule(soak.random, lambda: soak.turns < turns):
+    for episode in schedule(soak.random, lambda: soak.turns < turns, without):
         play(soak, episode)
         played[episode.__name__] += 1
         if soak.turns >= due and soak.turns < turns:

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from random import Random
@@ -40,9 +40,10 @@ print("x" * 100_000)  # pyzmq starts a thread of its own for the first large mes
 
 
 class Soak:
-    def __init__(self, kernel: Kernel, model: Model, folder: Path, seed: int) -> None:
+    def __init__(self, kernel: Kernel, model: Model, folder: Path, seed: int, specs: Sequence[str]) -> None:
         self.kernel, self.model, self.folder = kernel, model, folder
         self.random = Random(seed)
+        self.specs = specs
         self.process = psutil.Process(kernel.manager.provisioner.pid)
         self.patience: float = PATIENCE
         self.grace: float = GRACE
@@ -60,7 +61,7 @@ class Soak:
         (folder / MARKS).touch()
         self.run(_SETUP)
         self.major: int = self.ask("__import__('ipykernel').version_info[0]")
-        for spec in MODELS:  # Each imports its SDK. The loop for top-level `await` is made once, and kept.
+        for spec in specs:  # Each imports its SDK. The loop for top-level `await` is made once, and kept.
             job = self.job(spec)
             job.answer(job.call(code="import asyncio\nawait asyncio.sleep(0)"))
             job.answer()
@@ -73,7 +74,7 @@ class Soak:
 
     def job(self, spec: str | None = None, options: str = "") -> Job:
         self._jobs += 1
-        job = Job(self._jobs, self.model, self.random, spec or self.random.choice(MODELS), options)
+        job = Job(self._jobs, self.model, self.random, spec or self.random.choice(self.specs), options)
         self.model.expect(job.prompt)
         return job
 
@@ -219,7 +220,9 @@ class Soak:
 
 
 @contextmanager
-def soaking(folder: Path, seed: int, variables: Mapping[str, str] | None = None) -> Iterator[Soak]:
+def soaking(
+    folder: Path, seed: int, variables: Mapping[str, str] | None = None, specs: Sequence[str] = MODELS
+) -> Iterator[Soak]:
     """The kernel keeps its settings, its key and its records in `folder`, and knows only the mock."""
     folder = folder.resolve()
     own = {"IPYTHONDIR": "ipython", "KAJI_DATA_DIR": "data", "JPY_SESSION_NAME": "soak.ipynb"}
@@ -233,4 +236,4 @@ def soaking(folder: Path, seed: int, variables: Mapping[str, str] | None = None)
             **(variables or {}),
         }
         with start_kernel(env, folder, stdout=said, stderr=said) as kernel:
-            yield Soak(kernel, model, folder, seed)
+            yield Soak(kernel, model, folder, seed, specs)

@@ -1,6 +1,6 @@
 """What happens to the kernel: the faults, and the everyday work between them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from random import Random
 
 from benchmarks.soak import everyday, faults, promises
@@ -42,8 +42,8 @@ EVERYDAY: dict[Episode, int] = {
 """With how often each comes."""
 
 
-def schedule(random: Random, goes_on: Callable[[], bool]) -> Iterator[Episode]:
-    weights = FAULTS | EVERYDAY
+def schedule(random: Random, goes_on: Callable[[], bool], without: Collection[Episode]) -> Iterator[Episode]:
+    weights = {episode: weight for episode, weight in (FAULTS | EVERYDAY).items() if episode not in without}
     yield from random.sample(list(weights), len(weights))
     while goes_on():
         yield from random.choices(list(weights), list(weights.values()))

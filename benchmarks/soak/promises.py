@@ -46,7 +46,9 @@ def interrupted_undo(soak: Soak) -> None:
     soak.run(f"left, right = {kind}([1, 2]), {kind}([3, 4])")
     _turn(soak, _job(soak, "left.clear(); right.clear()"))
     soak.run("with interrupted_when(lambda: left or right):\n    %kaji_undo", status="error")
-    soak.require_value("[*map(sorted, (left, right))]", [[1, 2], [3, 4]], "half an undo", "after the interrupt")
+    soak.require_value(
+        "[*map(sorted, (left, right))]", [[1, 2], [3, 4]], "half an undo", "after the interrupt"
+    )
 
 
 def command_in_turn(soak: Soak) -> None:
