@@ -166,3 +166,21 @@ def test_after_a_load_the_model_is_told_which_variables_are_gone(book):
     book.kernel.run("%load_ext kaji_nb\nkept = 2\n%kaji_load s.jsonl")
     book.add("%kaji And now?", "Yes.")
     assert "Deleted: df, made" in book.model.requests[-1]["messages"][-1]["content"]
+
+
+def test_a_record_of_the_first_kind_is_compared_as_it_was_made(book):
+    (book.folder / "config.yaml").write_text("password: plum-4417\nport: 1")
+    book.add("import pandas as pd\nfrom IPython.display import clear_output\nn = pd.Series(range(61))")
+    calls = python("print(1); clear_output(); n"), Call("read_file", {"path": "config.yaml"})
+    page = book.add("%kaji --allow write -f config.yaml Go.", *calls, "Done.")
+    results = iter(["1\n" + book.kernel.value("repr(n)"), "password: plum-4417\nport: 1"])
+    for event in page.record["events"]:
+        metadata = event.get("metadata", {})
+        metadata.pop("observed", None)
+        metadata |= {"sha256": "0" * 64} if metadata.get("name") else {}
+        event |= {"result": next(results)} if "result" in event else {}
+    book.reopen(user="colleague")
+    for cell in book.cells[:2]:
+        book.run(cell)
+    replay = book.run(page, clicks=["approve", "approve"])
+    assert replay.status == "ok" and "stale" not in replay.text and not book.model.requests
