@@ -5,6 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -13,6 +14,7 @@ MASK = "[redacted]"
 _KEY_VARIABLE = re.compile(r"(API_?KEY|SECRET_KEY|ACCESS_KEY|_TOKEN|_SECRET)$")
 # Keyless servers are given words such as these for a key. Masking them would mangle ordinary text.
 _PLACEHOLDER = re.compile(r".{0,7}|anything|lm-?studio|not-?needed|placeholder|required", re.IGNORECASE)
+_MAY_HOLD = re.compile(r"(?i)key|token|secret|pass|pw|cred|auth|bearer|cookie|dsn|conn|pat$|ur[li]$")
 _PLAIN = re.compile(r"\d{1,7}|[^\W\d_]{1,15}")
 _UNSAYABLE = re.compile(r"[bcdfghj-np-tv-xz]{6}", re.IGNORECASE)
 _secrets: tuple[str, ...] = ()
@@ -41,9 +43,19 @@ def protect(secret: str | None) -> None:
 
 
 def protect_environment() -> None:
-    for name in list(os.environ):
-        if name.endswith(("KEY", "TOKEN", "SECRET")) and _KEY_VARIABLE.search(name):
-            protect(None if is_plain_word(value := os.environ.get(name, "")) else value)
+    for name, value in environment():
+        if _KEY_VARIABLE.search(name) and not is_plain_word(value):
+            protect(value)
+
+
+def environment() -> list[tuple[str, str]]:
+    """The variables that may hold a secret. Each call asks, and decoding them all is slow."""
+    return _environment(tuple(getattr(os.environ, "_data", os.environ).items()))
+
+
+@lru_cache(maxsize=1)
+def _environment(undecoded: object) -> list[tuple[str, str]]:
+    return [(name, value) for name, value in list(os.environ.items()) if _MAY_HOLD.search(name)]
 
 
 def protected() -> tuple[str, ...]:

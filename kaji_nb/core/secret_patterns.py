@@ -166,7 +166,7 @@ def findings(text: str, code: bool = False) -> Iterator[Finding]:
     """They may overlap. In `code`, the right side of `password = pw` is a name, and no secret."""
     data = text.encode("ascii", "replace")  # One byte for each character, so that places agree.
     small = data.lower().decode()
-    yield from _by_form(text, data)
+    yield from _by_form(data.decode(), data)  # Narrow text is searched faster.
     for pattern in _PLACES:
         yield from (Finding(*at.span(1)) for at in pattern.finditer(small) if not _NO_VALUE.fullmatch(at[1]))
     for address in _ORACLE_ADDRESS.finditer(small):

@@ -21,6 +21,8 @@ from kaji_nb.notebook.values.text import listed
 
 SEARCHED = 20_000, 50
 """The rows and columns of each frame in which a new column's name is looked for."""
+FULL = 12_000
+"""Characters of a fuller summary."""
 
 _RESHAPES = re.compile(
     r"pivot\w*|unstack|crosstab|(get|to)_dummies|transpose|T|swapaxes|to_struct|partition_by|make_\w+class"
@@ -125,7 +127,9 @@ class Provenance:
         words = _WORD.findall(line)
         if name not in self._suspects:
             self._said_words.update(words)
-            self._cleared.update(map(_key, words if adapter_of(value) else ()))
+            if adapter_of(value):  # Such as a database, which stays clear after a model has only queried it.
+                words += _WORD.findall(line if fully else in_full(name, value, FULL, secrets, values=False))
+                self._cleared.update(map(_key, words))
         elif not (
             kind_of(value) in _SAYS_ONLY_SIZE or _is_plain_array(value) or all(map(self._may_show, words))
         ):
@@ -180,7 +184,9 @@ class Provenance:
             texts = " ".join(
                 n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)
             )
-            reshapes = any(map(_RESHAPES.fullmatch, uses)) or re.search(r"(?i)\b(pivot|crosstab)\b", texts)
+            if in_sql := re.search(r"(?i)\b(pivot|crosstab) *[ (]", texts):  # It may make a table.
+                self._suspects.update(n for n in reads if kind_of(self._shell.user_ns.get(n)) == "database")
+            reshapes = in_sql or any(map(_RESHAPES.fullmatch, uses))
             if code.by_model or reshapes or reads & self._suspects:
                 self._suspects.update(_targets(statement, nodes))
                 self._cleared.update(map(_key, _written_columns(nodes)))

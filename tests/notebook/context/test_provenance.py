@@ -107,6 +107,19 @@ def test_the_users_own_columns_are_shared_as_they_come(private):
     assert "weekday" in told and "ward" in told
 
 
+@pytest.mark.parametrize("by_model", [True, False])
+def test_a_databases_columns_are_held_back_once_they_may_be_values(private, by_model):
+    private.run("import duckdb\ncon = duckdb.connect()")
+    private.run("con.execute(\"CREATE TABLE t AS SELECT 'Alice' AS who\");")
+    private.tell(share="schema")
+    if by_model:
+        model_runs(private, "con.execute('SELECT * FROM t').fetchall()")
+    assert "who" in private.tell("`con`", share="schema")
+    pivot = "con.execute('CREATE TABLE wide AS PIVOT t ON who USING count(*)');"
+    model_runs(private, pivot) if by_model else private.run(pivot)
+    assert "held back" in (told := private.tell("`con`", share="schema")) and "Alice" not in told
+
+
 def test_a_name_waits_for_its_release_like_any_value(book):
     book.add(f"%config Kaji.share = 'schema'\nimport pandas as pd\ndf = pd.DataFrame({DATA})")
     code = "w = pd.get_dummies(df['name']).assign(total=1)\nglobals()[df.name[1]] = 1\nint(df.name[0])"
