@@ -26,7 +26,7 @@ TARGETED = {
     "install": "install",
     "browser": "browser",
 }
-STANDALONE = ["bounds", "context", "logs", "map", "masking", "replay", "snapshot", "summaries"]
+STANDALONE = ["bounds", "context", "footprint", "logs", "map", "masking", "replay", "snapshot", "summaries"]
 ONLY_BY_NAME = ["soak"]
 
 
