@@ -8,7 +8,7 @@ from statistics import median, quantiles
 from benchmarks import mock, peers
 from benchmarks.contenders import MODEL
 from benchmarks.report import Row, machine, show
-from tests.support.lab import KernelState, start_lab
+from tests.support.lab import Notebook, start_lab
 
 STAMPS = 300
 CLICKS = 20
@@ -50,12 +50,12 @@ def browser(url: str, rounds: int) -> list[Row]:
     return rows
 
 
-def _run(notebook: KernelState, index: int) -> None:
+def _run(notebook: Notebook, index: int) -> None:
     notebook.run(index)
     notebook.wait_until_done()
 
 
-def _delta_to_pixels(notebook: KernelState, url: str) -> list[float]:
+def _delta_to_pixels(notebook: Notebook, url: str) -> list[float]:
     _run(notebook, 1)
     notebook.output(1).get_by_text(f"@{STAMPS - 1}@").wait_for()
     notebook.page.wait_for_function(f"seen.length === {STAMPS}")
@@ -64,7 +64,7 @@ def _delta_to_pixels(notebook: KernelState, url: str) -> list[float]:
     return [seen - 1e3 * left for seen, left in zip(notebook.page.evaluate("seen"), sent, strict=True)]
 
 
-def _click_to_start(notebook: KernelState) -> list[float]:
+def _click_to_start(notebook: Notebook) -> list[float]:
     notebook.run(2)
     answered = "none"
     for _ in range(CLICKS):

@@ -150,7 +150,7 @@ class Lab:
         route = f"lab/workspaces/{secrets.token_hex(3)}/tree" if app == "lab" else "notebooks"
         page = self.context.new_page()
         try:
-            notebook = KernelState(page, self.root / name)
+            notebook = Notebook(page, self.root / name)
             page.goto(f"{self.url}/{route}/{name}?token={self.token}")
             notebook.wait_for_kernel()
             yield notebook
@@ -160,7 +160,7 @@ class Lab:
                 self.api(f"sessions/{session['id']}", "DELETE")
 
 
-class KernelState:
+class Notebook:
     def __init__(self, page, path):
         self.page, self.path = page, path
         self.errors = []
