@@ -58,7 +58,6 @@ _BREAK = "patch.object(RemoteProvider, 'prepare', side_effect=ProviderError('con
 @pytest.fixture(scope="module")
 def soak(tmp_path_factory):
     with soaking(tmp_path_factory.mktemp("soak"), seed=1) as soak:
-        soak.run("import gc; gc.collect(); gc.freeze()")  # Else each new baseline searches all the imports.
         yield soak
 
 

@@ -29,6 +29,8 @@ USUAL = {"limits": {}, "retries": 3, "read_timeout": 600}
 
 _INSIDE = "__import__('sys').modules['benchmarks.soak.inside']"
 _SETUP = f"""\
+import gc
+gc.disable()  # Until all is imported. Searching the modules for garbage takes seconds.
 %load_ext kaji_nb
 %config Kaji.undo_memory = 2_000_000
 __import__("sys").path.insert(0, {str(CHECKOUT)!r})
@@ -66,6 +68,7 @@ class Soak:
             job.answer(job.call(code="import asyncio\nawait asyncio.sleep(0)"))
             job.answer()
             self.finish(job, self.start(job, allow=True), "completed")
+        self.run("gc.collect(); gc.freeze(); gc.enable()")
         self.take_baseline()
 
     @property
