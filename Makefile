@@ -6,6 +6,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadgroup
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 
+# Without cached bytecode, each of the many kernels that the tests start would compile all of its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run quick test test-all lint browser extension tutorials bench
 
 run: .venv/quickstart
