@@ -5,6 +5,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -261,11 +262,17 @@ class Capture:
                 self._threads.add(thread)
             original(thread)
 
+        def submit(pool: ThreadPoolExecutor, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            """A pool that a cell made earlier has its threads already."""
+            is_ours = threading.current_thread() in self._threads
+            return pools_own(pool, partial(self._as_ours, work) if is_ours else work, *args, **kwargs)
+
         # Through these, ipykernel passes on what compiled code and subprocesses print.
         self._threads.update(
             filter(None, (getattr(s, "watch_fd_thread", None) for s in (sys.stdout, sys.stderr)))
         )
-        original = threading.Thread.start
+        original, pools_own = threading.Thread.start, ThreadPoolExecutor.submit
+        ThreadPoolExecutor.submit = submit  # type: ignore[method-assign, assignment]
         threading.Thread.start = start  # type: ignore[method-assign, assignment]
         _active.append(self)
         try:
@@ -273,10 +280,18 @@ class Capture:
         finally:
             _active.remove(self)
             threading.Thread.start = original  # type: ignore[method-assign]
+            ThreadPoolExecutor.submit = pools_own  # type: ignore[method-assign]
             self._take_forks_output()
             if self._forks:
                 self._forks.close()
                 self._forks = None
+
+    def _as_ours(self, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self._threads.add(thread := threading.current_thread())
+        try:
+            return work(*args, **kwargs)
+        finally:
+            self._threads.discard(thread)
 
     @contextmanager
     def _noting_output_widgets(self) -> Iterator[None]:

@@ -67,12 +67,14 @@ def test_secrets_never_leave_and_values_only_if_shared(kernel, model):
 
 
 @each_edition("context", "how-to/context.md")
-def test_the_manuals_examples(kernel, model, examples):
+def test_the_manuals_examples(kernel, model, examples, request):
     (kernel.folder / "notes.txt").write_text("Prices are net.")
+    (instructions := kernel.folder / "AGENTS.md").write_text(blocks(page("how-to/context.md"), "text")[-2])
+    request.addfinalizer(instructions.unlink)
     sent = ""
     for example in examples:
         if example.startswith("%%kaji"):
-            sent += asked(kernel, model, example)
+            sent += asked(kernel, model, example) + model.requests[-1]["messages"][0]["content"]
         else:
             assert kernel.run(example).status == "ok"
     if examples == blocks(manual := page("how-to/context.md")):  # Summaries may be reworded between releases.

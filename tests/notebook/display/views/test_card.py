@@ -43,7 +43,8 @@ def test_thinking_arguments_and_output_appear_as_they_stream(any_kernel, model):
         gate.open()
     kernel.wait(lambda: "4321" in turn.card and "k-running" in turn.card)
     (kernel.folder / "go-on").touch()
-    assert re.search(r"gpt-5.4-mini · 127\S+ · 200 in, 40 out · \$0.\d+ · \S+ s$", kernel.finish(turn).text)
+    footer = r"gpt-5.4-mini · 127\S+ · 200 in, 40 out · \$0.\d+ · context 100 of [\d,]+ tokens · \S+ s$"
+    assert re.search(footer, kernel.finish(turn).text)
 
 
 def test_the_widget_is_closed_and_only_static_output_stays(any_kernel, model):
@@ -55,7 +56,10 @@ def test_the_widget_is_closed_and_only_static_output_stays(any_kernel, model):
     assert (before["text"], after["text"]) == ("before", "after")
     assert WIDGET_VIEW in turn.sent("display_data")[0]["content"]["data"]
     assert set(card["data"]) == {"text/html", "text/plain"} and "<strong>Hello</strong>" in turn.html
-    assert len(turn.html) < 2000 and len(turn.sent("comm_open")) == len(turn.sent("comm_close")) == 1
+    opened, closed = (
+        {each["content"]["comm_id"] for each in turn.sent(k)} for k in ("comm_open", "comm_close")
+    )
+    assert len(turn.html) < 2000 and turn.comm_id in closed and closed <= opened
     assert any_kernel.value(count) == widgets
 
 
