@@ -1,0 +1,121 @@
+"""Reading, writing and keeping cells in a real page. Each test checks much, as a page is slow to load."""
+
+import json
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell
+from playwright.sync_api import expect
+
+from tests.support.book import python
+from tests.support.lab import PANEL
+from tests.support.page import edit, insert
+from tests.support.vendor import Call
+
+LOAD = "%load_ext kaji_nb"
+PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, 2]);"
+TABLE = "from IPython.display import HTML\nHTML('<b style=\"position: relative\">bold</b>')"
+
+
+def sources(page):
+    return page.evaluate(f"{PANEL}.model.sharedModel.cells.map(cell => cell.getSource())")
+
+
+def answers(model, *each):
+    for answer in each:
+        model.answer(answer)
+
+
+def test_run_all_with_a_turn_that_writes_and_then_keeping(lab, model):
+    cells = [new_code_cell(f"log.append('{name}')", id=name) for name in ("old", "doomed")]
+    calls = Call("read_cells", {"cells": ["old"]}), insert("## Made", kind="markdown"), insert(TABLE)
+    calls += edit("old", "log.append('new')"), Call("delete_cell", {"cell": "doomed"})
+    answers(model, *calls, insert("log.append('last')\nlog", after="old"), "Written.")
+    prose = "A long answer, 😀 and all. " * 40
+    answers(model, python(f"# {prose}\n{PLOT}"), prose)
+    asks = "%%kaji --write --allow write\nDon't stop for 3 things.", "%%kaji --allow write\nPlot it."
+    with lab.notebook(f"{LOAD}\nlog = []", asks[0], *cells, asks[1]) as notebook:
+        page = notebook.page
+        notebook.set_source(2, "log.append('unsaved')")
+        notebook.run_all()
+        notebook.wait_until_done()
+        assert "log.append('unsaved')" in model.requests[1]["messages"][-1]["content"]
+        written = [asks[0], "## Made", TABLE, "log.append('new')", "log.append('last')\nlog"]
+        assert sources(page)[1:] == [*written, asks[1]]
+        expect(notebook.output(5)).to_contain_text("['new', 'last']")
+        expect(page.locator(".jp-MarkdownOutput h2")).to_contain_text("Made")
+        expect(notebook.output(3).locator("b")).to_have_css("position", "relative")
+
+        prompt = page.locator(".jp-Notebook .jp-Cell").nth(1).locator(".cm-line").nth(1)
+        looks = prompt.evaluate("e => [e, ...e.children].map(e => getComputedStyle(e).color)")
+        assert len(looks) > 1 and len(set(looks)) == 1
+        expect(prompt).to_have_css("white-space", "break-spaces")
+
+        saved = notebook.save()
+        nbformat.validate(saved)
+        assert "Keep as cells" not in json.dumps(saved)
+        counts = [cell.execution_count for cell in saved.cells if cell.cell_type == "code"]
+        assert len(set(counts)) == len(counts) and None not in counts
+        picture = saved.cells[-1].outputs[1].data["image/png"]
+        assert json.dumps(saved).count(picture[-80:].strip()) == 1
+
+        page.evaluate(f"{PANEL}.sessionContext.shutdown()")
+        page.reload()
+        keep = notebook.button("Keep as cells").last
+        expect(notebook.button("Keep as cells")).to_have_count(2)
+        notebook.wait_for_kernel()
+        page.evaluate(f"{PANEL}.sessionContext.shutdown()")
+        notebook.set_source(6, f"{asks[1]} Again.")
+        keep.click()
+        expect(page.get_by_text("The prompt has changed since this answer")).to_be_visible()
+        notebook.set_source(6, asks[1])
+        keep.click()
+        assert sources(page)[6:] == ["> Plot it.", f"# {prose}\n{PLOT}", prose.strip()]
+        assert notebook.save().cells[7].outputs[0].data["image/png"] == picture
+        page.keyboard.press("z")
+        expect(notebook.button("Keep as cells")).to_have_count(2)
+        assert sources(page)[1:] == [*written, asks[1]]
+
+
+@pytest.mark.extended
+@pytest.mark.timeout(900)
+def test_with_jupyter_collaboration(lab, model, tmp_path):
+    """Both tabs share one document, so a cell that both inserted would be there twice."""
+    site = tmp_path / "site"
+    install = [sys.executable, "-m", "pip", "install", "-q", "--prefix", site, "jupyter-collaboration"]
+    subprocess.run(install, check=True)
+    env = {
+        **model.env,
+        "KAJI_MODEL": "openai-chat:gpt-5.4-mini",
+        "PYTHONPATH": str(next(site.glob("lib/*/site-packages"))),
+        "JUPYTER_PATH": str(site / "share/jupyter"),
+        "JUPYTER_CONFIG_PATH": str(site / "etc/jupyter"),
+    }
+    answers(model, insert("x = 6\nx"), edit("y", "print(7)"), "Written.", python("x + 1"), "Seven.")
+    asks = "%%kaji --write --allow write\nGo.", "%%kaji --allow write\nAdd."
+    cells = LOAD, asks[0], new_code_cell("print(0)", id="y"), asks[1], new_markdown_cell("End")
+    with lab.beside(tmp_path / "home", env) as shared, shared.notebook(*cells) as notebook:
+        assert "jupyter_server_ydoc" in shared.log.read_text()
+        other = lab.context.new_page()
+        other.goto(f"{shared.url}/lab/workspaces/other/tree/{notebook.path.name}?token={shared.token}")
+        (second := type(notebook)(other, notebook.path)).wait_for_kernel()
+        notebook.run_all()
+        notebook.wait_until_done()
+        expect(second.output(2)).to_contain_text("6")
+        expect(second.output(3)).to_contain_text("7")
+        expect(second.button("Keep as cells")).to_have_count(2)
+        second.button("Keep as cells").last.click()
+        expect(notebook.page.locator(".jp-MarkdownOutput blockquote")).to_contain_text("Add.")
+        assert sources(notebook.page) == [
+            LOAD,
+            asks[0],
+            "x = 6\nx",
+            "print(7)",
+            "> Add.",
+            "x + 1",
+            "Seven.",
+            "End",
+        ]
+        other.close()
