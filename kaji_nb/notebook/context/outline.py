@@ -17,6 +17,7 @@ MAX_LINE = 70
 GAP = 50
 """Room for the line that stands for cells that are left out."""
 
+_ASKS = re.compile(r"%%?kaji(_fix)?\b|\bask(?=\()")
 _HEADING = re.compile(r"^#{1,6} .*", re.MULTILINE)
 
 
@@ -111,12 +112,12 @@ class Outline:
         if cell.id == self.document.running or cell.id in self.withheld:
             return start
         is_code = cell.cell_type == "code"
+        # A prompt may be one that was forgotten, or belong to another session or to a model on this machine.
+        if is_code and (asks := _ASKS.search(cell.source[:MARGIN])):
+            return f"{start} {asks[0]} …"
         text = secrets.mask(cell.source[:MARGIN], code=is_code).strip()
-        if is_code and prompt_cell(text):
-            first = " ".join(text.split())
-        else:
-            heading = None if is_code else _HEADING.search(text)
-            first = (heading[0] if heading else text.partition("\n")[0]) + " …" * ("\n" in text)
+        heading = None if is_code else _HEADING.search(text)
+        first = (heading[0] if heading else text.partition("\n")[0]) + " …" * ("\n" in text)
         error = f" → {clip(' '.join(secrets.mask(cell.error).split()), 100)}" if cell.error else ""
         return f"{start} {clip(first, MAX_LINE)}{error}"
 

@@ -42,6 +42,18 @@ def test_a_kernel_that_has_run_nothing_knows_the_notebook(sheet):
     assert picture()["data"]["image/png"] not in json.dumps(sheet["ask"])
 
 
+def test_the_outline_has_no_word_of_a_prompt(sheet):
+    for source in (
+        "%%kaji -s other\ncanary",
+        "x = %kaji canary",
+        "%kaji_fix canary",
+        "kaji_nb.ask('canary')",
+    ):
+        sheet.add(source)
+    sheet.type("%%kaji\nHello.", "Hello.")
+    assert "[code, not run] %%kaji …" in sheet.sent and "canary" not in sheet.sent
+
+
 def test_later_turns_get_only_what_has_changed(sheet):
     for name in ("same", "edited", "gone"):
         sheet.type(f"{name} = 1", id=name)
