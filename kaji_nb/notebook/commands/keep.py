@@ -32,6 +32,7 @@ def keep_turns(
         turn, cell_id = _numbered(kernel, state, number)
         into = _parsed(kernel.cells.last_sources.get(cell_id, ""))[0]
         print(plain("\n".join(keep(kernel.shell, document, {}, turn, into, trusted=False))))
+        state.step_of(turn.id).is_copied = True
         return
     if "\n" in kernel.cells.source.strip():
         raise usage(
@@ -60,9 +61,9 @@ def _numbered(kernel: KernelState, state: SessionState, number: str) -> tuple[Tu
         raise usage("There is no turn to keep")
     log = as_it_stands(state, kernel.cells)
     turn = log.turns[turn_number(log, int(number)) - 1] if number else state.lineage.turns[-1]
-    if not (step := state.step_of(turn.id)) or turn.id not in step.turn_ids:
+    if all(turn.id != each.id for each in state.lineage.turns):
         raise usage(f"Turn {number} was undone")
-    return turn, step.cell_id
+    return turn, state.step_of(turn.id).cell_id
 
 
 def _parsed(source: str) -> tuple[str | None, str]:

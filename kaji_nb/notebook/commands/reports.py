@@ -99,6 +99,7 @@ def _insert_code(kernel: KernelState, state: SessionState) -> None:
                 )
             kernel.shell.set_next_input(code)
             run.choose(last)
+            state.step_of(last[0].id).is_copied = True
         run.lines.append(
             "The turn's code was put in a cell below, once. With Run All, the turn and its copy would both "
             "run: delete the cell of one. To insert the code again, run this cell twice in a row."

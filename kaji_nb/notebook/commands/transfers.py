@@ -84,8 +84,8 @@ def _digest(data: bytes) -> str:
 def reset(kernel: KernelState, session: str | None = None) -> None:
     state, cells = kernel.session(session), kernel.cells
     with recorded(kernel, state, "%kaji_reset") as run:
-        # Run All has begun again, and will ask the turns below anew.
-        turns = [turn for turn in state.lineage.turns if state.step_of(turn.id).run >= cells.beginning]
+        since = cells.beginning if run.is_repeat else 0  # Run All will ask the turns below anew.
+        turns = [turn for turn in state.lineage.turns if state.step_of(turn.id).run >= since]
         earlier = [] if run.is_repeat else run.turns
         chosen = run.choose(turns)
         run.turns += earlier
@@ -160,7 +160,7 @@ def fork(kernel: KernelState, *words: str, session: str | None = None) -> None:
 def _is_free(kernel: KernelState, name: str) -> bool:
     """A cell that is run again makes its fork anew."""
     session = kernel.session(name)
-    return not session.log.turns or any(step.command for step in kernel.earlier_steps(session))
+    return not session.lineage.turns or any(step.command for step in kernel.earlier_steps(session))
 
 
 def _copy(

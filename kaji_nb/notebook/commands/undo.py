@@ -25,6 +25,9 @@ _AGAIN = "Run All runs that turn again, and this cell then undoes it. You can al
 _ABOVE = (
     "Run All will differ: this cell stands above that turn, so it will not undo it. Delete the turn's cell."
 )
+_NOT_RECORDED = (
+    "Run All will differ: that turn is not recorded, so this cell will not undo it. Delete the turn's cell."
+)
 _ONCE_MORE = " To undo the last turn, run this cell once more right away."
 
 
@@ -92,8 +95,11 @@ def _undo(kernel: KernelState, state: SessionState, run: CommandRun, acted_on: A
         run.step.spared[acted_on.id] = disturbed
         run.lines.append(f"To overwrite those changes, run %kaji_undo{option} --force next.")
     is_above = cells.position(run.step.cell_id, run.step.run) < cells.position(step.cell_id, step.run)
-    run.lines += [*_caveats(kernel, turn, made), _ABOVE if is_above else _AGAIN]
-    step.once_changed = step.names
+    is_unrecorded = made and not step.is_recorded and origin(turn) == turn.id
+    run.lines += _caveats(kernel, turn, made)
+    if not step.is_cell_gone:
+        run.lines.append(_NOT_RECORDED if is_unrecorded else _ABOVE if is_above else _AGAIN)
+    step.once_changed, step.undone_in = step.names, cells.count
     step.changes = TurnChanges(inputs=step.changes.inputs)
 
 

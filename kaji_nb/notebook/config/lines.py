@@ -24,8 +24,13 @@ _DRY = r"(?:--?|[\u2013\u2014])dry[-_ ]?run\b"
 _DRY_RUN = re.compile(
     rf"(?im)^[ \t]*(?:-\S+ [^\n]*?)?{_DRY}|(?<!\S){_DRY}(?=\.?(?: +-[-\w]+(?: [^\s-]\S*)?)*[ \t]*$)"
 )
-_MODEL = re.compile(r"""(?<!\S)(?:-m|--model)[ =]+["']?([\w-]+)(:\S+)?(?=["'.]?(?:\s|$))""")
-_SETTING = re.compile(r"(?im)^[ \t]*%(?:config|env)[ \t]+kaji\w*[._](?:share|model)\b")
+_MODEL = re.compile(
+    r"""(?<!\S)(?:-m|--model|[\u2013\u2014]m(?:odel)?)[ =]+(["']?)([\w-]+)(:\S+?)?\1(?=[.,;?!)]?(?:\s|$))"""
+)
+_SETTING = re.compile(
+    r"""(?im)^[ \t]*%(?:config|env)[ \t]+kaji\w*[._](?:share|model)\b"""
+    r"""|(?<!\S)--share[ =]+["']?(?:schema|none)\b"""
+)
 _OPTIONS_FIRST = (
     "Put options before the prompt, on the magic's own line, or -- there to mark the rest as text."
 )
@@ -102,26 +107,28 @@ def parse_turn(line: str, cell: str | None) -> tuple[dict[str, Any], str]:
         given, start = parse(line, TURN)
     if body.strip() and _COMMENT.match(start):
         start = ""
-    if "--" not in line.removesuffix(start).split()[-1:]:
+    if not _is_marked_as_text(line, start):
         _check_misplaced(f"{start}\n{body}")
         _check_end(start)
     return given, f"{start}\n{body}".strip("\n").rstrip()
+
+
+def _is_marked_as_text(line: str, rest: str) -> bool:
+    return line.rstrip().removesuffix(rest).split()[-1:] == ["--"]
 
 
 def _check_misplaced(prompt: str) -> None:
     """What is sent cannot be taken back, so an option that would have kept it here must not pass for text."""
     text = _QUOTED.sub("…", prompt).strip()
     found = _DRY_RUN.search(text) or _SETTING.search(text)
-    if not found and (model := _MODEL.search(text)):
+    if not found and (models := list(_MODEL.finditer(text))):
         from kaji_nb.providers.vendors import VENDORS
 
-        found = model if model[1] == "local" or (model[2] and model[1] in (*VENDORS, "a2a")) else None
+        found = next((m for m in models if m[2] == "local" or (m[3] and m[2] in (*VENDORS, "a2a"))), None)
     if found:
-        hint = "Put a setting in a cell of its own. To mean it as text, put it in backticks."
-        said = found[0].strip()
-        raise usage(
-            f"Nothing was sent, as {said} stands in the prompt", hint if "%" in said else _OPTIONS_FIRST
-        )
+        hint = "Set it with %config, in a cell of its own. To mean it as text, put it in backticks."
+        hint = hint if found.re is _SETTING else _OPTIONS_FIRST
+        raise usage(f"Nothing was sent, as {found[0].strip()} stands in the prompt", hint)
 
 
 def _check_end(prompt: str) -> None:
@@ -142,8 +149,10 @@ def parse_command(name: str, line: str) -> tuple[dict[str, Any], list[str]]:
     """The options of a command, wherever they stand, and its other words."""
     command = COMMANDS[name]
     most = len(command.arguments.split())
-    given, line = parse(line, command.options, name)
+    given, line = parse(whole := line, command.options, name)
     if command.takes_text:
+        if not _is_marked_as_text(whole, line):
+            _check_misplaced(line)
         return given, [line]
     words: list[str] = []
     while not _COMMENT.match(line) and (word := _VALUE.match(f" {line}")):

@@ -135,13 +135,18 @@ def names(given: str | Sequence[str]) -> list[str]:
 _GUARDED = ("share", "model", "budget", "session_budget")
 """If an attempt to set one of these has come to nothing, a request would go where it was not meant to."""
 _OTHER_VARIABLES = ("data_dir", "cache_dir", "require_shared")
-_CONFIG = re.compile(r"^[ \t]*%config[ \t]+([\w.-]+)\.(\w+)[ \t]*=(.*)", re.MULTILINE)
+# A `%config` line, perhaps without its section or its `=`, or the same as plain Python.
+_CONFIG = re.compile(
+    r"(?m)^[ \t]*(?:(?P<magic>%config)[ \t]+|(?=Kaji\.|kaji_nb\.))(?:(?P<section>[\w.-]+)\.)?(?P<trait>\w+)"
+    r"(?P<sign>[ \t]*=|(?(magic)(?:[ \t]*:|[ \t]+(?=[^\s#]))|(?!)))(?P<value>.*)"
+)
+_NOT_CODE = ("%%kaji", "%%writefile", "%%markdown")
 
 
 def check_attempts(settings: Settings, shell: Any) -> None:
     """Refuse to go on after a mistyped `%config` line or variable, until that setting is really set."""
     failed: dict[str, str] = {}
-    for variable in (name for name in os.environ if name[:4].upper() == "KAJI"):
+    for variable in (name for name, text in os.environ.items() if text and name[:4].upper() == "KAJI"):
         name = _meant(settings, "Kaji", variable[4:].lstrip("_"))
         if name and not os.environ.get(f"KAJI_{name.upper()}"):
             failed[name] = variable
@@ -150,13 +155,21 @@ def check_attempts(settings: Settings, shell: Any) -> None:
             if (name := _meant(settings, section, trait)) and (section, trait) != ("Kaji", name):
                 failed[name] = f"{section}.{trait}"
     failed = {name: said for name, said in failed.items() if name not in settings.config.get("Kaji", {})}
+    if isinstance(share := shell.config.get("Kaji", {}).get("share"), str) and share != settings.share:
+        failed["share"] = f"Kaji.share = {share!r}"
     last_lines: dict[str, re.Match[str]] = {}
     history = shell.history_manager.input_hist_raw if shell.history_manager else ()
-    for line in (line for source in history if "%config" in source for line in _CONFIG.finditer(source)):
-        if name := _meant(settings, line[1], line[2]):
+    cells = (s for s in history if ("%config" in s or "aji" in s) and not s.lstrip().startswith(_NOT_CODE))
+    for line in (line for source in cells for line in _CONFIG.finditer(source)):
+        if name := _meant(settings, line["section"] or "Kaji", line["trait"]):
             last_lines[name] = line
     for name, line in last_lines.items():
-        if line.group(1, 2) != ("Kaji", name) or not _is_valid(settings, name, line[3].strip(), shell):
+        is_spelt_right = line["magic"] and (line["section"], line["trait"], line["sign"].strip()) == (
+            "Kaji",
+            name,
+            "=",
+        )
+        if not (is_spelt_right and _is_valid(settings, name, line["value"].strip(), shell)):
             failed[name] = line[0].strip()
     for name, said in failed.items():
         example = {"share": '"schema"', "model": '"ollama:NAME"'}.get(name, "0.5")
@@ -177,6 +190,8 @@ def _meant(settings: Settings, section: str, trait: str) -> str | None:
 
 
 def _is_valid(settings: Settings, name: str, text: str, shell: Any) -> bool:
+    if "$" in text or "{" in text:  # IPython has filled in a variable.
+        return name in settings.config.get("Kaji", {})
     try:
         value = ast.parse(text, mode="eval").body
         if isinstance(value, ast.Constant):

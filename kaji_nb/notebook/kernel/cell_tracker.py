@@ -1,38 +1,29 @@
 """Which cell is running, and which ran before it."""
 
-import ast
 import re
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
+from kaji_nb.core.text import closest
 from kaji_nb.notebook.kernel.pump import cell_request
 
+_LOADS = re.compile(r"(?m)^[ \t]*%load_ext[ \t]+kaji_nb\b")
 
-@dataclass(frozen=True)
+
+@dataclass
 class SeenCell:
     """A cell as it last ran."""
 
     position: int
-    """Orders the cells as they first ran, which after a Run All is their order in the notebook."""
+    """As the page last listed the cells, or as they ran. Negative above the cell that loaded us."""
     run: int
     source: str
 
     def mentions(self, name: str) -> bool:
         return name in self.source and bool(re.search(rf"(?<![\w.]){re.escape(name)}\b", self.source))
-
-    def binds(self, name: str) -> bool:
-        if not self.mentions(name):
-            return False
-        from IPython.core.inputtransformer2 import TransformerManager
-
-        try:
-            nodes = ast.walk(ast.parse(TransformerManager().transform_cell(self.source)))
-        except (SyntaxError, ValueError, RecursionError):
-            return False
-        return any(
-            isinstance(n, ast.Name) and n.id == name and not isinstance(n.ctx, ast.Load) for n in nodes
-        )
 
 
 class CellTracker:
@@ -53,10 +44,19 @@ class CellTracker:
         """The cells that the front end has reported as deleted, unless they have run since."""
         self.beginning = 0
         """The run in which the notebook last began again from its top, as it does in Run All."""
+        self._since_beginning: dict[str, bool] = {}
+        """The cells in the order in which they have run since, and whether each had run before."""
+        self._page_order: Sequence[str] = ()
+        self._before_loading: dict[str, int] = {}
+        """How the cells begin that ran before we could see their ids, with their positions."""
 
     def install(self) -> None:
         self.shell.events.register("pre_run_cell", self._notice)
         self._notice()
+        ran = self.shell.history_manager.input_hist_raw[1:-1] if self.shell.history_manager else []
+        before = list(takewhile(lambda source: "_ext kaji_nb" not in source, reversed(ran)))
+        if self._is_loaded_by_cell or len(before) == len(ran):  # After a reload, they may stand anywhere.
+            self._before_loading = {source[:80]: -n for n, source in enumerate(before, 1)}
 
     def uninstall(self) -> None:
         self.shell.events.unregister("pre_run_cell", self._notice)
@@ -90,6 +90,21 @@ class CellTracker:
     def position(self, cell_id: str, run: int) -> int:
         return self.seen[cell_id].position if cell_id in self.seen else run
 
+    @property
+    def present(self) -> list[SeenCell]:
+        return [cell for id, cell in self.seen.items() if id not in self.deleted]
+
+    def follow_page(self, ids: Sequence[str]) -> None:
+        """Only the page knows where a cell was inserted."""
+        self._page_order = ids
+        self._arrange(ids)
+
+    def _arrange(self, ids: Sequence[str]) -> None:
+        """These cells trade places until they stand in this order. The others keep theirs."""
+        cells = [self.seen[id] for id in ids if id in self.seen]
+        for cell, position in zip(cells, sorted(cell.position for cell in cells), strict=True):
+            cell.position = position
+
     def leave_unfinished(self) -> None:
         """Running this cell again is then to finish it, and does not ask for a new answer."""
         self._unfinished = self.count
@@ -106,11 +121,28 @@ class CellTracker:
         self.deleted.discard(request.cell_id)
         # Where a profile loads the extension, no cell does, and the first that ran stands for the top.
         is_top = request.cell_id == next(iter(self.seen), None) and request.cell_id != self._previous
-        self._is_loaded_by_cell |= (loads := "%load_ext kaji_nb" in request.source)
+        self._is_loaded_by_cell |= (loads := bool(_LOADS.search(request.source)))
         if loads or (is_top and not self._is_loaded_by_cell):
-            self.beginning = self._count
+            self.beginning, self._since_beginning = self._count, {}
         if request.cell_id:
-            self.last_sources[request.cell_id] = request.source
-            last = self.seen.get(request.cell_id)
-            position = last.position if last and last.run >= self.beginning else self._count
-            self.seen[request.cell_id] = SeenCell(position, self._count, request.source)
+            self._see(request.cell_id, request.source)
+
+    def _see(self, id: str, source: str) -> None:
+        self.last_sources[id], last = source, self.seen.get(id)
+        cell = self.seen[id] = SeenCell(last.position if last else self._count, self._count, source)
+        if not last and self._before_loading and "kaji" not in source:
+            start = closest(source, self._before_loading)
+            cell.position = self._before_loading.pop(start) if start else cell.position
+        if cell.position > 0 and not (last and last.run >= self.beginning):
+            self._since_beginning[id] = last is not None
+            if last:
+                self._follow_run_all()
+        if not last and id in self._page_order:
+            self._arrange(self._page_order)
+
+    def _follow_run_all(self) -> None:
+        """A new cell stands at the end, unless it has run amid the others and none of them was left out."""
+        ran = self._since_beginning
+        reached = max(self.seen[id].position for id, is_known in ran.items() if is_known)
+        has_gap = any(0 < cell.position < reached and cell.run < self.beginning for cell in self.present)
+        self._arrange([id for id, is_known in ran.items() if is_known or not has_gap])

@@ -17,7 +17,7 @@ from kaji_nb.notebook.config.settings import Settings, names
 from kaji_nb.notebook.context.activity import Activity
 from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.kernel.cell_tracker import CellTracker
-from kaji_nb.notebook.state.reruns import Replaced, after_removal, take_back_steps
+from kaji_nb.notebook.state.reruns import Replaced, after_removal, has_lost_its_cell, take_back_steps
 from kaji_nb.notebook.state.session_state import SessionState, Step
 from kaji_nb.notebook.state.tapes import Tapes, warn
 from kaji_nb.notebook.tools.toolbox import Toolbox
@@ -121,7 +121,7 @@ class KernelState:
             each.withdraw([id for one in steps for id in one.turn_ids], "rerun")
             each.steps = [one for one in each.steps if one not in steps] if steps else each.steps
         step = step or Step(self.cells.cell_id, 0, command)
-        step.run, step.is_cell_gone = self.cells.count, False
+        step.run, step.source, step.is_cell_gone = self.cells.count, self.cells.source, False
         session.steps.append(step)
         with self.undo_history.recording(step.changes):
             step.changes = inherited.changes if inherited else step.changes  # As that step left them.
@@ -129,14 +129,15 @@ class KernelState:
 
     def cells_gone(self) -> list[str]:
         """A line, once, for each step whose cell has been deleted or has run as something else."""
-        cells, lines = self.cells, []
-        for step in (step for session in self.sessions.values() for step in session.steps):
-            is_rewritten = step.cell_id in cells.seen and cells.seen[step.cell_id].run > step.run
-            # A cell that fails before its turn begins still holds it.
-            is_rewritten = is_rewritten and "kaji" not in cells.seen[step.cell_id].source
-            if not step.is_cell_gone and (is_rewritten or step.cell_id in cells.deleted):
-                step.is_cell_gone = True
-                lines.append(after_removal(step, cells) if step.run >= cells.beginning else "")
+        gone = [
+            (step, session)
+            for session in self.sessions.values()
+            for step in session.steps
+            if not step.is_cell_gone and has_lost_its_cell(step, self.cells)
+        ]
+        for step, _ in gone:
+            step.is_cell_gone = True
+        lines = (after_removal(step, session, self.cells) for step, session in gone)
         return list(filter(None, dict.fromkeys(lines)))
 
     def _after_cell(self, *_: object) -> None:

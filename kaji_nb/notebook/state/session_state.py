@@ -10,7 +10,7 @@ from kaji_nb.events.extensions import TurnEnded, TurnsWithdrawn
 from kaji_nb.events.models import UserMessage
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import Turn
-from kaji_nb.formats.records import can_replay
+from kaji_nb.formats.records import can_replay, origin
 from kaji_nb.notebook.context.gather import Told
 from kaji_nb.notebook.context.request import RequestSnapshot
 from kaji_nb.notebook.undo.change import Change
@@ -29,6 +29,7 @@ class Step:
     run: int
     """Tells one execution of a cell from the next."""
     command: str = ""
+    source: str = ""
     changes: TurnChanges = field(default_factory=TurnChanges)
     turn_ids: list[str] = field(default_factory=list)
     """Those that it added, and that are still in the conversation."""
@@ -39,6 +40,8 @@ class Step:
     request: RequestSnapshot | None = None
     writes_cells: bool = False
     """Its work is in cells of their own, which Run All runs whatever becomes of this one."""
+    is_copied: bool = False
+    """Its code was put in a new cell, and the user was told to delete one of the two."""
     is_recorded: bool = False
     """Its cell has a record that does what this turn did."""
     edits: list[tuple[float, float]] = field(default_factory=list)
@@ -49,6 +52,8 @@ class Step:
     """For each of them, what was left alone because nobody could be asked. `--force` finishes that."""
     once_changed: set[str] = field(default_factory=set)
     """The variables that it changed before it was undone, which cells in between may have read."""
+    undone_in: int = 0
+    """The run in which it was undone."""
     is_cell_gone: bool = False
     """The user has been told that its cell is deleted, or holds other code."""
 
@@ -75,6 +80,18 @@ class SessionState:
 
     def step_of(self, turn_id: str) -> Step:
         return next(step for step in reversed(self.steps) if turn_id in step.turn_ids)
+
+    def origins(self, turn_ids: Collection[str]) -> set[str]:
+        return {origin(self.log.turn(id)) for id in turn_ids}
+
+    def drop_earlier_run(self, turn: Turn) -> bool:
+        """Without cell ids, only a replay of the same record shows that a cell has run again."""
+        steps = (step for step in self.steps if step.request and not step.cell_id)
+        old = [step for step in steps if origin(turn) in self.origins(step.turn_ids + step.undone_ids)]
+        for step in old:
+            self.withdraw(step.turn_ids, "rerun")
+            self.steps.remove(step)
+        return bool(old)
 
     def told(self, without: Collection[Step] = ()) -> Told:
         """Each turn tells only what is new, so all is lost with any but the last ones."""

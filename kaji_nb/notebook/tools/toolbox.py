@@ -133,7 +133,8 @@ class Toolbox:
     def _watching(self, tool: Tool, call: partial[Any], context: ToolContext) -> Iterator[None]:
         named = self._named(tool, call.keywords)
         scratch = self.writer.scratch() if self.writer and named else nullcontext()
-        with scratch, self.undo_history.watching(context, named) if named else nullcontext():
+        replays = tool.risk in ("read", "write")
+        with scratch, self.undo_history.watching(context, named, replays) if named else nullcontext():
             yield
 
 

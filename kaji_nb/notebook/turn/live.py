@@ -43,6 +43,8 @@ class Live:
         self.setup = self.context.setup
         self.setup.kernel.tapes.warn_if_headless(self.setup.options.live)
         self._page_notices = self._about_the_page()
+        if self.setup.document.is_live:
+            self.setup.kernel.cells.follow_page([cell.id for cell in self.setup.document.cells])
         self._observation = Observation(self.setup, self.step, self.found)
 
     async def converse(self) -> Turn:

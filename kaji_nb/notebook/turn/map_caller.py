@@ -18,6 +18,7 @@ from kaji_nb.events.extensions import MapEnded
 from kaji_nb.events.models import SessionCreated
 from kaji_nb.events.session import Session
 from kaji_nb.events.turn import known_cost
+from kaji_nb.notebook.config.settings import check_attempts
 from kaji_nb.notebook.display.progress import MAX_STORED, ProgressCard
 from kaji_nb.notebook.display.runner import ForegroundRunner
 from kaji_nb.notebook.kernel.question_queue import Grants, QuestionQueue
@@ -64,6 +65,8 @@ class NotebookMap(Caller):
         return [*in_turns, *self.tape.maps]
 
     def check(self, asks: bool) -> None:
+        if asks:
+            check_attempts(self._kernel.settings, self._kernel.shell)
         if asks and self._turn and self._settings["share"] != "all":
             message = f"`map` would send values to a model, and Kaji.share is {self._settings['share']!r}"
             raise usage(message, "Only the user can run it, in a cell of their own.")

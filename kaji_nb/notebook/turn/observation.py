@@ -1,5 +1,6 @@
 """What a turn's answer rests on, apart from its calls' results. A replay looks again, and compares."""
 
+import ast
 import hashlib
 import math
 import re
@@ -7,6 +8,7 @@ import time
 from collections.abc import Iterator, Sized
 from typing import Any
 
+from kaji_nb.events.turn import own_agent_of
 from kaji_nb.formats.records import Record
 from kaji_nb.notebook.state.session_state import Step
 from kaji_nb.notebook.state.tapes import Found
@@ -27,7 +29,7 @@ class Observation:
 
     def __init__(self, setup: TurnSetup, step: Step, found: Found) -> None:
         self._setup, self._step, self._kernel = setup, step, setup.kernel
-        variables = user_variables(self._kernel.shell)
+        variables = user_variables(self._kernel.shell) if setup.describes_kernel else {}
         words = dict.fromkeys(re.findall(r"(?<=`)[^\W\d]\w*|[^\W\d]\w+", setup.options.prompt))
         named = [name for name in words if name in variables and name != setup.options.into][:MAX_NAMED]
         self._named = {name: self._look_at(variables[name]) for name in named}
@@ -48,11 +50,12 @@ class Observation:
 
     def differences_before(self, record: Record) -> Iterator[str]:
         """A sentence for each thing that has changed since `record` was made."""
-        cells, step = self._kernel.cells, self._step
+        cells, step, session = self._kernel.cells, self._step, self._setup.session
         here = cells.position(step.cell_id, step.run)
-        for other in self._setup.session.steps:
+        for other in session.steps:
             is_above = other.edits and other.turn_ids and cells.position(other.cell_id, other.run) < here
-            if is_above and any(since < record.time < until for since, until in other.edits):
+            is_heard = is_above and own_agent_of(session.log.turn(other.turn_ids[0])) == self._setup.own_agent
+            if is_heard and any(since < record.time < until for since, until in other.edits):
                 yield "Earlier turns have changed: a prompt above this one was edited"
         for name, then in record.observed("named").items():
             now = self._named.get(name)
@@ -83,7 +86,7 @@ class Observation:
         """The spans of time in which this cell held another prompt. What was recorded then rests on that."""
         cells, tape = self._kernel.cells, self._kernel.tapes.tape
         prompt, source = self._setup.options.key("").prompt, cells.source.replace("\r\n", "\n")
-        if len(_ASKING.findall(source)) != 1 or not asks(source, prompt):
+        if len(_ASKING.findall(source)) != 1 or not (asks(source, prompt) or _asks_once(cells.shell, source)):
             return
         cell_id = cells.cell_id or next((cell.id for cell in tape.cells if cell.source == source), "")
         others = [r.time for r in tape.of_cell(cell_id) if r.key.prompt != prompt] if cell_id else []
@@ -94,3 +97,17 @@ class Observation:
             earlier = [since for r in tape.of_cell(cell_id) if r.time in later for since, _ in r.edits]
             since = min(later if found.record else later + earlier)
             yield since, math.inf if found.replays else time.time()
+
+
+def _asks_once(shell: Any, source: str) -> bool:
+    """Whether its `ask` is a statement of the cell itself, and in no loop. Its prompt may be an f-string."""
+    try:
+        statements = ast.parse(shell.transform_cell(source)).body
+    except (SyntaxError, ValueError):
+        return False
+    return any(
+        isinstance(each, ast.Expr | ast.Assign)
+        and _ASKING.search(ast.unparse(each))
+        and not any(isinstance(node, ast.comprehension | ast.Lambda) for node in ast.walk(each))
+        for each in statements
+    )

@@ -6,6 +6,7 @@ from contextlib import suppress
 from kaji_nb.core.errors import KajiError
 from kaji_nb.core.text import clip
 from kaji_nb.formats.records import Record
+from kaji_nb.notebook.document import file as saved_file
 from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.state.session_state import SessionState
 from kaji_nb.notebook.state.tapes import Found
@@ -74,8 +75,9 @@ def _lacks_model(kernel: KernelState, options: TurnOptions, record: Record) -> b
 def _has_new_parameters(kernel: KernelState) -> bool:
     """Whether papermill has set a variable to another value than it had when the turns were recorded."""
     ran = kernel.shell.history_manager.input_hist_raw if kernel.shell.history_manager else []
-    injected = next((n for n, source in enumerate(ran) if source.startswith(_INJECTED)), None)
-    if injected is None:
+    # The last, since the user's own cell of defaults may begin with the same comment.
+    injected = max((n for n, source in enumerate(ran) if source.startswith(_INJECTED)), default=None)
+    if injected is None or saved_file.command:
         return False
     saved = [cell.source for cell in kernel.tapes.tape.cells if cell.source.startswith(_INJECTED)]
     recorded = {name: value for source in (*ran[:injected], *saved) for name, value in _assigned(source)}

@@ -42,6 +42,8 @@ class Replayed:
         self.record = record = self.found.record
         self.setup, self.tapes = self.context.setup, self.context.setup.kernel.tapes
         self.runner.questions.caution = ANOTHERS if self.found.is_anothers else UNSIGNED
+        had_run = not self.step.cell_id and self.setup.session.drop_earlier_run(record.turn)
+        self._runs_again = had_run or bool(self.replaced.steps)
         self._observation = observation = Observation(self.setup, self.step, self.found)
         self._has_signed_all = False
         self.runtime = ReplayRuntime(
@@ -67,7 +69,7 @@ class Replayed:
             await self._offer()
         then = self.record.notes.after
         # Run All has begun again, and will replace the later turns too.
-        past = "" if self.replaced.steps and not then else self.setup.session.lineage.digest
+        past = "" if self._runs_again and not then else self.setup.session.lineage.digest
         self.runtime.same_past = past == then
         remarks = [
             self.found.remark,

@@ -51,11 +51,11 @@ class UndoHistory:
         return " ".join(cannot_restore([], skipped)) if skipped else ""
 
     @contextmanager
-    def watching(self, context: ToolContext | None, named: Mentions) -> Iterator[None]:
+    def watching(self, context: ToolContext | None, named: Mentions, replays: bool = True) -> Iterator[None]:
         """Note the effects of the code that runs inside, however it ends, and log them to `context`."""
         turn, allowance = self._turn, Allowance(self._budget())
         known = {change for change in turn.changes.values() if change.lost}, set(turn.altered)
-        watch = Watch(self._shell, named, allowance, turn)
+        earlier, watch = set(turn.changes), Watch(self._shell, named, allowance, turn)
         files = attempt(FileWatch, self._paths(named), allowance, default=None)  # The folder may be gone.
         try:
             with files.listening() if files else nullcontext():
@@ -64,6 +64,8 @@ class UndoHistory:
             words, written = watch.finish(), list(files.finish()) if files else []
             for change in written:
                 _add_file(turn, change)
+            if not replays:
+                turn.not_repeated |= turn.changes.keys() - earlier
             self._grew()
             lost = [(c.label, c.lost) for c in turn.changes.values() if c.lost and c not in known[0]]
             altered = turn.altered - known[1]

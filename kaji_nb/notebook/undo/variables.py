@@ -8,7 +8,7 @@ from typing import Any
 
 from kaji_nb.notebook.undo.change import Change, NotRestored
 from kaji_nb.notebook.values.copier import Weights
-from kaji_nb.notebook.values.kinds import attempt
+from kaji_nb.notebook.values.kinds import SCALARS, attempt
 from kaji_nb.notebook.values.snapshot import Copy, copier_of, digest_of
 
 UNBOUND: Any = object()
@@ -25,6 +25,7 @@ class VariableChange(Change):
     copy_weights: Weights = field(default_factory=dict)
     _after: tuple[int, bool] | None = None
     _after_reference: Callable[[], Any] | None = None
+    _after_id: int = 0
 
     @property
     def created(self) -> bool:
@@ -34,9 +35,16 @@ class VariableChange(Change):
     def current(self) -> Any:
         return self.namespace.get(self.name, UNBOUND)
 
+    @property
+    def is_same_object(self) -> bool:
+        """As the turn left. For a number or a text that says nothing: equal ones are often one object."""
+        value = self.current
+        return id(value) == self._after_id and value is not UNBOUND and type(value) not in SCALARS
+
     def settle(self) -> None:
         """Note how the turn leaves it, without keeping its new value alive."""
         self._after, value = self._digest(), self.current
+        self._after_id = id(value)
         # Only where the digest says little: an array with even a weak reference cannot be resized.
         is_unknown = type(value).__weakrefoffset__ and not attempt(copier_of, value, default=None)
         self._after_reference = weakref.ref(value) if is_unknown else None

@@ -38,6 +38,8 @@ class TurnChanges:
     inputs: dict[str, str] = field(default_factory=dict)
     """The variables that its code read before it bound them, each with its `shape_of` at that time."""
     bound: set[str] = field(default_factory=set)
+    not_repeated: set[object] = field(default_factory=set)
+    """The keys of the changes that a replay does not make again, since it skips their calls."""
 
     @property
     def variables(self) -> list[VariableChange]:

@@ -3,7 +3,7 @@
 import pytest
 
 from kaji_nb import KajiError
-from kaji_nb.notebook.config.lines import parse_turn
+from kaji_nb.notebook.config.lines import parse_command, parse_turn
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,10 @@ from kaji_nb.notebook.config.lines import parse_turn
         ("Summarise `pay` -m ollama:qwen3", None),
         ("Summarise it --model=local please", None),
         ("", "-m ollama:qwen3\nSummarise pay"),
+        ("Should I run python -m pip? -m ollama:qwen3", None),
+        ("Summarise pay with -m local, please", None),
+        ("Summarise pay —model ollama:qwen3", None),
+        ("Summarise pay --share schema", None),
         ("", "Summarise pay\n--model 'ollama:qwen3'"),
         ("", "%config Kaji.share = 'schema'\nSummarise pay"),
     ],
@@ -32,12 +36,27 @@ def test_a_misplaced_safeguard_stops_the_turn(line, body):
         ("Explain `pytest -m slow`", None),
         ("Explain python -m http.server and python -m a:b", None),
         ("--", "Summarise pay --dry-run"),
+        ('Explain git commit -m "local changes"', None),
         ("", "What does --dry-run do in rsync?"),
         ("", "Explain:\n```sh\nrsync a b --dry-run\n```"),
     ],
 )
 def test_talk_of_options_is_a_prompt(line, body):
     assert parse_turn(line, body)[0] == {}
+
+
+@pytest.mark.parametrize("option", ["--dry-run", "-m ollama:qwen3"])
+def test_nor_does_one_behind_the_hint_of_a_fix_pass_for_text(option):
+    with pytest.raises(KajiError, match="Nothing was sent"):
+        parse_command("kaji_fix", f"use pandas {option}")
+    assert parse_command("kaji_fix", f"-- use pandas {option}") == ({}, [f"use pandas {option}"])
+
+
+def test_a_mistyped_model_stops_a_map_too(book):
+    book.add("%config Kaji.modle = 'ollama:qwen3'")
+    book.add("import kaji_nb\nkaji_nb.map(['Alice'], 'Judge.')")
+    book.kernel.run("%config Kaji.model = 'openai-chat:other'")
+    assert "Nothing was sent" in book.last.error and not book.model.requests
 
 
 @pytest.mark.parametrize(
@@ -47,6 +66,11 @@ def test_talk_of_options_is_a_prompt(line, body):
         ("%config Kaji.shaer = 'schema'", "%config Kaji.share = 'all'"),
         ("%config Kaji.share = schema", "%config Kaji.share = 'none'"),
         ("%config Kaji.share = 'shema'", "%config Kaji.share = 'schema'"),
+        ("%config share = 'schema'", "%config Kaji.share = 'schema'"),
+        ("%config Kaji.share 'schema'", "%config Kaji.share = 'schema'"),
+        ("import kaji_nb\nkaji_nb.share = 'schema'", "%config Kaji.share = 'schema'"),
+        ("level = 'shema'\n%config Kaji.share = level", "%config Kaji.share = 'schema'"),
+        ("get_ipython().config.Kaji.share = 'none'", "%config Kaji.share = 'none'"),
         ("%env KAJI_SHAR=none", "%env KAJI_SHARE=None"),
         ("%config Kaji.modle = 'ollama:qwen3'", "%config Kaji.model = 'openai-chat:other'"),
         ("%config Kaji.model = ollama:qwen3", "%config Kaji.model = 'openai-chat:other'"),
@@ -61,6 +85,22 @@ def test_a_mistyped_setting_sends_nothing_until_it_is_set(book, attempt, cure):
     book.add("%kaji Hello.", "Hi.")
     assert book.last.status == "ok", book.last.error
     book.kernel.run("get_ipython().config.pop('kaji', None)")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import os\nos.environ['KAJI_BUDGET'] = ''",
+        "level, cap = 'schema', None\n%config Kaji.share = '{level}'\n%config Kaji.budget = $cap",
+        "%config Kaji.share  # What is it?",
+        "%%writefile notes.txt\n%config Kaji.share = schema",
+    ],
+)
+def test_what_is_no_mistake_stops_nothing(book, source):
+    book.add(source)
+    book.add("%kaji Hello.", "Hi.")
+    book.kernel.run("%config Kaji.share = 'all'\n%config Kaji.budget = None")
+    assert book.last.status == "ok", book.last.error
 
 
 def test_a_variables_quotes_and_case_do_not_count(book):

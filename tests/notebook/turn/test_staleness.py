@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from PIL import Image
 
 from tests.support.book import Page, python
 from tests.support.vendor import Call
@@ -107,6 +108,38 @@ def test_an_edited_prompt_above_makes_a_turn_stale_until_it_is_asked_again(book)
     assert replay(book).status == "ok"
 
 
+def test_a_built_prompt_above_that_changes_counts_as_edited_but_a_longer_loop_does_not(book):
+    data = book.add("import kaji_nb\ntax, towns = 20, ['Ely']")
+    book.add("kaji_nb.ask(f'It is {tax}%.');", "Noted.")
+    book.add("[kaji_nb.ask(f'Note {town}.') for town in towns];", "Noted.")
+    book.add("%kaji --into gross --type int What does 100 come to?", "120")
+    data.source += " + ['Rye']"
+    book.model.answer("Noted.")
+    assert book.run_all()[-1].status == "ok"
+    data.source = data.source.replace("20", "50")
+    book.model.answer("Noted.")
+    assert "a prompt above this one was edited" in book.run_all()[-1].error
+
+
+def test_what_an_agent_of_your_own_never_heard_does_not_make_it_stale(book):
+    data = book.add("import kaji_nb\nbot, order = kaji_nb.Agent(), 7")
+    other = book.add("%kaji Hello.", "Hi.")
+    book.add("%kaji --agent bot --into reply My order broke.", "Sorry.")
+    data.source, other.source = data.source.replace("7", "8"), "%kaji Good day."
+    book.model.answer("Hi.")
+    assert book.run_all()[-1].status == "ok"
+
+
+def test_an_answer_without_its_picture_is_not_bound_nor_is_the_next(book):
+    Image.new("RGB", (8, 8), "teal").save(book.folder / "receipt.png")
+    book.add("total = 12.5")
+    book.model.fail(400, "This model does not support image input")
+    for prompt in ("What is the total?", "And now?"):
+        book.add(f"%kaji -f receipt.png --into total --type float {prompt}", "0")
+        assert "without seeing the attachment" in book.last.error
+        assert book.kernel.value("total") == 12.5
+
+
 def test_a_named_model_or_another_system_prompt_is_a_miss(book):
     page = book.add("%kaji -m openai-chat:small Hello.", "Small.")
     book.add("%env KAJI_MODEL=openai-chat:other")
@@ -192,7 +225,7 @@ def test_without_a_model_running_twice_replays_and_a_failed_turn_keeps_the_recor
 
 @pytest.mark.parametrize(("region", "said"), [("north", "North."), ("south", "South.")])
 def test_injected_parameters_that_differ_make_the_turns_live(book, region, said):
-    book.add("region = 'north'")
+    book.add("# Parameters\nregion = 'north'")
     page = book.add("%kaji Which one?", "North.")
     book.cells.insert(2, Page(f'# Parameters\nregion = "{region}"\n'))
     book.reopen()
