@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from kaji_nb.core.errors import KajiError
 from kaji_nb.events.calls import LoggedCall, logged_calls
 from kaji_nb.events.extensions import MapEnded, Notice, ResponseEnded, Status, TurnEnded, Usage
 from kaji_nb.events.models import (
@@ -55,6 +56,8 @@ class Turn:
     """The latest message as it was given. The log has it masked."""
     _unfilled: str = ""
     """Why a replay could not make it exact."""
+    _doubt: KajiError | None = None
+    """Why the answer of a replay is no value."""
 
     @property
     def prompt(self) -> str:
@@ -78,8 +81,10 @@ class Turn:
     def value(self) -> Any:
         """The object of the type that was asked for, an artifact's data, or the last message.
 
-        Only a whole answer is a value. With a `shortfall` it is None.
+        Only a whole answer is a value. With a `shortfall` it is None. Of a stale replay, it raises.
         """
+        if self._doubt:
+            raise self._doubt
         if self.shortfall:
             return None
         return self._typed[0] if self._typed else self._answer

@@ -165,9 +165,8 @@ def after_removal(step: Step, session: SessionState, cells: CellTracker) -> str:
     undone = [id for other in session.steps if not other.is_cell_gone for id in other.undone_ids]
     if step.undone & session.origins(undone):
         return f"Run All will differ: a cell with {step.command} is gone, so its turns will stay."
-    if _mentioned(
-        step.once_changed, (cell for cell in cells.present if step.run < cell.run < step.undone_in)
-    ):
+    between = (cell for cell in cells.present if step.run < cell.run < step.undone_in)
+    if _mentioned(step.once_changed, between):
         return "Run All may differ: a cell may have read what a turn made, and that turn's cell is gone."
     return ""
 

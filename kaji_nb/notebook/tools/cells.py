@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.core.text import plain
+from kaji_nb.events.turn import Turn
 from kaji_nb.formats import ipynb
 from kaji_nb.formats.cell_requests import joined
 from kaji_nb.notebook.config.prompts import Profile
@@ -69,7 +70,7 @@ class _Reader:
     def __init__(self, toolbox: Toolbox, document: Document, context: ToolContext) -> None:
         self._document, self._context, self._writer = document, context, toolbox.writer
         self._outline = Outline(toolbox.shell, document, toolbox.ran_cells, toolbox.withheld_cells())
-        self._secrets = find_secrets(toolbox.shell)
+        self._secrets, self._stays_here = find_secrets(toolbox.shell), toolbox.stays_here
         self._pictures = IMAGES_PER_RESULT
 
     def read(self, cells: Sequence[Cell], room: int) -> str:
@@ -89,6 +90,10 @@ class _Reader:
         if cell.id in self._outline.withheld:
             return f"Cell {self._outline.name(cell)} ran while the user shared no values, so it is not shown."
         whole, is_code = self._document.get(cell.id), cell.cell_type == "code"
+        saved = ipynb.cells({"cells": [whole]})[0]
+        turns = [record.turn for record in saved.records(lambda warning: None)]
+        if any(map(self._stays_here, turns)):
+            return f"Cell {self._outline.name(cell)} holds a turn that stays on the user's machine."
         source = whole["source"] if is_code else _EMBEDDED.sub(r"\1", whole["source"])
         limit = room * 3 // 4 if is_code else room
         if writer := self._writer:
@@ -98,8 +103,8 @@ class _Reader:
         shown = excerpt(source, limit, self._secrets, code=is_code)
         text = f"Cell {self._outline.name(cell)} [{self._outline.state(cell)}]:\n{shown}"
         # A card may show results that the user kept from the model.
-        has_card = HOLDS_A_TURN.search(source) or any(ipynb.cells({"cells": [whole]})[0].entries())
-        outputs = _turns(whole) if has_card else self._outputs(whole.get("outputs", []))
+        has_card = HOLDS_A_TURN.search(source) or any(saved.entries())
+        outputs = _turns_text(turns) if has_card else self._outputs(whole.get("outputs", []))
         return f"{text}\nOutput:\n{excerpt(outputs, room - len(shown), self._secrets)}" if outputs else text
 
     def _outputs(self, outputs: list[Json]) -> str:
@@ -126,9 +131,9 @@ def outputs_text(outputs: list[Json], context: ToolContext, most_pictures: int) 
     return "\n".join(line.rstrip("\n") for line in lines if line), shown
 
 
-def _turns(cell: Json) -> str:
+def _turns_text(turns: Sequence[Turn]) -> str:
     parts = []
-    for record in ipynb.cells({"cells": [cell]})[0].records(lambda warning: None):
-        code = "\n\n".join(each.code for each in kept_code(record.turn))
-        parts += [f"The code that kaji ran:\n{code}"] * bool(code) + [f"Its answer:\n{record.turn.text}"]
+    for turn in turns:
+        code = "\n\n".join(each.code for each in kept_code(turn))
+        parts += [f"The code that kaji ran:\n{code}"] * bool(code) + [f"Its answer:\n{turn.text}"]
     return "\n".join(parts)

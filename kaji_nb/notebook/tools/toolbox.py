@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
+from kaji_nb.events.turn import Turn
 from kaji_nb.notebook.config.prompts import FULL, SMALL, Profile
 from kaji_nb.notebook.document.base import Document
 from kaji_nb.notebook.kernel.main_thread import MainThread
@@ -63,6 +64,8 @@ class Toolbox:
         self.ran_cells: dict[str, str] = {}
         """By a cell's id, the source with which it last ran."""
         self.withheld_cells: Callable[[], set[str]] = set
+        self.stays_here: Callable[[Turn], bool] = lambda turn: False
+        """Whether a turn with a model on this machine is kept from the running one."""
         self.previewed: dict[Path, dict[tuple[str, ...], str | None]] = {}
         """For each file, its digest when a call of this turn was previewed, by the call's texts."""
         self._built_in: dict[Profile, list[Tool]] = {}

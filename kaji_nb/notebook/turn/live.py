@@ -42,6 +42,7 @@ class Live:
     def __post_init__(self) -> None:
         self.setup = self.context.setup
         self.setup.kernel.tapes.warn_if_headless(self.setup.options.live)
+        self.setup.kernel.toolbox.stays_here = self.setup.stays_here
         self._page_notices = self._about_the_page()
         if self.setup.document.is_live:
             self.setup.kernel.cells.follow_page([cell.id for cell in self.setup.document.cells])
@@ -92,7 +93,7 @@ class Live:
         show_as_recorded(transcript, record)
         return record
 
-    def check(self) -> None:
+    def check(self, turn: Turn) -> None:
         if names := list(dict.fromkeys(self.runner.questions.unanswered)):
             raise KajiError(
                 "APPROVAL_UNAVAILABLE",

@@ -144,7 +144,12 @@ class PromptContext:
         setup, kernel = self.setup, self.setup.kernel
         is_wanted = setup.shares_values and not (setup.record or setup.provider.info.small)
         is_wanted = is_wanted and not setup.document.is_history  # The context has those cells anyway.
-        withheld = self._activity.withheld(with_failure=setup.options.fix)
+        withheld = self._activity.withheld(with_failure=setup.options.fix) | {
+            step.cell_id
+            for session in (kernel.sessions.values() if is_wanted else ())
+            for step in session.steps
+            if any(setup.stays_here(session.log.turn(id)) for id in step.turn_ids + step.undone_ids)
+        }
         return (
             Outline(kernel.shell, setup.document, kernel.cells.last_sources, withheld) if is_wanted else None
         )

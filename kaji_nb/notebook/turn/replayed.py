@@ -132,7 +132,7 @@ class Replayed:
                 transcript.apply(event.model_copy(update={"timestamp": transcript.ended}))
         return record
 
-    def check(self) -> None:
+    def check(self, turn: Turn) -> None:
         runtime, options = self.runtime, self.setup.options
         if self.runner.questions.unanswered:
             raise KajiError(
@@ -143,9 +143,12 @@ class Replayed:
         hint = "Restore what it worked on, or ask again with --live."
         if runtime.differences and (runtime.newly_failed or runtime.strict):
             raise KajiError("REPLAY_DIFFERED", runtime.differences[0], hint=hint)
-        if options.takes_value and not options.cell and (doubts := runtime.differences + runtime.not_rerun):
+        if not options.cell and (doubts := runtime.differences + runtime.not_rerun):
             taken = f"bound to `{options.into}`" if options.into else "returned"
             hint = hint if runtime.differences else "Ask again with --live."
-            raise KajiError(
+            error = KajiError(
                 "REPLAY_DIFFERED", f"{doubts[0]}, so the recorded answer is not {taken}", hint=hint
             )
+            if options.takes_value:
+                raise error
+            turn._doubt = error  # The caller of `ask` may yet take its value.

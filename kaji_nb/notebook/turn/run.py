@@ -50,8 +50,8 @@ def run_turn(kernel: KernelState, options: TurnOptions) -> Turn:
             source = (Replayed if found.replays else Live)(context, runner, step, replaced, found)
             seal = partial(_seal, source, step, replaced, session.log.last_sequence, output)
             turn = runner.run(source.converse, seal)  # Sealed after a failure or Stop too.
-            source.check()  # Approvals that nobody answered, or a replay that differed.
-            _deliver(kernel, options, turn, is_replay=found.replays)
+            source.check(turn)  # Approvals that nobody answered, or a replay that differed.
+            _deliver(kernel, options, turn, replaced, is_replay=found.replays)
     if options.keep:
         keep_running_cell(kernel.shell, turn, options.into, warn)
     return turn
@@ -105,12 +105,15 @@ def _seal(
     return output
 
 
-def _deliver(kernel: KernelState, options: TurnOptions, turn: Turn, is_replay: bool) -> None:
+def _deliver(
+    kernel: KernelState, options: TurnOptions, turn: Turn, replaced: Replaced, is_replay: bool
+) -> None:
     """`--into` and `--cell`. Where nobody reads the card, a turn that ran out of steps fails too."""
     is_unread = turn.status == "exhausted" and kernel.cells.is_headless
     if turn.shortfall and (options.takes_value or is_unread):
-        unchanged = f"`{options.into}` is unchanged" if options.into else "The turn has no whole answer"
-        raise KajiError("INVALID_ANSWER", unchanged, hint=turn.shortfall)
+        state = "is not bound anew" if options.into in replaced.names else "is unchanged"
+        message = f"`{options.into}` {state}" if options.into else "The turn has no whole answer"
+        raise KajiError("INVALID_ANSWER", message, hint=turn.shortfall)
     if options.into:
         kernel.undo_history.bind(options.into, turn.value)
     if options.cell and not is_replay:

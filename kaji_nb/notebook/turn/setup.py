@@ -13,7 +13,7 @@ from kaji_nb.core.http import is_loopback
 from kaji_nb.core.text import short_digest, suggest
 from kaji_nb.events.models import Event, UserMessage
 from kaji_nb.events.turn import Turn, own_agent_of
-from kaji_nb.formats.records import Place, Record
+from kaji_nb.formats.records import Place, Record, origin
 from kaji_nb.notebook.config.prompts import FULL, SMALL, Profile
 from kaji_nb.notebook.config.settings import check_attempts, names
 from kaji_nb.notebook.context.instructions import Instructions, instructions_for
@@ -212,20 +212,19 @@ class TurnSetup:
         return {turn.id for turn in (*held_back, *undone, *others)}
 
     def local_turns(self) -> list[Turn]:
-        """Those that stayed on this machine, if this turn's model is elsewhere."""
-        info = self.provider.info
-        if info.is_agent or not info.host or _is_local(info.spec, info.host):
-            return []
-        prompts = (
-            (turn, turn.events[:2])
-            for turn in self.session.lineage.turns
-            if own_agent_of(turn) == self.own_agent
-        )
-        return [
-            turn
-            for turn, events in prompts
-            if any(isinstance(e, UserMessage) and _is_local(e.notes.model, e.notes.host) for e in events)
-        ]
+        """Those of this conversation that stayed on this machine, if this turn's model is elsewhere."""
+        turns = () if self.provider.info.is_agent else self.session.lineage.turns
+        return [turn for turn in turns if own_agent_of(turn) == self.own_agent and self._would_leave(turn)]
+
+    def stays_here(self, turn: Turn) -> bool:
+        """Whether its cell, of whichever session, is kept from this turn's model."""
+        sessions = self.kernel.sessions.values()
+        return self._would_leave(turn) and not any(each.may_leave.get(origin(turn)) for each in sessions)
+
+    def _would_leave(self, turn: Turn) -> bool:
+        info, prompts = self.provider.info, (e for e in turn.events[:2] if isinstance(e, UserMessage))
+        is_elsewhere = bool(info.host) and not _is_local(info.spec, info.host)
+        return is_elsewhere and any(_is_local(e.notes.model, e.notes.host) for e in prompts)
 
     def leave_out(self, turns: Sequence[Turn]) -> None:
         """The model is not shown these, and so must be told of the kernel anew."""

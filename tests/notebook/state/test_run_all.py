@@ -188,9 +188,9 @@ def test_loading_and_saving_one_file_does_not_grow_it(book, restarts):
 
 
 def test_a_reset_repeats_on_its_own_turns_alone(book):
-    book.add("%kaji Forget this.", "Seen.")
+    book.add("%kaji One.", "Forget this.")
     reset = book.add("%kaji_reset")
-    book.add("%kaji Keep this.", "Seen.")
+    book.add("%kaji Two.", "Keep this.")
     assert "Left out 1 turn" in book.run(reset).text
     book.reopen()
     assert "starts afresh" in book.run_all()[1].text

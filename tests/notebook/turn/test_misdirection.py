@@ -4,6 +4,7 @@ import pytest
 
 from kaji_nb import KajiError
 from kaji_nb.notebook.config.lines import parse_command, parse_turn
+from tests.support.vendor import Call
 
 
 @pytest.mark.parametrize(
@@ -106,6 +107,19 @@ def test_what_is_no_mistake_stops_nothing(book, source):
 def test_a_variables_quotes_and_case_do_not_count(book):
     book.add('%env KAJI_ALLOW="run_python"\n%env KAJI_SHARE=None\n%kaji_status')
     assert "read tools, run_python\n" in book.last.text and "none\n" in book.last.text.split("shares")[1]
+
+
+@pytest.mark.parametrize(
+    ("session", "click"), [("default", "approve"), ("default", "reject"), ("mine", None)]
+)
+def test_the_cell_of_a_turn_that_stays_here_is_neither_listed_nor_read(book, session, click):
+    book.add("import os\nos.environ['OLLAMA_HOST'] = os.environ['OPENAI_BASE_URL']")
+    book.add(f"%kaji -s {session} -m ollama:qwen3 Is Ann ill?", "She has gout.")
+    book.save()
+    book.add(
+        "%kaji Read it all.", Call("read_cells", {"cells": []}), "Read.", clicks=[click] if click else []
+    )
+    assert ("Ann ill" in book.sent) == ("gout" in book.sent) == (click == "approve")
 
 
 @pytest.mark.parametrize("click", ["approve", "reject", None])

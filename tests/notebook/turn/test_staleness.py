@@ -44,6 +44,15 @@ def test_changed_data_makes_the_answer_stale_and_binds_nothing(book, before, aft
     assert book.kernel.value("'out' in dir()") is False
 
 
+def test_a_stale_turn_that_ask_returns_has_its_text_but_no_value(book):
+    data = book.add("import kaji_nb\nrate = 2")
+    book.add("turn = kaji_nb.ask('What is `rate`?')\nsaid = turn.text", "Two.")
+    book.add("out = turn.value")
+    assert replay(book).status == "ok"
+    data.source += "0"
+    assert "`rate` has changed" in replay(book).error and book.kernel.value("said") == "Two."
+
+
 def test_a_colleague_can_check_a_large_variable_and_learns_nothing_of_a_small_one(book):
     data = book.add(FRAME.format("range(40)") + "\npin = 4417")
     looks = book.add("%kaji Is `pin` in `df`?", "No.").record["observed"]["named"]
