@@ -28,6 +28,7 @@ def load(shell: Any) -> None:
     shell.register_magics(magics := Kaji(shell))
     magics.cells.install()
     magics.activity.install()
+    shell.events.register("post_run_cell", magics.after_cell)
     lines.install(shell)
     completion.install(shell)
     if has_records(shell):
@@ -44,6 +45,7 @@ def unload(shell: Any) -> None:
     shell.configurables.remove(magics)
     magics.cells.uninstall()
     magics.activity.uninstall()
+    shell.events.unregister("post_run_cell", magics.after_cell)
     lines.uninstall(shell)
     completion.uninstall(shell)
     if "notebook" in vars(magics):

@@ -255,7 +255,10 @@ unittest.mock.patch.stopall()
 first = vars(get_ipython()).setdefault("first_environment", dict(os.environ))
 os.environ.clear()
 os.environ.update(first)
-get_ipython().config.pop("Kaji", None)
+for section in [name for name in get_ipython().config if name.lower() == "kaji"]:
+    del get_ipython().config[section]
+history = get_ipython().history_manager.input_hist_raw
+history[:] = [""] * len(history)
 gc.freeze()  # Else the collections of %reset take a second, once pandas and plotly are loaded.
 %reset -f
 %reload_ext kaji_nb

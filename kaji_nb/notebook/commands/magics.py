@@ -45,6 +45,10 @@ class Kaji(Magics, Settings):
 
         return KernelState(self.shell, self, self.cells, self.activity, self.tapes)
 
+    def after_cell(self, *_: object) -> None:
+        if "notebook" in vars(self):
+            self.notebook.after_cell()
+
     @observe("replay_cache")
     def _on_replay_cache(self, change: object) -> None:
         if "tapes" in vars(self):

@@ -198,5 +198,7 @@ def _is_valid(settings: Settings, name: str, text: str, shell: Any) -> bool:
             settings.traits()[name]._validate(settings, value.value)
     except (SyntaxError, ValueError, TraitError):
         return False
-    is_unquoted = any(isinstance(n, ast.Name) and n.id not in shell.user_ns for n in ast.walk(value))
-    return not is_unquoted or (name in settings.config.get("Kaji", {}) and isinstance(value, ast.Call))
+    unknown = {node.id for node in ast.walk(value) if isinstance(node, ast.Name)} - shell.user_ns.keys()
+    history = "\n".join(shell.history_manager.input_hist_raw)
+    # A name that is gone by now may have been there then. One that never was is a word without its quotes.
+    return all(re.search(rf"\b{word}\s*[=(]|import.*\b{word}\b", history) for word in unknown)

@@ -65,7 +65,6 @@ class KernelState:
         self.introduced: set[str] = set()
         """The models that a card has said something about, and what else it says only once."""
         self.players: list[Player] = []
-        shell.events.register("post_run_cell", self._after_cell)
 
     @cached_property
     def mcp(self) -> McpServers:
@@ -140,7 +139,7 @@ class KernelState:
         lines = (after_removal(step, session, self.cells) for step, session in gone)
         return list(filter(None, dict.fromkeys(lines)))
 
-    def _after_cell(self, *_: object) -> None:
+    def after_cell(self) -> None:
         if not ForegroundRunner.is_free():  # The model's code has run a cell of its own.
             return
         while self.on_screen:
@@ -165,7 +164,6 @@ class KernelState:
         return tools
 
     def close(self) -> None:
-        self.shell.events.unregister("post_run_cell", self._after_cell)
         while self.players:
             self.players.pop().retire()
         if "mcp" in vars(self):

@@ -104,6 +104,12 @@ def test_what_is_no_mistake_stops_nothing(book, source):
     assert book.last.status == "ok", book.last.error
 
 
+def test_a_setting_from_a_variable_that_is_gone_is_no_typo(book):
+    book.add("level = 'schema'\n%config Kaji.share = level\ndel level")
+    book.add("%kaji Hello.", "Hi.")
+    assert book.last.status == "ok", book.last.error
+
+
 def test_a_variables_quotes_and_case_do_not_count(book):
     book.add('%env KAJI_ALLOW="run_python"\n%env KAJI_SHARE=None\n%kaji_status')
     assert "read tools, run_python\n" in book.last.text and "none\n" in book.last.text.split("shares")[1]
