@@ -1,6 +1,7 @@
 """kaji-nb on the packages that hosted notebooks pin, and on the lowest versions that it declares."""
 
 import json
+import os
 import site
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
+from playwright.sync_api import expect
 from uv import find_uv_bin
 
 from tests.cli.kit import read, write
@@ -39,8 +41,17 @@ PINS = {
     "colab": f"{_BOTH} anyio==4.14.2 ipywidgets==7.7.1 pydantic==2.13.4".split(),
     "kaggle": f"{_BOTH} anyio==4.13.0 ipywidgets==8.1.5 pydantic==2.12.3".split(),
 }
-SMOKE = ["tests/providers/test_transport.py"]
-"""Between them, they use each dependency that a plain turn does not."""
+SMOKE = [
+    "tests/events/test_canonical.py",
+    "tests/notebook/context/test_documents.py",
+    *(
+        f"tests/providers/test_{name}.py"
+        for name in ("cost", "credentials", "network", "services", "transport")
+    ),
+    *(f"tests/runtime/test_{name}.py" for name in ("portal", "telemetry", "tools")),
+    *(f"tests/transcript/test_{name}.py" for name in ("markdown", "safety")),
+]
+"""They use dependencies in ways that a plain turn does not."""
 
 
 def run(*command, **options):
@@ -108,7 +119,23 @@ def test_the_lowest_versions_pass_a_selection_of_tests(environment, tmp_path):
     """The tests' own tools come from this environment, behind the packages of that one."""
     behind = f"import sys; sys.path += {site.getsitepackages()}; import pytest; sys.exit(pytest.main())"
     options = ["-xq", "-p", "no:cacheprovider", "-m", "not slow and not extended", "--basetemp", tmp_path]
-    run(environment("lowest").python, "-c", behind, *options, *SMOKE, cwd=ROOT)
+    options += ["-p", "anyio", "-p", "timeout", "-p", "xdist"]
+    variables = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    run(environment("lowest").python, "-c", behind, *options, *SMOKE, cwd=ROOT, env=variables)
+
+
+def test_the_card_works_in_a_page_with_kaggles_widget_extensions(environment, lab, model, tmp_path):
+    kaggle = environment("kaggle").python
+    model.answer(python("a = 6 * 7"))
+    model.answer("It is **set**.")
+    variables = {**model.env, "KAJI_MODEL": "openai-chat:gpt-5.4-mini"}
+    with lab.beside(tmp_path, {**variables, "JUPYTER_PATH": str(kaggle.parents[1] / "share/jupyter")}) as old:
+        old.add_kernel("kaggle", kaggle, {"PYTHONPATH": ""})
+        with old.notebook("%load_ext kaji_nb", "%%kaji\nSet it", "print(a)", kernel="kaggle") as notebook:
+            notebook.run_all()
+            notebook.button("Approve").click()
+            expect(notebook.output(2)).to_contain_text("42")
+            expect(notebook.output(1).locator("strong")).to_have_text("set")
 
 
 def test_a_turn_is_approved_undone_and_replayed(book):
