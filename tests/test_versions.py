@@ -71,7 +71,8 @@ class Environment:
             self.before = self.versions()
             self._pip("install", ROOT)
         else:
-            self._pip("install", "--resolution", "lowest-direct", ROOT, "ipykernel==6.17.1")
+            beside = "ipykernel==6.17.1", "opentelemetry-sdk>=1.30"  # The SDK must match the API.
+            self._pip("install", "--resolution", "lowest-direct", ROOT, *beside)
 
     def versions(self):
         listed = json.loads(self._pip("list", "--format", "json"))
@@ -120,6 +121,7 @@ def test_the_lowest_versions_pass_a_selection_of_tests(environment, tmp_path):
     behind = f"import sys; sys.path += {site.getsitepackages()}; import pytest; sys.exit(pytest.main())"
     options = ["-xq", "-p", "no:cacheprovider", "-m", "not slow and not extended", "--basetemp", tmp_path]
     options += ["-p", "anyio", "-p", "timeout", "-p", "xdist"]
+    options += ["-k", "not the_card_says"]  # It asks for ipykernel 7.
     variables = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     run(environment("lowest").python, "-c", behind, *options, *SMOKE, cwd=ROOT, env=variables)
 
