@@ -32,7 +32,7 @@ _NOTE = (
     "This small model is for simple questions, and can be wrong: read its code before you approve it. "
     "For real work, set an API key or name a larger model."
 )
-_UPGRADE = f" `local:{DEFAULT}` is right far more often, after a download of 6.2 GB."
+_UPGRADE = f" `local:{DEFAULT}` is a larger one, with a download of 6.2 GB."
 _EXTRA = ("filelock", "gguf", "numpy", "xllamacpp")
 
 _locks: dict[Path | Repository, threading.Lock] = {}
