@@ -35,6 +35,7 @@ def test_stop_resume_and_replay_after_a_restart(lab, tmp_path):
         oracle.asked.clear()
         notebook.restart()
         notebook.run_all()
-        expect(card).to_contain_text("Replayed")
+        expect(card).to_contain_text("39 of 40 done · 1 failed · 39 reused")
         notebook.page.screenshot(path=tmp_path / "replayed.png")
-        assert not oracle.asked and not notebook.errors
+        assert oracle.asked[0].startswith("Review 2:") and len(set(oracle.asked)) == 1  # Only what failed.
+        assert not notebook.errors

@@ -79,7 +79,7 @@ class SessionState:
         """The budget of the turn that is under way."""
 
     def step_of(self, turn_id: str) -> Step:
-        return next(step for step in reversed(self.steps) if turn_id in step.turn_ids)
+        return next((step for step in reversed(self.steps) if turn_id in step.turn_ids), None) or Step("", 0)
 
     def origins(self, turn_ids: Collection[str]) -> set[str]:
         return {origin(self.log.turn(id)) for id in turn_ids}
