@@ -12,7 +12,7 @@ MAX_LEAD_IN = 300
 LAST_STEPS = 3
 LONG_TURN = 8
 """Steps. From so many on, a plot of the usual size is drawn smaller, so that the turn fits a screen."""
-USUAL_PLOT, SMALL_PLOT = 520, 340
+USUAL_PLOT, SMALL_PLOT = 520, 300
 """Heights in pixels."""
 
 
