@@ -236,8 +236,9 @@ def test_without_a_model_running_twice_replays_and_a_failed_turn_keeps_the_recor
 def test_injected_parameters_that_differ_make_the_turns_live(book, region, said):
     book.add("# Parameters\nregion = 'north'")
     page = book.add("%kaji Which one?", "North.")
-    book.cells.insert(2, Page(f'# Parameters\nregion = "{region}"\n'))
     book.reopen()
-    for each in book.cells[:3]:
+    for each in [*book.cells[:2], Page(f'# Parameters\nregion = "{region}"\n')]:  # The tape lacks that cell.
         book.run(each)
-    assert said in book.run(page, *["South."] * (region == "south"), allow_stdin=False).text
+    cell = book.run(page, *["South."] * (region == "south"), allow_stdin=False)
+    book.kernel.run("# Parameters\npass")  # Later tests share this kernel's history.
+    assert said in cell.text
