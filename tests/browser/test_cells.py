@@ -1,8 +1,10 @@
 """Reading, writing and keeping cells in a real page. Each test checks much, as a page is slow to load."""
 
 import json
+import re
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import nbformat
 import pytest
@@ -12,7 +14,8 @@ from playwright.sync_api import expect
 from tests.support.book import python
 from tests.support.lab import PANEL
 from tests.support.page import edit, insert
-from tests.support.vendor import Call
+from tests.support.vendor import Call, Gate
+from tests.support.waiting import until
 
 LOAD = "%load_ext kaji_nb"
 PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, 2]);"
@@ -28,7 +31,8 @@ def answers(model, *each):
         model.answer(answer)
 
 
-def test_run_all_with_a_turn_that_writes_and_then_keeping(lab, model):
+@pytest.mark.parametrize("app", ["lab", "notebook"])
+def test_run_all_with_a_turn_that_writes_and_then_keeping(lab, model, app):
     cells = [new_code_cell(f"log.append('{name}')", id=name) for name in ("old", "doomed")]
     calls = Call("read_cells", {"cells": ["old"]}), insert("## Made", kind="markdown"), insert(TABLE)
     calls += edit("old", "log.append('new')"), Call("delete_cell", {"cell": "doomed"})
@@ -36,7 +40,7 @@ def test_run_all_with_a_turn_that_writes_and_then_keeping(lab, model):
     prose = "A long answer, 😀 and all. " * 40
     answers(model, python(f"# {prose}\n{PLOT}"), prose)
     asks = "%%kaji --write --allow write\nDon't stop for 3 things.", "%%kaji --allow write\nPlot it."
-    with lab.notebook(f"{LOAD}\nlog = []", asks[0], *cells, asks[1]) as notebook:
+    with lab.notebook(f"{LOAD}\nlog = []", asks[0], *cells, asks[1], app=app) as notebook:
         page = notebook.page
         notebook.set_source(2, "log.append('unsaved')")
         notebook.run_all()
@@ -77,6 +81,61 @@ def test_run_all_with_a_turn_that_writes_and_then_keeping(lab, model):
         page.keyboard.press("z")
         expect(notebook.button("Keep as cells")).to_have_count(2)
         assert sources(page)[1:] == [*written, asks[1]]
+
+
+def test_a_long_windowed_notebook_two_tabs_and_a_reload(lab, model):
+    cells = [new_code_cell(f"step_{n} = {n}", id=f"c{n:03}") for n in range(300)]
+    cells[150:150] = [new_code_cell(f"{LOAD}"), new_code_cell("%%kaji --write --allow insert_cell\nGo.")]
+    model.answer(gate := Gate(), insert("print('top')", after="c001"), insert("far = 1", after="c290"))
+    answers(model, edit("c152", "step_152 = 0"), edit("c280", "print('edited')"), "Done.")
+    with lab.windowing("full"), lab.notebook(*cells) as notebook:
+        page, other = notebook.page, lab.context.new_page()
+        other.goto(f"{lab.url}/lab/workspaces/other/tree/{notebook.path.name}?token={lab.token}")
+        type(notebook)(other, notebook.path).wait_for_kernel()
+        page.bring_to_front()
+        notebook.run(150)
+        notebook.wait_until_done()
+        page.evaluate(f"void {PANEL}.content.scrollToItem(151, 'start')")
+        notebook.run(151)
+        typed = page.locator(".jp-Cell", has_text="step_152 = 152").locator(".cm-content")
+        typed.click()
+        page.keyboard.press("End")
+        prompt = page.locator(".jp-Cell", has_text="%%kaji --write")
+        top = prompt.bounding_box()["y"]
+        gate.open()
+        expect(notebook.button("Approve")).to_be_visible()
+        page.keyboard.type("9")
+        assert "step_152 = 1529" in sources(page)
+        until(lambda: abs(prompt.bounding_box()["y"] - top) < 3, 10)
+        notebook.button("Approve").click()
+
+        expect(page.locator(".k-ask")).to_contain_text("print('edited')")
+        page.reload()  # The new cells were not saved.
+        notebook.wait_for_kernel("busy")
+        page.evaluate(f"void {PANEL}.content.scrollToItem(151, 'start')")
+        notebook.button("Approve").click()
+        notebook.wait_for_kernel()
+        assert "has typed in cell c152" in str(model.requests[-1]["messages"])
+        saved = {cell.source: cell.outputs for cell in notebook.save().cells}
+        assert saved["print('top')"][0].text == "top\n" and saved["print('edited')"][0].text == "edited\n"
+        assert "far = 1" in saved and len(saved) == 304 and len(sources(other)) == 302
+        other.close()
+
+
+def test_a_server_without_our_extensions(lab, model):
+    """As where the kernel has an environment of its own."""
+    answers(model, insert("x = 1"), "Written.")
+    with ExitStack() as stack:
+        lab.context.route(ours := re.compile("/extensions/(kaji-nb|anywidget)/"), lambda route: route.abort())
+        stack.callback(lab.context.unroute, ours)
+        notebook = stack.enter_context(lab.notebook(LOAD, "%%kaji --write\nGo."))
+        notebook.run_all()
+        expect(notebook.output(1)).to_contain_text("where the Jupyter server runs")
+        notebook.page.locator(".jp-Stdin-input").fill("y")
+        notebook.page.keyboard.press("Enter")
+        notebook.wait_until_done()
+        expect(notebook.output(1)).to_contain_text("one new cell below")
+        assert sources(notebook.page)[2:] == ["x = 1"]
 
 
 @pytest.mark.extended
