@@ -26,7 +26,18 @@ TARGETED = {
     "install": "install",
     "browser": "browser",
 }
-STANDALONE = ["bounds", "context", "footprint", "logs", "map", "masking", "replay", "snapshot", "summaries"]
+STANDALONE = [
+    "bounds",
+    "context",
+    "footprint",
+    "logs",
+    "map",
+    "masking",
+    "outline",
+    "replay",
+    "snapshot",
+    "summaries",
+]
 ONLY_BY_NAME = ["soak"]
 
 

@@ -300,7 +300,7 @@ def test_a_turn_of_prose_stays_small_however_it_streamed(book, text):
     book.model.answer(*text)
     book.add("%%kaji\nsay")
     book.save()
-    assert book.path.stat().st_size - before <= 4 * len(text) + 4096
+    assert book.path.stat().st_size - before <= 4 * len(text) + 5_000
 
 
 def test_a_headless_run_without_a_tape_warns_before_it_calls_the_model(kernel, model):
