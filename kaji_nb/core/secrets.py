@@ -51,8 +51,8 @@ class Secrets:
 
     def refresh(self, patient: bool = True) -> Self:
         """Learn those of the environment and the kernel. Unless `patient`, in a tenth of the time at most."""
+        self.learn_environment()  # Always, since it is quick while nothing has changed.
         if (start := time.perf_counter()) >= self._next_search or patient:
-            self.learn_environment()
             for search in keys.searches:
                 search(self)
             self._next_search = start + 10 * (time.perf_counter() - start)

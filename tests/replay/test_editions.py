@@ -19,7 +19,7 @@ def test_only_like_editions_are_compared(then, now, is_alike):
     request = ending.model_copy(update={"arguments": {}})
     call = RecordedCall(request, [*worded(then), ending])
     tool = Tool("look", "", {"type": "object"}, print, risk="read")
-    assert call.came_out_alike(worded(now), "In other words", tool) == is_alike
+    assert call.came_out_alike(worded(now), "In other words", tool, observed=2) == is_alike
 
 
 def test_a_chart_counts_only_if_the_record_describes_one():

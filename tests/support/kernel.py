@@ -259,6 +259,7 @@ for section in [name for name in get_ipython().config if name.lower() == "kaji"]
     del get_ipython().config[section]
 history = get_ipython().history_manager.input_hist_raw
 history[:] = [""] * len(history)
+__import__("kaji_nb.core.keys").core.keys.typed.clear()
 gc.freeze()  # Else the collections of %reset take a second, once pandas and plotly are loaded.
 %reset -f
 %reload_ext kaji_nb

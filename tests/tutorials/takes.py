@@ -74,7 +74,7 @@ TAKES = {
                     "insert_cell",
                     source='mass = penguins.groupby("species")["body_mass_g"].mean().round()\nmass',
                 ),
-                call("insert_cell", source='mass.plot.barh(xlabel="Mean body mass (g)", figsize=(5, 1.8));'),
+                call("insert_cell", source='axes = mass.plot.barh(xlabel="Body mass (g)", figsize=(5, 1.8))'),
                 "I added a heading, a table and a chart. **Gentoo** penguins are the heaviest.",
             ),
         ),
