@@ -104,9 +104,9 @@ def test_a_long_windowed_notebook_two_tabs_and_a_reload(lab, model):
         top = prompt.bounding_box()["y"]
         gate.open()
         expect(notebook.button("Approve")).to_be_visible()
-        page.keyboard.type("9")
-        assert "step_152 = 1529" in sources(page)
         until(lambda: abs(prompt.bounding_box()["y"] - top) < 3, 10)
+        page.keyboard.type("9")  # This may scroll to the cursor, which the card has pushed down.
+        assert "step_152 = 1529" in sources(page)
         notebook.button("Approve").click()
 
         expect(page.locator(".k-ask")).to_contain_text("print('edited')")
@@ -114,6 +114,7 @@ def test_a_long_windowed_notebook_two_tabs_and_a_reload(lab, model):
         notebook.wait_for_kernel("busy")
         page.evaluate(f"void {PANEL}.content.scrollToItem(151, 'start')")
         notebook.button("Approve").click()
+        expect(page.locator(".kaji")).to_contain_text("Done.")  # A kernel that answers a click seems idle.
         notebook.wait_for_kernel()
         assert "has typed in cell c152" in str(model.requests[-1]["messages"])
         saved = {cell.source: cell.outputs for cell in notebook.save().cells}

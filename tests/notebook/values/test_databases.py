@@ -160,7 +160,8 @@ def test_an_interrupt_cancels_the_query(db):
 @pytest.mark.parametrize("db", ["duckdb", "sqlite3", POSTGRES[0]], indirect=True)
 @pytest.mark.slow
 def test_of_2000_tables_those_that_are_named_come_first_and_all_can_be_reached(db, bench, monkeypatch):
-    monkeypatch.setattr("kaji_nb.notebook.values.adapters.databases.PATIENCE", 90)  # On a busy machine too.
+    for module in ("databases", "sqlite"):  # A busy machine must not make it give up.
+        monkeypatch.setattr(f"kaji_nb.notebook.values.adapters.{module}.PATIENCE", 90)
     for number in range(2_000):
         db.run(f"CREATE TABLE t{number:04} (c{number} INTEGER)")
         db.own.commit()
