@@ -15,7 +15,6 @@ from tests.support.book import python
 from tests.support.lab import PANEL
 from tests.support.page import edit, insert
 from tests.support.vendor import Call, Gate
-from tests.support.waiting import until
 
 LOAD = "%load_ext kaji_nb"
 PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, 2]);"
@@ -52,7 +51,6 @@ def test_run_all_with_a_turn_that_writes_and_then_keeping(lab, model, app):
         expect(page.locator(".jp-MarkdownOutput h2")).to_contain_text("Made")
         expect(notebook.output(3).locator("b")).to_have_css("position", "relative")
 
-        prompt = page.locator(".jp-Notebook .jp-Cell").nth(1).locator(".cm-line").nth(1)
         looks = prompt.evaluate("e => [e, ...e.children].map(e => getComputedStyle(e).color)")
         assert len(looks) > 1 and len(set(looks)) == 1
         expect(prompt).to_have_css("white-space", "break-spaces")
@@ -100,12 +98,9 @@ def test_a_long_windowed_notebook_two_tabs_and_a_reload(lab, model):
         typed = page.locator(".jp-Cell", has_text="step_152 = 152").locator(".cm-content")
         typed.click()
         page.keyboard.press("End")
-        prompt = page.locator(".jp-Cell", has_text="%%kaji --write")
-        top = prompt.bounding_box()["y"]
         gate.open()
         expect(notebook.button("Approve")).to_be_visible()
-        until(lambda: abs(prompt.bounding_box()["y"] - top) < 3, 10)
-        page.keyboard.type("9")  # This may scroll to the cursor, which the card has pushed down.
+        page.keyboard.type("9")
         assert "step_152 = 1529" in sources(page)
         notebook.button("Approve").click()
 

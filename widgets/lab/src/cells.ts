@@ -4,8 +4,6 @@ import type { ICodeCellModel } from "@jupyterlab/cells";
 import type { ICell, IOutput } from "@jupyterlab/nbformat";
 import type { NotebookPanel } from "@jupyterlab/notebook";
 
-import { holdView } from "./scroll";
-
 /** A server closes the connection at a message of 10 MB, and a character may take three bytes. */
 const MAX_CHARACTERS = 3_000_000;
 
@@ -61,14 +59,11 @@ export class Cells {
     const ids = this.model.sharedModel.cells.map((cell) => cell.id);
     const index = after === null ? 0 : ids.indexOf(after) + 1 || ids.length;
     const absent = cells.filter((cell) => !ids.includes(cell.id as string));
-    holdView(this.panel.content, index - 1);
     this.inOneStep(() => this.model.sharedModel.insertCells(index, absent));
   }
 
   update(id: string, expected: string, changes: Changes) {
-    const index = this.indexOf(id, expected, changes.source);
-    const cell = this.model.cells.get(index);
-    holdView(this.panel.content, index);
+    const cell = this.model.cells.get(this.indexOf(id, expected, changes.source));
     if (changes.source !== undefined && changes.source !== cell.sharedModel.getSource()) {
       this.stopCapturing();
       (cell.sharedModel as Undoable).undoManager?.stopCapturing();
@@ -85,7 +80,6 @@ export class Cells {
 
   replace(id: string, expected: string, cells: ICell[]) {
     const index = this.indexOf(id, expected);
-    holdView(this.panel.content, index);
     this.inOneStep(() => {
       this.model.sharedModel.insertCells(index + 1, cells);
       this.model.sharedModel.deleteCell(index);
