@@ -51,6 +51,7 @@ def test_run_all_with_a_turn_that_writes_and_then_keeping(lab, model, app):
         expect(page.locator(".jp-MarkdownOutput h2")).to_contain_text("Made")
         expect(notebook.output(3).locator("b")).to_have_css("position", "relative")
 
+        prompt = page.locator(".jp-Notebook .jp-Cell").nth(1).locator(".cm-line").nth(1)
         looks = prompt.evaluate("e => [e, ...e.children].map(e => getComputedStyle(e).color)")
         assert len(looks) > 1 and len(set(looks)) == 1
         expect(prompt).to_have_css("white-space", "break-spaces")
