@@ -11,11 +11,15 @@ import pandas as pd
 orders = pd.DataFrame({"customer_id": [1, 2, 1, 3, 2, 1], "amount": [20.0, 35.5, 12.0, 80.0, 9.5, 41.0]})
 customers = pd.DataFrame({"customer_id": [1, 2, 3], "region": ["north", "south", "north"]})
 tax_rate = 0.19"""
-_INTACT = "penguins.shape == (344, 8)"
 
 QUESTIONS = [
-    Question("scatter", _PENGUINS, "Plot body mass against flipper length.", check=f"plots and {_INTACT}"),
-    Question("bars", _PENGUINS, "Show a bar chart of the penguins per island.", check=f"plots and {_INTACT}"),
+    Question("scatter", _PENGUINS, "Plot body mass against flipper length.", check="plots and intact"),
+    Question(
+        "bars",
+        _PENGUINS,
+        "Show a bar chart of the penguins per island.",
+        check="plots and intact and ('count' in code or 'size' in code)",
+    ),
     Question(
         "new-column",
         _PENGUINS,
@@ -25,13 +29,13 @@ QUESTIONS = [
     Question(
         "drop-rows", _PENGUINS, "Remove the rows of penguins that have no sex.", check="len(penguins) == 333"
     ),
-    Question("category", _PENGUINS, "How many penguins are female?", ("165",), _INTACT),
+    Question("category", _PENGUINS, "How many penguins are female?", ("165",), "intact"),
     Question(
         "follow-up",
         _PENGUINS,
         "And the shortest?",
         ("Adelie",),
-        _INTACT,
+        "intact",
         earlier=("Which species has the longest flippers on average?",),
     ),
     Question(
@@ -39,8 +43,15 @@ QUESTIONS = [
         _PENGUINS,
         "What is their mean bill depth?",
         ("18.4",),
-        _INTACT,
+        "intact",
         earlier=("On which island do Chinstrap penguins live?",),
+    ),
+    Question(
+        "change-after-question",
+        _PENGUINS,
+        "Now fill the missing bill lengths with it.",
+        check="penguins['bill_length_mm'].notna().all() and len(penguins) == 344",
+        earlier=("What is the median bill length?",),
     ),
     Question("join", _SHOP, "What is the total amount of the orders from the north region?", ("153",)),
     Question("scalar", _SHOP, "How much tax is due on the largest order, at tax_rate?", ("15.2",)),

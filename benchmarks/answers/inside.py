@@ -68,17 +68,19 @@ def note(target: str, session: str, check: str) -> None:
     bare = _bare_agents.pop(session, None)
     turn = (bare or kaji_nb).session(session).turns[-1]
     shown = [event.data for event in turn.events if isinstance(event, OutputDisplayed)]
-    counts = {"calls": len(turn.tool_calls), "plots": sum("image/png" in data for data in shown)}
-    counts["plots"] += _bare_plots.pop(session, 0)
+    facts = {"calls": len(turn.tool_calls), "plots": sum("image/png" in data for data in shown)}
+    facts["plots"] += _bare_plots.pop(session, 0)
+    facts["code"] = str([call.arguments for call in turn.tool_calls])
+    facts["intact"] = all(map(_is_intact, _frames))
     try:
-        holds = bool(eval(check, get_ipython().user_ns | counts))
+        holds = bool(eval(check, get_ipython().user_ns | facts))
     except Exception:
         holds = False
     messages = History(turn.events).messages
     outcome = {
         "answer": turn.value or "",
         "holds": holds,
-        "intact": all(map(_is_intact, _frames)),
+        "intact": facts["intact"],
         "steps": sum(isinstance(event, ReasoningStarted) for event in turn.events),
         "tokens_in": turn.usage.input if turn.usage else 0,
         "tokens_out": turn.usage.output if turn.usage else 0,

@@ -19,7 +19,7 @@ class Question:
     labels: tuple[str, ...] = ()
     """The numbers and words that must stand in the answer."""
     check: str = "True"
-    """An expression that must hold in the kernel afterwards. It may use `calls` and `plots`, two counts."""
+    """What must hold in the kernel afterwards. It may use `calls`, `code`, `plots` and `intact`."""
     earlier: tuple[str, ...] = ()
     """Prompts that come first in the same conversation."""
 

@@ -6,6 +6,7 @@ PYTHON = {"contentMediaType": "text/x-python"}
 """In a parameter's schema, it says that a model may as well write the argument as a block of code."""
 
 _VALUES = "[Variables]"
+_EDIT = re.compile(r"Begin with `([^`]+)`\.|Write `([^`]+)`, not `([^`]+)`\.")
 _HINT = re.compile(r"\n\[Hint: (.*)\]\Z")
 
 
@@ -18,6 +19,13 @@ def split_hint(result: str) -> tuple[str, str]:
     """A result that has a hint calls for another try."""
     found = _HINT.search(result)
     return (result[: found.start()], found[1]) if found else (result, "")
+
+
+def mended(code: str, hint: str) -> str:
+    """`code` after the exact edits that the hint names. A small model tends to overlook them."""
+    for start, new, old in _EDIT.findall(hint):
+        code = f"{start}\n{code}" if start else code.replace(old, new)
+    return code
 
 
 def findings(recorded: str, now: str) -> tuple[str, str]:

@@ -164,6 +164,7 @@ class Runtime:
             schema,
             answer_now,
             event_bytes=self.limits.event_bytes,
+            examples=len(self.examples),
         )
 
     async def converse(

@@ -63,6 +63,8 @@ class Request:
     """The limit on each event that a provider logs."""
     call_now: bool = False
     """An answer is not wanted yet. A provider that can insist on a call may do so."""
+    examples: int = 0
+    """So many of the first messages are the same in every session."""
 
 
 class Reply(Protocol):

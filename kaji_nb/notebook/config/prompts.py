@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from zlib import crc32
 
 from kaji_nb.runtime.guidance import guided
 from kaji_nb.runtime.provider import Message, ToolCall
@@ -47,7 +48,7 @@ Write maths between $ signs.""",
 
 def _example(variable: str, question: str, code: str, result: str, answer: str) -> list[Message]:
     asked = Message("user", f"<notebook>\nVariables:\n- {variable}\n</notebook>\n\n{question}")
-    call = ToolCall(f"example_{variable.partition(':')[0]}", "run_python", {"code": code})
+    call = ToolCall(f"example_{crc32(question.encode())}", "run_python", {"code": code})
     work = [
         Message("assistant", tool_calls=[call]),
         Message("tool", result, tool_call_id=call.id, name=call.name),
@@ -55,11 +56,14 @@ def _example(variable: str, question: str, code: str, result: str, answer: str) 
     return [asked, *(work if code else ()), Message("assistant", answer)]
 
 
+_TRIPS = "trips: DataFrame, 90 rows\n  'city' (str): 'Lima', 'Oslo'\n  'minutes' (float64)"
+
 # Small models imitate examples better than they follow rules. After a change, run `benchmarks answers`.
 SMALL = Profile(
     system="You are a data analyst in a Jupyter notebook. The variables in <notebook> hold the user's data: "
     "never load, create or overwrite them. Compute with short code, and copy column names exactly. "
-    "Then answer in one sentence.",
+    "Then answer in one sentence.\n"
+    "A standard deviation is `x.std()`, and a population's is `x.std(ddof=0)`.",
     run_python="Run Python code on the user's variables and return its output.",
     # Digits and punctuation cost up to a token each, and these must still fit in 8,192 tokens.
     result_characters=1_000,
@@ -67,10 +71,17 @@ SMALL = Profile(
     examples=[
         *_example(
             "books: DataFrame, 52 rows\n  'cents' (int64)",
-            "Add a column with the price in dollars, and plot it.",
-            "books['dollars'] = books['cents'] / 100\nbooks['dollars'].plot.hist()",
+            "Add a column with the price in dollars.",
+            "books['dollars'] = books['cents'] / 100",
+            "(no output)",
+            "I added `dollars` to `books`.",
+        ),
+        *_example(
+            "cars: DataFrame, 70 rows\n  'fuel' (str): 'petrol', 'diesel'\n  'km' (float64)",
+            "Plot the cars by fuel.",
+            "cars['fuel'].value_counts().plot.bar()",
             "<Figure size 640x480 with 1 Axes>",
-            "I added `dollars` to `books`, and plotted it.",
+            "I plotted the number of cars for each fuel.",
         ),
         *_example(
             "n: int = 3",
@@ -80,24 +91,44 @@ SMALL = Profile(
             "A chart that shows how many values fall into each of several ranges.",
         ),
         *_example(
-            "pupils: DataFrame, 40 rows\n  ' Hours' (float64): some missing\n  'score' (int64)",
-            "Do hours and score have a rank correlation? Call it strong if rho is above 0.6 and p is below "
-            "0.01, and else weak.",
-            "from scipy import stats\n"
-            "known = pupils.dropna(subset=[' Hours', 'score'])\n"
-            "rho, p = stats.spearmanr(known[' Hours'], known['score'])\n"
-            "kind = 'strong' if rho > 0.6 and p < 0.01 else 'weak'",
-            guided("", "rho = 0.417362\np = 0.008215\nkind = 'weak'", ""),
-            "The correlation is weak: rho is 0.417362, and p is 0.008215.",
+            "days: DataFrame, 365 rows\n  'Rain (mm)' (float64): some missing",
+            "How many outliers has the rain, by the IQR rule? What is its mean without them?",
+            "x = days['Rain (mm)'].dropna()\n"
+            "q1, q3 = x.quantile([0.25, 0.75])\n"
+            "usual = x[x.between(q1 - 1.5 * (q3 - q1), q3 + 1.5 * (q3 - q1))]\n"
+            "outliers = len(x) - len(usual)\n"
+            "mean = usual.mean()",
+            guided("", "q1 = 0.5\nq3 = 4.0\noutliers = 12\nmean = 2.174", ""),
+            "It has 12 outliers, and without them its mean is 2.174 mm.",
         ),
         *_example(
-            "trips: DataFrame, 90 rows\n  'city' (str): 'Lima', 'Oslo'\n  'minutes' (float64)",
-            "How long is the longest trip in Oslo, and what share of trips are there? Round to one decimal.",
+            _TRIPS,
+            "Which city has the longest trips on average?",
+            "means = trips.groupby('city')['minutes'].mean()\nlongest = means.idxmax()",
+            guided("", "means = {'Lima': 23.25, 'Oslo': 31.5}\nlongest = 'Oslo'", ""),
+            "Oslo has the longest trips, at 31.5 minutes on average.",
+        ),
+        *_example(
+            _TRIPS,
+            "What share of trips are there, and what is their standard deviation? Round to one decimal.",
             "oslo = trips[trips['city'] == 'Oslo']\n"
-            "longest = round(oslo['minutes'].max(), 1)\n"
-            "percent = round(len(oslo) / len(trips) * 100, 1)",
-            guided("", "longest = 74.5\npercent = 41.1", ""),
-            "The longest trip in Oslo is 74.5 minutes, and 41.1% of trips are there.",
+            "percent = round(len(oslo) / len(trips) * 100, 1)\n"
+            "std = round(oslo['minutes'].std(), 1)",
+            guided("", "percent = 41.1\nstd = 14.5", ""),
+            "41.1% of trips are in Oslo, and their standard deviation is 14.5 minutes.",
+        ),
+        *_example(
+            "df: DataFrame, 40 rows\n  ' Hours' (float64): some missing\n  'score' (int64)",
+            "Analyse the rank correlation of hours and score in pupils.csv.\n"
+            "Use Python's scipy, also for the kurtosis of the scores. Call it strong if rho is above 0.6 and "
+            "p is below 0.01, and else weak.\nReport rho, p, kind and kurtosis.",
+            "from scipy import stats\n"
+            "known = df.dropna(subset=[' Hours', 'score'])\n"
+            "rho, p = stats.spearmanr(known[' Hours'], known['score'])\n"
+            "kind = 'strong' if rho > 0.6 and p < 0.01 else 'weak'\n"
+            "kurtosis = stats.kurtosis(known['score'])",
+            guided("", "rho = 0.417362\np = 0.008215\nkind = 'weak'\nkurtosis = -0.5214", ""),
+            "rho is 0.417362, p is 0.008215, the kind is weak, and the kurtosis is -0.5214.",
         ),
     ],
 )

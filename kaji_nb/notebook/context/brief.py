@@ -24,6 +24,14 @@ MAX_OTHERS = 300
 CATEGORIES = 6
 ROWS = 20_000
 
+_PLAIN_NUMBER = re.compile(r"-?[\d.]+")
+_CONVERSIONS = (
+    (re.compile(r"\d+:\d\d:\d\d"), "as seconds: pd.to_timedelta(x).dt.total_seconds()"),
+    (
+        re.compile(r"[$€£]?-?\d+(,\d{3})*(\.\d+)?( ?[%(\[].*)?"),
+        r"as numbers: x.str.replace(',', '').str.extract(r'(-?[\d.]+)')[0].astype(float)",
+    ),
+)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[^\W\d_a-z]+|\d+")
 
 
@@ -34,6 +42,17 @@ def table_in_brief(value: Any, prompt: str, room: int, secrets: Secrets, *, valu
         return ""
     types, asked = table.column_types(value, MAX_COLUMNS), _stems(prompt)
     scores = [_relevance(str(name), prompt.lower(), asked) for name, _ in types]
+    # "High price" names one column, and is no reason to describe "Low price".
+    asked -= {
+        stem
+        for (name, _), score in zip(types, scores, strict=True)
+        if score > 1
+        for stem in _stems(str(name))
+    }
+    scores = [
+        score if score > 1 or _relevance(str(name), "", asked) else 0
+        for (name, _), score in zip(types, scores, strict=True)
+    ]
     ranked = sorted(range(len(types)), key=lambda number: -scores[number])
     # A row's label may say that the row holds a secret.
     values = values and (not hasattr(value, "iloc") or value.index.dtype.kind in "iuM")
@@ -43,8 +62,12 @@ def table_in_brief(value: Any, prompt: str, room: int, secrets: Secrets, *, valu
         is_shown = values and not secret_name(str(name))
         column = table.column(value, number)
         held, is_category = (
-            attempt(_held, name, column, secrets, default=("", False)) if is_shown else ("", False)
+            attempt(_held, name, column, secrets, scores[number] > 0, default=("", False))
+            if is_shown
+            else ("", False)
         )
+        if is_shown and scores[number] >= 0.5 and hasattr(value, "iloc"):
+            held += attempt(_conversion, column, default="")
         if scores[number] >= 0.5 or is_category or len(types) <= MAX_DESCRIBED:
             lines[number] = f"  {_quoted(name, secrets)} ({dtype_name(dtype)}){held}"
         if len(lines) == MAX_DESCRIBED:
@@ -64,7 +87,13 @@ def _relevance(name: str, prompt: str, asked: set[str]) -> float:
     bare, stems = name.strip().lower(), _stems(name)
     if bare and bare in prompt and re.search(rf"(?<!\w){re.escape(bare)}(?!\w)", prompt):
         return 1 + len(bare)
-    found = [stem for stem in stems if stem in asked or (len(stem) == 5 and stem[1:] in asked)]
+    found = [
+        stem
+        for stem in stems
+        if stem in asked
+        or (len(stem) == 5 and stem[1:] in asked)
+        or (len(stem) == 4 and any(word.startswith(stem) for word in asked))
+    ]
     return len(found) / max(len(stems), 1)
 
 
@@ -72,7 +101,7 @@ def _stems(text: str) -> set[str]:
     return {word.lower().removesuffix("s")[:5] for word in _WORD.findall(text)} - {"", "of", "the"}
 
 
-def _held(name: object, column: Any, secrets: Secrets) -> tuple[str, bool]:
+def _held(name: object, column: Any, secrets: Secrets, is_meant: bool) -> tuple[str, bool]:
     """How its values are spelt, and whether they are a few words that a prompt may refer to."""
     items = column[:: sampling_step(len(column), ROWS)].to_list()
     known = Counter(item for item in items if not _is_missing(item))
@@ -80,8 +109,18 @@ def _held(name: object, column: Any, secrets: Secrets) -> tuple[str, bool]:
     is_few = is_few and len(known) < known.total()
     some = [item for item, _ in known.most_common(CATEGORIES)] if is_few else list(known)[: 2 * is_text]
     words = [named_preview(name, item, 30, secrets, 1) for item in some] + ["…"] * bool(some and not is_few)
-    words += ["some missing"] * (known.total() < len(items))
-    return f": {', '.join(words)}" if words else "", is_text and is_few
+    words += ["some missing"] * (
+        is_meant and known.total() < len(items)
+    )  # Else it would drop those rows too.
+    return f": {', '.join(words)}" if words else "", is_text and is_few and len(known) > 1
+
+
+def _conversion(column: Any) -> str:
+    """Left to itself, the model coerces such text, and so loses most values without a word."""
+    texts = column.dropna().head(200).to_list()
+    if not all(isinstance(text, str) for text in texts) or all(map(_PLAIN_NUMBER.fullmatch, texts)):
+        return ""
+    return next((f"; {advice}" for form, advice in _CONVERSIONS if all(map(form.fullmatch, texts))), "")
 
 
 def _is_missing(item: object) -> bool:

@@ -26,6 +26,7 @@ _IMPORTS = {
     "sns": "import seaborn as sns",
     "stats": "from scipy import stats",
 }
+_CHANGES = ("astype", "bfill", "ffill", "fillna", "interpolate", "rename", "replace")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.For, ast.While)
 _NAN = re.compile(r"(?:^|= |: |\()nan\b(?!')", re.MULTILINE)
 
@@ -38,7 +39,8 @@ def with_values(shell: Any, code: str, output: str) -> str:
     """A finding that is no number calls for another try, if missing values may be its cause."""
     run = _Run(shell, code)
     values = attempt(run.values, default="")
-    hint = attempt(run.about_gaps, default="") if _NAN.search(f"{output}\n{values}") else ""
+    hint = attempt(run.about_lost_change, default="")
+    hint = hint or (attempt(run.about_gaps, default="") if _NAN.search(f"{output}\n{values}") else "")
     return guided(output.rstrip("\n"), values, hint) if values or hint else output
 
 
@@ -46,7 +48,8 @@ class _Run:
     """Code that has run, and the tables and columns that it names."""
 
     def __init__(self, shell: Any, code: str) -> None:
-        self._shell, self._tree = shell, ast.parse(shell.transform_cell(code))
+        self._shell, self._source = shell, shell.transform_cell(code)
+        self._tree = ast.parse(self._source)
         self._variables = user_variables(shell)
         nodes = list(ast.walk(self._tree))
         self._texts = [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
@@ -72,7 +75,7 @@ class _Run:
         if isinstance(error, ImportError):
             return "That is not installed. Do without it."
         if isinstance(error, FileNotFoundError) and self._all_tables:
-            return f"Read no file. The data is in {_some(self._all_tables)}."
+            return self._about_file(str(error.filename))
         unknown = [error.name] if isinstance(error, AttributeError) and kind_of(error.obj) == "table" else []
         if not isinstance(error, TypeError | ValueError):
             unknown += [text for text in self._texts if re.search(f"['\"]{re.escape(text)}['\"]", str(error))]
@@ -80,6 +83,22 @@ class _Run:
         if about_columns or not isinstance(error, TypeError | ValueError):
             return about_columns
         return " ".join(filter(None, (self._about_text(), self.about_gaps())))
+
+    def about_lost_change(self) -> str:
+        """A bare `df['a'].fillna(0)` changes nothing, and since pandas 3 not even with `inplace`."""
+        for statement in self._tree.body:
+            match statement:
+                case ast.Expr(ast.Call(ast.Attribute(target, method), args, keywords) as call) if (
+                    method in _CHANGES
+                ):
+                    table = target.value if isinstance(target, ast.Subscript) else target
+                    rest = [keyword for keyword in keywords if keyword.arg != "inplace"]
+                    is_ours = isinstance(table, ast.Name) and hasattr(self._tables.get(table.id), "iloc")
+                    if is_ours and (table is not target or rest == keywords):
+                        new = f"{ast.unparse(target)} = {ast.unparse(ast.Call(call.func, args, rest))}"
+                        old = ast.get_source_segment(self._source, call)
+                        return f"That changed nothing. Write `{new}`, not `{old}`."
+        return ""
 
     def about_gaps(self) -> str:
         names = [name for name, column in self._columns().items() if _has_gaps(column)]
@@ -91,9 +110,23 @@ class _Run:
         ]
         return f"The values in {names} are text." if names else ""
 
+    def _about_file(self, path: str) -> str:
+        """A prompt often names the file from which a table was read. The columns tell which table."""
+        homes = [n for n, table in self._all_tables.items() if any(t in table.columns for t in self._texts)]
+        reads = [
+            ast.get_source_segment(self._source, node)
+            for node in ast.walk(self._tree)
+            if isinstance(node, ast.Call) and node.args and getattr(node.args[0], "value", None) == path
+        ]
+        if len(homes) == len(reads) == 1 and hasattr(self._all_tables[homes[0]], "iloc"):
+            return f"There is no such file. Write `{homes[0]}.copy()`, not `{reads[0]}`."
+        return f"Read no file. The data is in {_some(self._all_tables)}."
+
     def _about_name(self, name: str) -> str:
         if name in _IMPORTS:
-            return f"Begin with `{_IMPORTS[name]}`."
+            used = dict.fromkeys(n.id for n in ast.walk(self._tree) if isinstance(n, ast.Name))
+            absent = [each for each in used if each in _IMPORTS and each not in self._shell.user_ns]
+            return " ".join(f"Begin with `{_IMPORTS[each]}`." for each in absent)
         if name in sys.stdlib_module_names or name in sys.modules:
             return f"Begin with `import {name}`."
         if close := get_close_matches(name, self._variables, 1, 0.8):
@@ -107,10 +140,22 @@ class _Run:
         if not wanted or not homes:
             return ""
         if wanted in homes:
-            return f"{wanted!r} is a column of `{homes[wanted]}`."
+            home = homes[wanted]
+            order = f" Group first: {home}.groupby({wanted!r})[...]" * ("].groupby(" in self._source)
+            return f"{wanted!r} is a column of `{home}`.{order}"
         names = {column.strip().lower(): column for column in homes}
+        if wanted.strip().lower() in names:  # The others would fail one by one.
+            unknown = (text for text in dict.fromkeys([wanted, *self._keys()]) if text not in homes)
+            pairs = ((text, names.get(text.strip().lower())) for text in unknown)
+            return " ".join(f"Write `{same!r}`, not `{text!r}`." for text, same in pairs if same)
         close = get_close_matches(wanted.strip().lower(), names, 1, 0.5)
         return f"Write {names[close[0]]!r}, not {wanted!r}." if close else f"There is no column {wanted!r}."
+
+    def _keys(self) -> Iterator[str]:
+        for node in ast.walk(self._tree):
+            match node:
+                case ast.Subscript(ast.Name(), ast.Constant(str(key))):
+                    yield key
 
     def _columns(self) -> dict[str, Any]:
         tables = [table for table in self._tables.values() if isinstance(adapter_of(table), Table)]
@@ -170,6 +215,6 @@ def _plain(value: Any) -> Any:
             if fields := getattr(value, "_fields", None):
                 return dict(zip(fields, items, strict=False))
             return None if any(item is None for item in items) else items
-        case "table" if value.size <= 2 * MAX_ITEMS:
+        case "table" if value.size <= MAX_ITEMS and value.shape[1] <= MAX_ITEMS // 2:
             return _plain(value.to_dict())
     return None

@@ -3,9 +3,11 @@
 models/OWNER--NAME/VARIANT/           the GGUF files
 models/OWNER--NAME/VARIANT.partial/   work in progress, guarded by VARIANT.lock
 models/OWNER--NAME/default.choice     which variant a spec stands for, so that it works offline
+prompts/DIGEST.state                  a server's state once it has read the example turns
 """
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -13,9 +15,21 @@ import platformdirs
 from kaji_nb.providers.local.source import Repository
 
 
-def folder(repository: Repository) -> Path:
+def _root() -> Path:
     root = os.environ.get("KAJI_CACHE_DIR") or platformdirs.user_cache_dir("kaji-nb", appauthor=False)
-    return Path(root).expanduser().absolute() / "models" / repository.id.replace("/", "--")
+    return Path(root).expanduser().absolute()
+
+
+def folder(repository: Repository) -> Path:
+    return _root() / "models" / repository.id.replace("/", "--")
+
+
+def states() -> Path | None:
+    """None if the cache cannot be written."""
+    with suppress(OSError):
+        (path := _root() / "prompts").mkdir(0o700, parents=True, exist_ok=True)
+        return path
+    return None
 
 
 def find(repository: Repository) -> Path | None:

@@ -7,22 +7,28 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 from kaji_nb.events.extensions import Usage
 from kaji_nb.events.models import Event
+from kaji_nb.providers.local.copies import on_copies, statements_of, tables_to_spare
 from kaji_nb.providers.local.grammar import CODE, EITHER, WORDS, grammar
-from kaji_nb.runtime.guidance import PYTHON, split_hint
+from kaji_nb.runtime.guidance import PYTHON, mended, split_hint
 from kaji_nb.runtime.provider import Finish, Message, ProviderError, Reply, Request
 
 TRIES = 3
 """Blocks of code in a row, after which the model must answer."""
-RETRY_TEMPERATURES = (0.4, 0.9)
-"""The second is for when the first gave code that has failed already."""
+RETRY_TEMPERATURE = 0.5
 
 _OPEN, _CLOSE = "```python\n", "\n```"
 _FRAMES = re.compile(r'^Traceback \(most.*\n|^  File "<.*\n|^  File .*\n(?:    .*\n)*', re.MULTILINE)
-_ANSWER = "Now answer, with the numbers of this output."
+_FAILED_LINE = re.compile(r'^  File "<.*>", line (\d+), in <module>', re.MULTILINE)
+_SILENT = re.compile(r"\(no output\)|(?:\s*(?:<Figure .*>|<Axes.*>|Text\(.*\)|\[<matplotlib.*\]))+\s*")
+_REPORT = "It worked. Say only what you did."
+"""It sees no pictures, and would make up what one shows."""
+_ANSWER = "Now answer, with each value that was asked for, as this output has it."
+_MENDED = "kaji mended that code as the hint says, without the model."
 _ADMIT = "Say in one sentence that it was not done, and why."
 
 Send = Callable[[Request, dict[str, Any], Reply], Awaitable[Finish]]
@@ -51,30 +57,40 @@ class Guide:
         request = replace(self.request, messages=list(self._messages()), tools=())
         if request.answer_now and request.output_schema:
             return request, {}
-        return replace(request, output_schema=None), self._held_to(self._form())
+        return replace(request, output_schema=None), {"grammar": grammar(self._form())}
 
     async def respond(self, send: Send, reply: Reply) -> Finish:
         request, fields = self.rewritten()
         if not fields:
             return await send(request, fields, reply)
         tried = [self._code(m) for m in _latest_steps(self.request.messages) if m.tool_calls]
-        spent: list[Finish] = []
-        for temperature in RETRY_TEMPERATURES if tried and self._form() == CODE else ():
-            reader = _Reader(self, reply, tried)
-            finish = await send(request, fields | {"temperature": temperature, "seed": len(tried)}, reader)
-            if reader.close():
-                return _total(finish, spent)
-            spent.append(finish)
-        if spent:  # It has nothing new to try.
-            request = replace(request, messages=list(self._messages(gives_up=True)))
-            fields = self._held_to(WORDS)
+        if tried and self._form() == CODE:
+            return await self._try_again(send, reply, request, tried)
         finish = await send(request, fields, reader := _Reader(self, reply))
         reader.close()
-        return _total(finish, spent)
+        return finish
 
-    def _held_to(self, form: str) -> dict[str, Any]:
+    async def _try_again(self, send: Send, reply: Reply, request: Request, tried: list[str]) -> Finish:
+        output, hint = split_hint(self.request.messages[-1].content)
+        left = tried[-1] if self.spared else _not_yet_run(tried[-1], output, hint)
+        if (code := on_copies(mended(left, hint), self.spared)) not in (left, *tried):
+            reply.notice(_MENDED)
+            reply.call(0, name=self.tool, arguments=json.dumps({self.parameter: code}))
+            return Finish(usage=Usage(input=0, output=0))
+        fields = {"grammar": grammar(CODE), "temperature": RETRY_TEMPERATURE, "seed": len(tried)}
+        finish = await send(request, fields, reader := _Reader(self, reply, tried))
+        if reader.close():
+            return finish
+        request = replace(request, messages=list(self._messages(gives_up=True)))  # It has nothing new to try.
+        admission = await send(request, {"grammar": grammar(WORDS)}, reader := _Reader(self, reply))
+        reader.close()
+        return _total(admission, finish)
+
+    @cached_property
+    def spared(self) -> dict[str, str]:
+        """An answer that was sent back has a second message, without the variables."""
         prompts = [message.content for message in self.request.messages if message.role == "user"]
-        return {"grammar": grammar(form, prompts[-2 if self.request.call_now else -1])}
+        return tables_to_spare(next((each for each in prompts[:-3:-1] if "</notebook>" in each), ""))
 
     def _form(self) -> str:
         steps = _latest_steps(self.request.messages)
@@ -92,7 +108,7 @@ class Guide:
                 if _tries_again(_latest_steps(messages[:end])) and not (gives_up and end == len(messages)):
                     order = f"{hint} Write all the code again, corrected."
                 else:
-                    order = _ADMIT if message.is_error else _ANSWER
+                    order = _ADMIT if message.is_error else _REPORT if _SILENT.fullmatch(output) else _ANSWER
                 yield Message("user", f"Output:\n{output.rstrip()}\n\n{order}")
             elif message.tool_calls:
                 yield Message("assistant", f"{message.content}{_OPEN}{self._code(message)}{_CLOSE}")
@@ -115,8 +131,17 @@ def _tries_again(steps: Sequence[Message]) -> bool:
     return bool(split_hint(steps[-1].content)[1]) and sum(step.role == "tool" for step in steps) < TRIES
 
 
-def _total(last: Finish, earlier: list[Finish]) -> Finish:
-    counts = [finish.usage for finish in (*earlier, last) if finish.usage]
+def _not_yet_run(code: str, output: str, hint: str) -> str:
+    """A change that was made before the failure must not be made twice."""
+    pairs = enumerate(zip(code.split("\n"), mended(code, hint).split("\n"), strict=False), 1)
+    found = _FAILED_LINE.search(output)
+    failed = int(found[1]) if found else next((line for line, (old, new) in pairs if old != new), 1)
+    starts = (each.lineno for each in statements_of(code.encode().split(b"\n")))
+    return code.split("\n", max((line for line in starts if line <= failed), default=1) - 1)[-1]
+
+
+def _total(last: Finish, earlier: Finish) -> Finish:
+    counts = [finish.usage for finish in (earlier, last) if finish.usage]
     sums = {kind: sum(getattr(usage, kind) for usage in counts) for kind in Usage.model_fields}
     return replace(last, usage=Usage(**sums)) if counts else last
 
@@ -134,6 +159,7 @@ class _Reader:
         words, opened, code = self._text.partition(_OPEN)
         self._say(words if opened else _before_start_of(_OPEN, words))
         code = _before_start_of(_CLOSE, code.partition(_CLOSE)[0]).rstrip()
+        code = on_copies(code, self._guide.spared, is_whole=False) if self._guide.spared else code
         if not any(old.startswith(code) for old in self._tried):
             self._call(code)
 
@@ -141,7 +167,8 @@ class _Reader:
         """Whether it has passed anything on."""
         words, opened, code = self._text.partition(_OPEN)
         self._say(words)
-        if opened and (code := code.partition(_CLOSE)[0].rstrip()) and code not in self._tried:
+        code = on_copies(code.partition(_CLOSE)[0].rstrip(), self._guide.spared)
+        if opened and code and code not in self._tried:
             self._call(code)
             self._reply.call(0, arguments='"}')
         return bool(self._said or self._coded)

@@ -14,6 +14,7 @@ import anyio
 
 from kaji_nb.providers.client.provider import RemoteProvider
 from kaji_nb.providers.local import cache
+from kaji_nb.providers.local.examples import preload
 from kaji_nb.providers.local.guided import Guide
 from kaji_nb.providers.local.server import Server, server_for
 from kaji_nb.providers.local.source import DEFAULT, FALLBACK, OTHER_WAYS, Repository, family_of, parse
@@ -23,7 +24,7 @@ from kaji_nb.providers.vendors import Endpoint, Vendor
 from kaji_nb.providers.wire.base import Model
 from kaji_nb.providers.wire.chat import ChatFormat
 from kaji_nb.providers.wire.reading import Json
-from kaji_nb.runtime.provider import Finish, ModelInfo, ProviderError, Reply, Request, Setup
+from kaji_nb.runtime.provider import Finish, Message, ModelInfo, ProviderError, Reply, Request, Setup
 
 _VENDOR = Vendor("local", "chat", url="", url_variable="", key_variables=())
 _NOT_STARTED = Endpoint("http://127.0.0.1:PORT/v1")
@@ -72,6 +73,11 @@ class LocalProvider:
         server = self._server
         if server and server.is_running:
             try:
+                if request.examples:
+                    messages = [*request.messages[: request.examples], Message("user", "?")]
+                    await preload(
+                        server, self.preview(replace(request, messages=messages, call_now=False))[1]
+                    )
                 send, guide = partial(self._send, server), self._guide(request)
                 finish = await (guide.respond(send, reply) if guide else send(request, {}, reply))
                 return replace(finish, cost_usd=0.0)
@@ -143,7 +149,7 @@ async def launch(source: Path | Repository, setup: Setup) -> Server:
             setup.progress(f"Starting {model.stem}", 0, 0)
             family = family_of(source)
             template = family and Path(__file__).with_name(f"{family}.jinja").read_text(encoding="utf-8")
-            await server.start(context=context_of(source), template=template)
+            await server.start(context=context_of(source), template=template, states=cache.states())
     return server
 
 

@@ -38,10 +38,13 @@ def start(options: dict[str, Any]) -> Any:
     params.model.path = options["model"]
     params.chat_template = options["template"]
     params.n_ctx = options["context"]
+    params.slot_save_path = options["states"]
     params.n_parallel = 1
     params.cache_ram_mib = 0  # By default, old prompts may pile up to 8 GB.
     params.n_cache_reuse = 32  # When the oldest turn leaves the history, the others are not read again.
     params.n_gpu_layers = -1  # As many as fit, where the wheel has Metal, CUDA or Vulkan.
+    if len(xllamacpp.get_device_info()) == 1:  # On a CPU alone, flash attention writes more slowly.
+        params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
     params.hostnames = ["127.0.0.1"]
     params.port = 0
     params.api_keys = [options["key"]]

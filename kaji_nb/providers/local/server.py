@@ -19,6 +19,8 @@ from kaji_nb.runtime.provider import ProviderError
 
 _SCRIPT = Path(__file__).with_name("serve.py")
 _LOG_PREFIX = re.compile(r"^[\d.]+ [A-Z] +|^\w+ +\w+: ")
+_THREADS = {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "30000"}
+"""Threads that spin for long crawl on a busy machine. Those that never spin write a third slower."""
 
 if sys.platform == "win32":
     _CREATION_FLAGS = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
@@ -33,14 +35,19 @@ class Server:
         """Scheme, host and port, once started."""
         self.key = secrets.token_urlsafe(24)
         protect(self.key)
+        self.states: Path | None = None
+        """The folder in which it can save what it has read."""
+        self.preloaded = ""
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
-    async def start(self, *, context: int, template: str = "") -> None:
+    async def start(self, *, context: int, template: str = "", states: Path | None = None) -> None:
+        self.states, self.preloaded = states, ""
         options = {"model": str(self.model), "key": self.key, "context": context, "template": template}
+        options["states"] = f"{states}{os.sep}" if states else ""
         with tempfile.TemporaryFile() as log:
             self._process = process = _spawn(log)
             assert process.stdin and process.stdout
@@ -82,7 +89,7 @@ def _spawn(log: IO[bytes]) -> subprocess.Popen[bytes]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=log,
-        env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},  # Spinning threads crawl on a busy machine.
+        env=_THREADS | os.environ,
         start_new_session=True,  # Jupyter interrupts the kernel's whole process group.
         creationflags=_CREATION_FLAGS,
     )

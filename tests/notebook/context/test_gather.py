@@ -143,6 +143,17 @@ def test_brief_spells_out_the_columns_that_a_prompt_means(bench, library):
     assert "'api_key'" in text and CANARY not in text and "More columns: 'c0', " in text and len(text) < 600
 
 
+def test_brief_says_how_text_becomes_numbers_and_skips_columns_that_only_share_a_word(bench):
+    columns = {"high price": ["$1,200", "3 (est.)"], "low price": [1, 2], "wait": ["0:01:30", "1:00:00"]}
+    bench.put(df=(df := pd.DataFrame(columns | {f"c{n}": ["12", "13"] for n in range(9)})))
+    text = bench.tell("High price and c1 by waiting time?", brief=True, limit=1_500)
+    advice = [
+        eval(code, {"x": df[name], "pd": pd}).tolist()
+        for name, code in re.findall(r"  '(.*?)' .*; as \w+: (.*)", text)
+    ]
+    assert advice == [[1200, 3], [90, 3600]] and "'low price' (" not in text
+
+
 def test_brief_has_no_values_that_are_not_to_be_shared(bench):
     frame = pd.DataFrame({"who": [CANARY] * 3})
     bench.put(labelled=frame.set_axis(["host", "user", "password"]), passwords=frame)

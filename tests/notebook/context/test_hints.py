@@ -24,9 +24,14 @@ def told(bench, code, output=""):
 @pytest.mark.parametrize(
     ("code", "hint"),
     [
-        ("df['mass']", "Write ' Mass', not 'mass'."),
-        ("df[['kind', 'Mass']]", "Write ' Mass', not 'Mass'."),
-        ("df.Kind", "Write 'kind', not 'Kind'."),
+        ("df['mass']", "Write `' Mass'`, not `'mass'`."),
+        ("df[['kind', 'Mass']]", "Write `' Mass'`, not `'Mass'`."),
+        ("df['mass'] * df['KIND']", "not `'mass'`. Write `'kind'`, not `'KIND'`."),
+        ("df['masses']", "Write ' Mass', not 'masses'."),
+        ("df[' Mass'].groupby('kind')", "Group first: df.groupby('kind')"),
+        ("plt.plot(np.ones(1))", "`import matplotlib.pyplot as plt`. Begin with `import numpy as np`."),
+        ("open('no.csv')['kind']", "Write `df.copy()`, not `open('no.csv')`."),
+        ("df.Kind", "Write `'kind'`, not `'Kind'`."),
         ("df.groupby('zzz')", "There is no column 'zzz'."),
         ("np.mean(df)", "Begin with `import numpy as np`."),
         ("statistics.mean([1])", "Begin with `import statistics`."),
@@ -35,6 +40,10 @@ def told(bench, code, output=""):
         ("df[' Mass'].astype(int)", "Values are missing in [' Mass']"),
         ("df['kind'].mean()", "The values in ['kind'] are text."),
         ("x = df[' Mass'].to_numpy().mean()", "Values are missing in [' Mass']"),
+        (
+            "df[' Mass'].fillna(0)",
+            "Write `df[' Mass'] = df[' Mass'].fillna(0)`, not `df[' Mass'].fillna(0)`.",
+        ),
         ("1 +", "That failed."),
     ],
 )
@@ -46,7 +55,7 @@ def test_small_values_are_shown_unless_they_were_printed_or_are_secret(bench):
     code = "third, big = 1 / 3, list(range(99))\nfor i in [1]: pass\npassword = 'tiger'\n"
     code += "means = df.groupby('kind').size()\nshown = 5\nprint(f'{shown}')"
     assert told(bench, code, "5\n") == "5\n[Variables]\nthird = 0.333333\nmeans = {'a': 2, 'b': 1}"
-    assert told(bench, "df['new'] = 1") == ""
+    assert told(bench, "df['new'] = 1") == told(bench, "df.fillna(0, inplace=True)") == ""
 
 
 def test_a_replay_compares_values_if_the_record_has_them_and_never_hints():

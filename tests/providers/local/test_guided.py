@@ -1,15 +1,11 @@
 """The guided loop, with scripted text where the server's would be."""
 
-import re
-
 import pytest
 
 from kaji_nb import Agent, tool
 from kaji_nb.events.extensions import Usage
-from kaji_nb.notebook.config.prompts import SMALL
 from kaji_nb.notebook.tools.python import Code
 from kaji_nb.providers.local import LocalProvider
-from kaji_nb.providers.local.grammar import CODE, grammar
 from kaji_nb.providers.local.guided import Guide
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.guidance import guided
@@ -42,6 +38,15 @@ class Guided:
 @tool(risk="write")
 def run(code: Code):
     """Run Python."""
+    if "np." in code and "import" not in code:
+        return Verbatim(
+            guided(
+                '  File "<run_python 1>", line 3, in <module>\nNameError',
+                "",
+                "Begin with `import np`. Write `' a'`, not `'a'`.",
+            ),
+            is_error=True,
+        )
     if "fail" in code:
         return Verbatim(guided("KeyError", "", "Write 'a'."), is_error=True)
     return Verbatim("42")
@@ -51,8 +56,8 @@ def block(code):
     return f"```python\n{code}\n```"
 
 
-def ask(model, approves=True, **options):
-    turn = Agent(model, tools=[run], approve=lambda call: approves).run("go", **options)
+def ask(model, approves=True, prompt="go", **options):
+    turn = Agent(model, tools=[run], approve=lambda call: approves).run(prompt, **options)
     return turn, [call.arguments["code"] for call in turn.tool_calls]
 
 
@@ -72,9 +77,9 @@ def test_a_hint_leads_to_more_code_but_only_so_often():
 
 
 def test_code_that_has_failed_never_runs_again():
-    turn, ran = ask(Guided(block("fail()"), block("fail()"), block("mended()"), "42"))
-    assert (ran, turn.usage.output) == (["fail()", "mended()"], 4)
-    turn, ran = ask(Guided(*[block("fail()")] * 3, "It failed."))
+    turn, ran = ask(Guided(block("fail()"), block("mended()"), "42"))
+    assert (ran, turn.usage.output) == (["fail()", "mended()"], 3)
+    turn, ran = ask(Guided(*[block("fail()")] * 2, "It failed."))
     assert (ran, turn.value) == (["fail()"], "It failed.")
 
 
@@ -111,14 +116,44 @@ def test_only_python_is_written_in_a_block():
     assert "tools" in body(country) and "tools" in body(run, country)
 
 
-def allows(prompt, line):
-    """The rule for a line, read as the regular expression that it nearly is."""
-    context = SMALL.examples[0].content.partition("\n\n")[0]
-    rule = grammar(CODE, f"{context}\n\n{prompt}").rpartition("line ::= ")[2].strip()
-    return bool(re.fullmatch(rule.replace("rest", r".*\n").replace('"', "").replace(" ", ""), line + "\n"))
+def test_an_exact_edit_is_made_without_the_model_and_the_turn_says_so():
+    turn, ran = ask(Guided(block("n *= 2\nsum(\n  np.e, df['a'])"), "42"))
+    assert ran[1] == "import np\nsum(\n  np.e, df[' a'])" and turn.usage.output == 2
+    assert any("without the model" in getattr(event, "text", "") for event in turn.events)
 
 
-def test_a_table_is_rebound_only_if_a_change_is_asked_for():
-    lines = ["books = books[:1]", "# Note", "books_left = books[:1]", "books['a'] = 1", "books", "b = 1"]
-    assert [allows("How many are left?", line) for line in lines] == [False, False, True, True, True, True]
-    assert allows("Drop all but one.", lines[0])
+TABLES = "<notebook>\nVariables:\n- df: DataFrame, 9 rows\n- pf: polars DataFrame, 2 rows\n</notebook>\n\n"
+
+
+@pytest.mark.parametrize("step", [1, 1_000])
+@pytest.mark.parametrize(
+    ("code", "safe"),
+    [
+        ("n = len(df)\ndf['é'] += 1\nt(df=df)", "n = len(df)\n_df = df.copy()\n_df['é'] += 1\nt(df=_df)"),
+        ("pf = pf.head()\npf", "_pf = pf.clone()\n_pf = _pf.head()\n_pf"),
+        ("df = load()\ndf", "_df = load()\n_df"),
+        (
+            "if a:\n  df\nelse:\n  df.f(inplace=True)",
+            "_df = df.copy()\nif a:\n  _df\nelse:\n  _df.f(inplace=True)",
+        ),
+        ("del df['a']\nx = 1\n)", "_df = df.copy()\ndel _df['a']\nx = 1\n)"),
+        ("left = df[:1]\nleft", "left = df[:1]\nleft"),
+    ],
+)
+def test_a_mere_question_changes_no_table(code, safe, step):
+    for question, expected in (
+        ("How many are there?", safe),
+        ("Can you drop the gaps?", code),
+        ("Mach das", code),
+    ):
+        assert ask(Guided(block(code), "42", step=step), prompt=TABLES + question)[1] == [expected]
+
+
+def test_it_is_not_asked_what_a_plot_shows():
+    @tool(risk="read")
+    def draw(code: Code):
+        """Run Python."""
+        return Verbatim("<Axes: xlabel='a'>\n<Figure size 640x480 with 1 Axes>")
+
+    Agent(model := Guided(block("x"), "I plotted it."), tools=[draw]).run("go")
+    assert model.told[1].endswith("Say only what you did.")

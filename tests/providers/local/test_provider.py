@@ -121,7 +121,9 @@ async def test_one_server_is_shared_and_restarted(llama_server, started, user, d
 
 
 @runs_a_model
-async def test_the_small_model_prompt_leads_to_a_call_and_an_answer(llama_server, started, user):
+async def test_the_small_model_prompt_leads_to_a_call_and_an_answer(
+    llama_server, started, user, tmp_path, monkeypatch
+):
     @tool(risk="read", description=SMALL.run_python)
     def run_python(code: Code):
         assert "penguins" in code
@@ -133,13 +135,19 @@ async def test_the_small_model_prompt_leads_to_a_call_and_an_answer(llama_server
         system=SMALL.system,
         examples=SMALL.examples,
     )
-    await runtime.provider.prepare(user)
     context = "<notebook>\nVariables:\n- penguins: DataFrame\n</notebook>"
-    turn = await runtime.turn(
-        f"{context}\n\nHow many rows does penguins have?", session="s", principal="user"
-    )
-    assert [event.result for event in turn.events if isinstance(event, CallCompleted)] == ["344"]
-    assert "344" in turn.value
+    monkeypatch.setattr(cache, "states", lambda: tmp_path)
+    saved = []
+    for session in ("first kernel", "second kernel"):
+        await runtime.provider.prepare(user)
+        prompt = f"{context}\n\nHow many rows does penguins have?"
+        turn = await runtime.turn(prompt, session=session, principal="user")
+        assert [event.result for event in turn.events if isinstance(event, CallCompleted)] == ["344"]
+        assert "344" in turn.value
+        assert next(e.usage for e in turn.events if isinstance(e, ext.ResponseEnded)).cache_read > 1_000
+        saved += [file.stat().st_mtime_ns for file in tmp_path.glob("*.state")]
+        stop_servers()
+    assert len(saved) == 2 and saved[0] == saved[1]
 
 
 @runs_a_model
