@@ -84,6 +84,15 @@ def test_a_new_notebook_is_written_checked_and_mended(vendor, tmp_path, capsys):
 
 
 @pytest.mark.slow
+def test_a_map_that_the_model_writes_is_paid_for_once(vendor, tmp_path, capsys):
+    code = "import kaji_nb\nprint(kaji_nb.map(['dog'], 'In French?', model='openai-chat:m').values)"
+    script(vendor, insert(code), "chien", "Done.")
+    assert kaji(capsys, "write", path := tmp_path / "a.ipynb", "Translate it", *UNASKED) == (0, "")
+    assert kaji(capsys, "run", path)[0] == 0
+    assert len(vendor.requests) == 3 and read(path).cells[1].outputs[-1].text == "['chien']\n"
+
+
+@pytest.mark.slow
 def test_after_two_repairs_it_fails_and_the_original_and_its_values_are_safe(vendor, tmp_path, capsys):
     path = write(tmp_path / "a.ipynb", "%config Kaji.share = 'schema'", "raise ValueError('Al' + 'ice')")
     path.chmod(0o600)

@@ -20,6 +20,8 @@ Json = dict[str, Any]
 class NestedCell:
     """One run, with a count, a place in `In` and `Out`, and the events of any cell."""
 
+    is_running = False
+
     def __init__(self, shell: Any, source: str, on_text: Callable[[str], None] = lambda text: None) -> None:
         self._shell, self._source, self._on_text = shell, source, on_text
         self._request = cell_request(shell.kernel)
@@ -62,6 +64,8 @@ class NestedCell:
             for owner, name, ours in outlets:
                 stack.enter_context(replaced(owner, name, self._or_widget(getattr(owner, name), ours)))
             stack.enter_context(replaced(shell, "ask_exit", sys.exit))
+            stack.callback(setattr, NestedCell, "is_running", NestedCell.is_running)
+            NestedCell.is_running = True
             yield
 
     def _or_widget(self, original: Callable[..., object], ours: Callable[..., object]) -> Any:

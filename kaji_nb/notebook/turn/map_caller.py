@@ -21,8 +21,10 @@ from kaji_nb.events.turn import known_cost
 from kaji_nb.notebook.config.settings import check_attempts
 from kaji_nb.notebook.display.progress import MAX_STORED, ProgressCard
 from kaji_nb.notebook.display.runner import ForegroundRunner
+from kaji_nb.notebook.display.views.base import panel_bundle
 from kaji_nb.notebook.kernel.question_queue import Grants, QuestionQueue
 from kaji_nb.notebook.state.kernel_state import KernelState
+from kaji_nb.notebook.tools.nested_cell import NestedCell
 from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.runtime.limits import Budget
 
@@ -91,7 +93,10 @@ class NotebookMap(Caller):
         try:
             return super().run(job, progress and is_free)  # Inside a turn, the model would read the bar.
         finally:
-            self._keep(job, shares=self._turn is not None)
+            entry = self._keep(job, shares=self._turn is not None)
+            if NestedCell.is_running:  # The cell will run without its turn, so it needs the record itself.
+                (card := ProgressCard(job)).close(stopped=False, is_stored=entry is not None)
+                self._kernel.shell.display_pub.publish(panel_bundle(card), {"kaji": entry} if entry else {})
 
     def _run_with_card(self, job: Job) -> None:
         card, stop = ProgressCard(job), Stop()

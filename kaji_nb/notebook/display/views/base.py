@@ -40,6 +40,10 @@ class Panel(Protocol):
     def text(self) -> str: ...
 
 
+def panel_bundle(panel: Panel) -> dict[str, str]:
+    return {"text/html": standalone(panel.html()), "text/plain": panel.text()}
+
+
 @dataclass(frozen=True)
 class ViewContext:
     """All that a view shows and steers."""
@@ -119,7 +123,7 @@ class View:
 
     def card(self, draw: Callable[[Transcript], str]) -> dict[str, str]:
         if panel := self.context.panel:
-            return {"text/html": standalone(panel.html()), "text/plain": panel.text()}
+            return panel_bundle(panel)
         return {"text/html": draw(self.transcript), "text/plain": card_text(self.transcript)}
 
     def _saved_outputs(self, metadata: dict[str, Any]) -> list[Output]:
