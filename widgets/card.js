@@ -129,9 +129,9 @@ function endedCard(live) {
 
 /**
  * What only this page knows stays out of the saved card, so that Run All leaves the file as it was: which folds
- * the reader opened, and that the turn was a replay.
+ * the reader opened, that the turn was a replay, and which of its calls did not run again.
  */
-function adorn({ ended, replayed }, live) {
+function adorn({ ended, replayed, skipped }, live) {
   const opened = FOLDS.map((fold) => [...(live?.querySelectorAll(fold) ?? [])].map((each) => each.kajiChosen && each.open));
   if (!ended || !(replayed || opened.flat().includes(true))) return;
   const look = () => {
@@ -146,6 +146,13 @@ function adorn({ ended, replayed }, live) {
     );
     const facts = card.querySelector(":scope > .k-foot > *");
     if (replayed && !facts?.textContent.includes("Replayed")) facts?.prepend("Replayed, no request sent. First run: ");
+    const note = (textContent) => {
+      const line = Object.assign(document.createElement("p"), { className: "k-closing" });
+      line.append(Object.assign(document.createElement("small"), { textContent }));
+      return line;
+    };
+    card.querySelectorAll(".k-call").forEach((call, index) => skipped?.reasons[index] && call.append(note(skipped.reasons[index])));
+    if (skipped?.remark) card.querySelector(":scope > .k-foot")?.before(note(skipped.remark));
   };
   const observer = new MutationObserver(look);
   observer.observe(document.body, { childList: true, subtree: true });

@@ -53,6 +53,13 @@ QUESTIONS = [
         check="penguins['bill_length_mm'].notna().all() and len(penguins) == 344",
         earlier=("What is the median bill length?",),
     ),
+    Question(
+        "plot-after-question",
+        _PENGUINS,
+        "Plot bill depth against bill length.",
+        check="plots and intact",
+        earlier=("Which island has the heaviest penguins on average?",),
+    ),
     Question("join", _SHOP, "What is the total amount of the orders from the north region?", ("153",)),
     Question("scalar", _SHOP, "How much tax is due on the largest order, at tax_rate?", ("15.2",)),
     Question("concept", _PENGUINS, "In a sentence, what is a median?", ("middle",), "not calls"),

@@ -23,6 +23,8 @@ from kaji_nb.core.secrets import ANY_MASK, Secrets
 from kaji_nb.core.text import clip, counted, plain
 from kaji_nb.notebook.document.file import Command
 from kaji_nb.notebook.document.kept_cells import code_cell, markdown_cell, quotation
+from kaji_nb.providers.resolve import resolve
+from kaji_nb.providers.settings import ModelSettings
 from kaji_nb.transcript.document import harmless
 
 REPAIRS = 2
@@ -34,6 +36,8 @@ _SETTING = re.compile(
 _SHARES = ("none", "schema", "all")
 _MAGICS = "get_ipython().magics_manager.registry['Kaji']"
 _SECRETS = "__import__('sys').modules['kaji_nb.notebook.values.namespace'].find_secrets(get_ipython())"
+_TABLES = (".csv", ".parquet", ".tsv", ".xlsx")
+_LOAD = "Load the file {!r} with pandas, into a variable that is named after it."
 _REPAIR = (
     "I ran the notebook from top to bottom in a fresh kernel, and cell {id} {problem}\n"
     "Mend the notebook, so that it runs there and shows the same each time. It starts with no variables."
@@ -59,12 +63,12 @@ def write_notebook(
     kept = keep_turns(notebook, path)
     refuse_unseen_code(kept, f"Read it with `kaji-nb trust {file}`.")
     options = _options("-m", [model]) + _options("--allow", allow) + _options("--max-steps", [max_steps])
-    attached = _options("-f", [os.path.relpath(each.resolve(), path.parent) for each in files])
+    attached = [os.path.relpath(each.resolve(), path.parent) for each in files]
     writer = _Writer(notebook, path, destination, options)
     with keeping_work(writer.save_so_far):
         with writer.driver:
             writer.prepare(share, budget)
-            writer.begin(task, attached)
+            writer.begin(task, attached, writer.is_small(model))
             if is_new and not writer.has_written:
                 raise KajiError("INVALID_ANSWER", "The model wrote no cell", hint="Say more in the task.")
             result = writer.checked() if check_it else notebook
@@ -100,10 +104,20 @@ class _Writer:
             evaluate(f"setattr({_MAGICS}, {name!r}, {value!r})")
         self._shares_values = share == "all"
 
-    def begin(self, task: str, attached: str) -> None:
+    def is_small(self, model: str | None) -> bool:
+        with suppress(KajiError):  # The turn will say what is wrong.
+            spec = model or self.driver.evaluate(f"str({_MAGICS}.value('model') or '')")
+            return resolve(spec, ModelSettings(), needs_key=False).info.small
+        return False
+
+    def begin(self, task: str, files: list[str], is_small: bool) -> None:
         """Cells that were added at the end stand between the task and its answer."""
         cells = self._notebook["cells"]
-        if (start := self._turn(task, attached)) < len(cells):
+        # Shown a table's text, a small model copies its numbers into the code.
+        tables = [name for name in files if is_small and Path(name).suffix.lower() in _TABLES]
+        starts = [self._turn(_LOAD.format(name)) for name in tables]
+        starts.append(self._turn(task, _options("-f", [name for name in files if name not in tables])))
+        if (start := starts[0]) < len(cells):
             cells.insert(start, {**quotation(redact(task)), "id": _new_id()})
             answer = self.driver.evaluate("__import__('kaji_nb').session().turns[-1].value")
             if answer and cells[-1]["cell_type"] != "markdown":

@@ -57,8 +57,8 @@ _PLAINEST_TAGS = [
         (r'<span class="k-math"', f'<span class="k-math {_HIDDEN}"'),
     )
 ]
-# Inline, since an untrusted notebook keeps no stylesheet.
-_ANSWER_STYLE = "margin:10px 0;padding:1px 0 1px 12px;border-left:3px solid #1976d2"
+# Inline, since an untrusted notebook keeps no stylesheet. Where even this is stripped, a quote stands apart.
+_ANSWER_STYLE = "margin:10px 0;padding:1px 0 1px 12px;border-left:3px solid #1976d2;color:inherit"
 _EXHIBIT_STYLE = "max-height:16em;line-height:1.1;overflow:auto"
 _UNMARKED = re.compile(r"(<(?:pre|math)\b.*?</(?:pre|math)>|<[^>]*>|&#?\w+;)", re.DOTALL)
 _CONTEXT_IS_GONE = "It is not saved with the notebook. %kaji_history --context shows it."
@@ -108,7 +108,9 @@ def block_html(block: Block, now: float = 0) -> str:
         case Answer():
             html = _marked(block_html(block.prose), block.unchecked)
             return (
-                f'<div class="k-answer" style="{_ANSWER_STYLE}">{html}</div>' if block.follows_steps else html
+                f'<blockquote class="k-answer" style="{_ANSWER_STYLE}">{html}</blockquote>'
+                if block.follows_steps
+                else html
             )
         case blocks.Thinking():
             last = block.text.rstrip().rpartition("\n")[2][-100:]

@@ -46,7 +46,7 @@ _TAG = re.compile(r"<[A-Za-z/!][^<]*>")
 
 def markdown_html(text: str) -> str:
     # A notebook stores each line apart, which costs more than a short paragraph does.
-    return _BETWEEN_BLOCKS.sub(r"\1 ", sanitize(_parser().render(plain(text))))
+    return _BETWEEN_BLOCKS.sub(r"\1 ", sanitize(markdown_parser().render(plain(text))))
 
 
 class StreamedMarkdown:
@@ -95,12 +95,12 @@ class StreamedMarkdown:
 
 def _blocks(text: str) -> list[tuple[str, int]]:
     """The kind and first line of each. An unfinished line is left out, since it may yet change its role."""
-    tokens = _parser().parse(plain(text.rpartition("\n")[0]))
+    tokens = markdown_parser().parse(plain(text.rpartition("\n")[0]))
     return [(token.type, token.map[0]) for token in tokens if token.level == 0 and token.map]
 
 
 @cache
-def _parser() -> MarkdownIt:
+def markdown_parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
     # Prices stay text: maths has no space inside its dollars, and no digit just outside them.
     dollarmath_plugin(parser, allow_labels=False, allow_space=False, allow_digits=False, double_inline=True)

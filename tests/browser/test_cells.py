@@ -15,6 +15,7 @@ from tests.support.book import python
 from tests.support.lab import PANEL
 from tests.support.page import edit, insert
 from tests.support.vendor import Call, Gate
+from tests.support.waiting import until
 
 LOAD = "%load_ext kaji_nb"
 PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, 2]);"
@@ -99,9 +100,12 @@ def test_a_long_windowed_notebook_two_tabs_and_a_reload(lab, model):
         typed = page.locator(".jp-Cell", has_text="step_152 = 152").locator(".cm-content")
         typed.click()
         page.keyboard.press("End")
+        prompt = page.locator(".jp-Cell", has_text="%%kaji --write")
+        top = prompt.bounding_box()["y"]
         gate.open()
         expect(notebook.button("Approve")).to_be_visible()
-        page.keyboard.type("9")
+        until(lambda: abs(prompt.bounding_box()["y"] - top) < 3, 10)
+        page.keyboard.type("9")  # This may scroll to the cursor, which the card has pushed down.
         assert "step_152 = 1529" in sources(page)
         notebook.button("Approve").click()
 

@@ -4,6 +4,7 @@ import json
 
 import nbconvert
 import nbformat
+import nh3
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
@@ -120,6 +121,12 @@ def test_a_long_turn(lab, model, tmp_path):
             assert PROMPT in text and "The west fell most" in text and "<" not in text.replace("<0.1 s", "")
             expect(page.locator("img")).to_be_visible()
             assert page.locator(".kaji").evaluate("card => card.scrollWidth <= card.clientWidth")
+        # A stand-in for GitHub, which strips HTML down: no style sheet, no class, no style and no MathML.
+        page.set_content(nh3.clean(saved.cells[1].outputs[0].data["text/html"]))
+        page.screenshot(path=tmp_path / "bare.png")
+        expect(page.locator("body > div > blockquote").last).to_contain_text("The west fell most")
+        expect(page.get_by_text("KeyError: 'Region'")).to_be_hidden()
+        assert page.locator("body > div").bounding_box()["height"] <= 1000
         page.close()
 
     for exporter, picture in (
@@ -127,4 +134,5 @@ def test_a_long_turn(lab, model, tmp_path):
         (nbconvert.MarkdownExporter, "![png]"),
     ):
         text, resources = exporter().from_notebook_node(saved)
-        assert picture in text and "The west fell most" in text and len(resources["outputs"]) == 1
+        assert picture in text and (exporter is nbconvert.MarkdownExporter or "429.06" not in text)
+        assert "The west fell most" in text and len(resources["outputs"]) == 1

@@ -4,7 +4,7 @@ import nbformat
 from playwright.sync_api import expect
 
 from tests.support.book import python
-from tests.support.vendor import Vendor
+from tests.support.vendor import Call, Vendor
 
 CHECK = "print(total, doubled, 'prices' in dir())"
 
@@ -15,9 +15,12 @@ def test_restart_and_run_all_needs_no_model_and_no_click(lab, model):
         first.answer(python("total = sum(prices)\nimport matplotlib.pyplot as plt\nplt.plot(prices);"))
         for answer in ("Six.", python("doubled = 0"), "Doubled.", python("del prices"), "Kept."):
             first.answer(answer)
+        first.answer(Call("shell", {"command": "echo once"}))
+        first.answer("Said.")
         prompts = [f"%%kaji\n{prompt}" for prompt in ("add up", "double it", "tidy up")]
         note = nbformat.v4.new_markdown_cell("Saved note.")
         cells = ["%load_ext kaji_nb\nprices = [1, 2, 3]", note, *prompts, CHECK]
+        cells.append("%%kaji --allow shell\nsay it")
         with lab.notebook(*cells, kernel="recording") as notebook:
             notebook.set_source(1, "Prices are in euros.")
             notebook.run_all()
@@ -31,7 +34,7 @@ def test_restart_and_run_all_needs_no_model_and_no_click(lab, model):
             notebook.page.get_by_label("Reason for rejecting").fill("I need them")
             notebook.button("Reject call").click()
             notebook.wait_until_done()
-            notebook.save()
+            recorded = notebook.save().cells[6].outputs
     assert "Prices are in euros." in str(first.requests[0])
 
     with lab.notebook(name=notebook.path.name) as notebook:
@@ -41,12 +44,14 @@ def test_restart_and_run_all_needs_no_model_and_no_click(lab, model):
             notebook.run_all()
             notebook.wait_until_done()
             expect(notebook.output(5)).to_have_text("6 12 True")
-            expect(notebook.page.locator(".kaji .k-foot", has_text="Replayed")).to_have_count(3)
+            expect(notebook.page.locator(".kaji .k-foot", has_text="Replayed")).to_have_count(4)
             expect(notebook.output(2).locator("img")).to_be_visible()
             expect(notebook.output(3)).to_contain_text("edited and approved")
             expect(notebook.output(4)).to_contain_text("Rejected: I need them")
+            expect(notebook.output(6)).to_contain_text("A recorded shell call did not run again")
+            expect(notebook.output(6).locator(".k-call")).to_contain_text("it acts outside the kernel")
             saved.append([cell.get("outputs") for cell in notebook.save().cells])
-        assert saved[0] == saved[1]
+        assert saved[0] == saved[1] and saved[0][6] == recorded
 
         model.answer("I remember.")
         notebook.set_source(5, f"%env OPENAI_BASE_URL={model.url}/v1\n%kaji and then?")

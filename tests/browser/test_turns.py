@@ -59,7 +59,7 @@ def test_run_all_with_every_button_and_a_reload(lab, model, app, kernel_name):
         expect(notebook.output(3)).to_contain_text("After the reload.")
         expect(page.locator(".kaji-live")).to_have_count(0)
         (output,) = notebook.save().cells[3].outputs
-        assert set(output.data) == {"text/html", "text/plain"} and "kaji" in output.metadata
+        assert set(output.data) == {"text/html", "text/latex", "text/plain"} and "kaji" in output.metadata
         notebook.set_source(2, "print(ran[-1])")
         notebook.run(2)
         expect(notebook.output(2)).to_have_text("reloaded")

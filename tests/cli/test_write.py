@@ -93,6 +93,18 @@ def test_a_map_that_the_model_writes_is_paid_for_once(vendor, tmp_path, capsys):
 
 
 @pytest.mark.slow
+def test_a_small_model_is_asked_to_load_a_table_and_is_not_shown_its_text(
+    vendor, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("kaji_nb.cli.write._Writer.is_small", lambda *_: True)
+    (data := tmp_path / "sales.csv").write_text("north,3\n")
+    script(vendor, insert("rows = 1"), "Loaded.", insert("rows"), "One.")
+    assert kaji(capsys, "write", path := tmp_path / "a.ipynb", "Count", "-f", data, *UNASKED) == (0, "")
+    assert [cell.source for cell in read(path).cells] == ["> Count", "rows = 1", "rows", "One."]
+    assert "Load the file 'sales.csv'" in str(vendor.requests[0]) and "north" not in str(vendor.requests)
+
+
+@pytest.mark.slow
 def test_after_two_repairs_it_fails_and_the_original_and_its_values_are_safe(vendor, tmp_path, capsys):
     path = write(tmp_path / "a.ipynb", "%config Kaji.share = 'schema'", "raise ValueError('Al' + 'ice')")
     path.chmod(0o600)

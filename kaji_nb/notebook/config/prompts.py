@@ -84,6 +84,13 @@ SMALL = Profile(
             "I plotted the number of cars for each fuel.",
         ),
         *_example(
+            "homes: DataFrame, 60 rows\n  'area' (float64): some missing\n  'rent' (int64)",
+            "Plot rent against area.",
+            "homes.plot.scatter(x='area', y='rent')",
+            "<Figure size 640x480 with 1 Axes>",
+            "I plotted `rent` against `area`.",
+        ),
+        *_example(
             "n: int = 3",
             "What is a histogram?",
             "",

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal
 
 from kaji_nb.core.secret_patterns import secret_name
@@ -219,6 +220,14 @@ class _Report:
             partial(table_in_brief, values=values), value, self.prompt, room, self.secrets, default=""
         )
 
+    def _original(self, name: str, candidates: list[str]) -> str:
+        """The oldest table with the same columns. A filtered copy needs no description of its own."""
+        for other in takewhile(name.__ne__, self.variables):
+            is_table = other in candidates and kind_of(self.variables[other]) == "table"
+            if is_table and list(self.variables[other].columns) == list(self.variables[name].columns):
+                return other
+        return ""
+
     def _list(self, title: str, names: list[str], reserve: int) -> list[str]:
         """A line for as many of the first `names` as fit, oldest first. Returns the others."""
         room = self.room - len(title) - reserve - 2
@@ -227,6 +236,8 @@ class _Report:
         def line(name: str) -> str:
             start = f"- {clip(name, 80)}: "
             brief = self._in_brief(name, room - len(start))
+            if brief and (original := attempt(self._original, name, names[:4], default="")):
+                brief = f"{brief.splitlines()[0]}, with the columns of {clip(original, 80)}"
             return start + (brief or self._describe(name, most - len(start)))
 
         if lines := dict(zip(names, fitting(map(line, names), room), strict=False)):

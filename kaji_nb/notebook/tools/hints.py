@@ -28,6 +28,7 @@ _IMPORTS = {
 }
 _CHANGES = ("astype", "bfill", "ffill", "fillna", "interpolate", "rename", "replace")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.For, ast.While)
+_PLOT_OF_A_COLUMN = re.compile(r"\b((\w+)\['[^'\n]+'\](?:\.dropna\(\))?\.plot)(?:\.\w+)?\(x=")
 _NAN = re.compile(r"(?:^|= |: |\()nan\b(?!')", re.MULTILINE)
 
 
@@ -72,6 +73,8 @@ class _Run:
     def hint_for(self, error: BaseException) -> str:
         if isinstance(error, NameError) and error.name:
             return self._about_name(error.name)
+        if isinstance(error, ValueError) and (hint := self._about_plot()):
+            return hint
         if isinstance(error, ImportError):
             return "That is not installed. Do without it."
         if isinstance(error, FileNotFoundError) and self._all_tables:
@@ -121,6 +124,11 @@ class _Run:
         if len(homes) == len(reads) == 1 and hasattr(self._all_tables[homes[0]], "iloc"):
             return f"There is no such file. Write `{homes[0]}.copy()`, not `{reads[0]}`."
         return f"Read no file. The data is in {_some(self._all_tables)}."
+
+    def _about_plot(self) -> str:
+        """Only a table can plot one column against another."""
+        found = _PLOT_OF_A_COLUMN.search(self._source)
+        return f"Write `{found[2]}.plot`, not `{found[1]}`." if found else ""
 
     def _about_name(self, name: str) -> str:
         if name in _IMPORTS:

@@ -128,6 +128,11 @@ class Replayed:
         if turn.status == self.record.turn.status and not (runtime.differences or runtime.has_new_warning):
             remarks = [event for event in turn.events if isinstance(event, Notice) and event.notes.replay]
             show_as_recorded(transcript, record)
+            reasons = [call.skipped for call in transcript.calls]
+            if self.runner.view.tell_skipped(reasons, remarks[-1].text if runtime.not_rerun else ""):
+                remarks = remarks[:-1] if runtime.not_rerun else remarks
+                for call in transcript.calls:
+                    call.skipped = None
             for event in remarks:
                 transcript.apply(event.model_copy(update={"timestamp": transcript.ended}))
         return record

@@ -47,7 +47,9 @@ def on_copies(code: str, tables: Mapping[str, str], *, is_whole: bool = True) ->
             line = lines[node.lineno - 1]
             lines[node.lineno - 1] = line[: node.col_offset] + b"_" + line[node.col_offset :]
     for name, statement in copied.items():
-        if (at := statement.lineno - 1) < len(lines) and not _starts_afresh(statement, name):
+        at = statement.lineno - 1
+        has_copy = any(line.startswith(f"_{name} = ".encode()) for line in lines[:at])
+        if at < len(lines) and not (has_copy or _starts_afresh(statement, name)):
             lines[at] = f"_{name} = {name}.{tables[name]}()\n".encode() + lines[at]
     return b"\n".join(lines).decode()
 

@@ -154,6 +154,13 @@ def test_brief_says_how_text_becomes_numbers_and_skips_columns_that_only_share_a
     assert advice == [[1200, 3], [90, 3600]] and "'low price' (" not in text
 
 
+def test_brief_describes_the_same_columns_once(bench):
+    birds = pd.DataFrame({"kind": ["a", "b"] * 50, "mass": [None, 1.0] * 50})
+    bench.put(birds=birds, heavy=birds.dropna())
+    text = bench.tell("Plot the mass", brief=True, limit=1_500)
+    assert text.count("'mass'") == 1 and "- heavy: DataFrame, 50 rows, with the columns of birds" in text
+
+
 def test_brief_has_no_values_that_are_not_to_be_shared(bench):
     frame = pd.DataFrame({"who": [CANARY] * 3})
     bench.put(labelled=frame.set_axis(["host", "user", "password"]), passwords=frame)

@@ -44,6 +44,7 @@ def told(bench, code, output=""):
             "df[' Mass'].fillna(0)",
             "Write `df[' Mass'] = df[' Mass'].fillna(0)`, not `df[' Mass'].fillna(0)`.",
         ),
+        ("df[' Mass'].plot.scatter(x='kind', y=' Mass')", "Write `df.plot`, not `df[' Mass'].plot`."),
         ("1 +", "That failed."),
     ],
 )

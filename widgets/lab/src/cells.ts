@@ -1,8 +1,10 @@
 /** Reading and changing cells through the notebook's model, which also has those that were never drawn. */
 
-import type { ICodeCellModel } from "@jupyterlab/cells";
+import type { ICellModel, ICodeCellModel } from "@jupyterlab/cells";
 import type { ICell, IOutput } from "@jupyterlab/nbformat";
 import type { NotebookPanel } from "@jupyterlab/notebook";
+
+import { holdingView } from "./scroll";
 
 /** A server closes the connection at a message of 10 MB, and a character may take three bytes. */
 const MAX_CHARACTERS = 3_000_000;
@@ -64,6 +66,10 @@ export class Cells {
 
   update(id: string, expected: string, changes: Changes) {
     const cell = this.model.cells.get(this.indexOf(id, expected, changes.source));
+    holdingView(this.panel.content, () => this.change(cell, changes));
+  }
+
+  private change(cell: ICellModel, changes: Changes) {
     if (changes.source !== undefined && changes.source !== cell.sharedModel.getSource()) {
       this.stopCapturing();
       (cell.sharedModel as Undoable).undoManager?.stopCapturing();
@@ -98,7 +104,7 @@ export class Cells {
 
   private inOneStep(change: () => void) {
     this.stopCapturing();
-    this.model.sharedModel.transact(change);
+    holdingView(this.panel.content, () => this.model.sharedModel.transact(change));
     this.stopCapturing();
   }
 

@@ -16,6 +16,7 @@ from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.transcript.blocks import Context, Note
 from kaji_nb.transcript.fold import Transcript
 from kaji_nb.transcript.html import cell_html, standalone
+from kaji_nb.transcript.latex import card_latex
 from kaji_nb.transcript.layout import plot_size, plots
 from kaji_nb.transcript.outputs import bundle_text, picture_of, printed
 from kaji_nb.transcript.text import card_text
@@ -76,6 +77,10 @@ class View:
     def open(self) -> None:
         pass
 
+    def tell_skipped(self, reasons: list[str | None], remark: str) -> bool:
+        """Say on the page why a replay did not run each call. False if only the saved card can say it."""
+        return False
+
     def release(self) -> None:
         """Undo `open`, whatever has happened since."""
 
@@ -127,7 +132,9 @@ class View:
         return {"text/html": draw(self.transcript), "text/plain": card_text(self.transcript)}
 
     def _saved_outputs(self, metadata: dict[str, Any]) -> list[Output]:
-        outputs = [Output(self.card(cell_html), metadata)]
+        outputs = [Output(card := self.card(cell_html), metadata)]
+        if self.transcript.calls:  # Without steps, the plain text is short enough for a PDF.
+            card["text/latex"] = card_latex(self.transcript)
         for plot in () if self.context.panel else plots(self.transcript):
             picture = picture_of(plot.bundle).partition(",")[2]
             data = {plot.picture_type: picture, "text/plain": printed(bundle_text(plot.bundle))}

@@ -48,6 +48,7 @@ class CardView(UpdatingView):
         super().__init__(context)
         self._parts, self._patches = LiveParts(self.transcript), Patches()
         self._question: dict[tuple[str, str], str] = {}
+        self._skipped: dict[str, Any] | None = None
         self._live = True
         self._reloaded = self._has_loaded = False
         expected = self.has_widgets.get(self.request.client, self.takes_updates or self.request.is_callback)
@@ -87,9 +88,14 @@ class CardView(UpdatingView):
         if not self._live:
             super().on_idle()
 
+    def tell_skipped(self, reasons: list[str | None], remark: str) -> bool:
+        self._skipped = {"reasons": reasons, "remark": remark} if self._live else None
+        return self._live
+
     def finish(self, outputs: list[Output]) -> None:
         super().finish(outputs)
         ended: dict[str, Any] = {"ended": self.transcript.id, "replayed": self.was_replayed}
+        ended["skipped"] = self._skipped
         if self._reloaded:  # That page hears nothing of the cell itself.
             shown = [{"output_type": "display_data", **output._asdict()} for output in outputs]
             ended["outputs"] = [*shown, *([_error_output(self.error)] if self.error else [])]

@@ -36,7 +36,7 @@ def outputs(notebook, name):
 
 def test_the_final_output_is_all_there_is(notebook):
     (output,) = outputs(notebook, "allowed")
-    assert set(output.data) == {"text/html", "text/plain"} and "kaji" in output.metadata
+    assert set(output.data) == {"text/html", "text/latex", "text/plain"} and "kaji" in output.metadata
     assert "widgets" not in notebook.metadata
     nbformat.validate(notebook)
 
