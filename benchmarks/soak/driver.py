@@ -197,6 +197,7 @@ class Soak:
         return grown
 
     def check_whole_log(self) -> None:
+        self.news()  # An undo is logged outside any turn.
         same = self.ask(f"{_INSIDE}.digest()") == self.log.digest.hexdigest()
         require(same, "lost event", "the log is no longer what it was after each turn")
 

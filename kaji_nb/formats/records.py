@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 from kaji_nb.core.errors import KajiError
@@ -162,7 +162,8 @@ class Record:
             return [e.entry for e in self.turn.events if isinstance(e, ext.MapEnded) and e.entry]
         return []
 
-    @cached_property
+    @property
+    @lru_cache(maxsize=8)  # noqa: B019 - A kernel keeps every record, and the events would double its size.
     def turn(self) -> Turn:
         envelope = {"version": "1.0", "session_id": self.key.session, "turn_id": self.id}
         try:

@@ -34,6 +34,8 @@ class HistoryTurn:
     messages: list[Message] = field(default_factory=list)
     size: int = 0
     holds_results: bool = False
+    sees_plots: bool = True
+    """A small model is sent none, so they must not take its room."""
     is_refused: bool = False
     """Its latest response was a refusal."""
     is_trimmed: bool = False
@@ -169,8 +171,9 @@ class History:
                 if isinstance(event, models.CallRequested):
                     self.call_ids.add(event.tool_call_id)
             case models.UserMessage(content=text) | models.TranscriptFinal(text=text):
-                holds_results = isinstance(event, models.UserMessage) and event.notes.holds_results
-                self._turns.append(HistoryTurn(event.turn_id, holds_results=holds_results))
+                self._turns.append(turn := HistoryTurn(event.turn_id))
+                if isinstance(event, models.UserMessage):
+                    turn.holds_results, turn.sees_plots = event.notes.holds_results, not event.notes.small
                 self._assistant = None
                 self._add(Message("user", text))
             case ext.ContextAttached() if self._turns:
@@ -234,7 +237,7 @@ class History:
                 call.awaits_approval = False
                 if (edited := event.notes.arguments) is not None:
                     call.edit = self._edits[event.tool_call_id] = f"{EDITED}{exact_json(edited)}\n\n"
-            case ext.OutputDisplayed():
+            case ext.OutputDisplayed() if not self._turns or self._turns[-1].sees_plots:
                 if kinds := [kind for kind in ext.IMAGE_TYPES if isinstance(event.data.get(kind), str)]:
                     image = ext.Image(media_type=kinds[0], data="".join(event.data[kinds[0]].split()))
                     call.images[event.display_id or event.sequence] = image

@@ -4,6 +4,7 @@ import pytest
 
 from kaji_nb import Agent, KajiError, Limits
 from kaji_nb.events import models
+from kaji_nb.events.extensions import OutputDisplayed
 from kaji_nb.events.remote import ArtifactUpdated, Part, TaskUpdated
 from kaji_nb.events.session import Session
 from kaji_nb.runtime.history import History
@@ -142,3 +143,16 @@ def test_a_remote_task_outlives_a_failed_turn_and_the_window():
         agent.run("first")
     assert agent.run("second", type=set[int]).value == {1, 2}
     assert provider.requests[-1].messages[0].provider_data["a2a"]["context_id"] == "c"
+
+
+@pytest.mark.parametrize("small", [False, True])
+def test_a_plot_takes_no_room_from_a_small_model(small):
+    session, ids = Session("s"), {"tool_name": "draw", "tool_call_id": "c"}
+    for event in (
+        models.UserMessage(content="Plot it", metadata={"small": small}),
+        models.CallRequested(**ids, tool_args={}),
+        OutputDisplayed(**ids, data={"image/png": "AAAA"}),
+        models.CallCompleted(**ids, result="<Figure>"),
+    ):
+        session.append(event, "turn")
+    assert (History(session.events).size < 100) is small

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 from traitlets import observe
 
+from kaji_nb.core.imports import collector_paused
 from kaji_nb.notebook.config.lines import parse_command, parse_turn
 from kaji_nb.notebook.config.options import COMMANDS, TURN, describe
 from kaji_nb.notebook.config.settings import Settings
@@ -57,8 +58,9 @@ class Kaji(Magics, Settings):
     @no_var_expand
     @line_cell_magic
     def kaji(self, line: str, cell: str | None = None) -> Any:
-        from kaji_nb.notebook.turn.options import TurnOptions
-        from kaji_nb.notebook.turn.run import run_turn
+        with collector_paused():
+            from kaji_nb.notebook.turn.options import TurnOptions
+            from kaji_nb.notebook.turn.run import run_turn
 
         options, prompt = parse_turn(line, cell)
         is_assigned = cell is None and re.search(rf"=\s*%kaji\s+{re.escape(line)}", self.cells.source)

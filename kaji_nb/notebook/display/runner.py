@@ -12,6 +12,7 @@ from anyio import CapacityLimiter, to_thread
 from IPython.core.displaypub import CapturingDisplayPublisher
 
 from kaji_nb.core.errors import KajiError, usage
+from kaji_nb.core.imports import collector_paused
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.display.views.base import Panel, Seal, View, ViewContext
 from kaji_nb.notebook.display.views.terminal import TerminalView
@@ -54,7 +55,8 @@ def front_end(shell: Any) -> type[View]:
         return View
     if not can_pump(kernel):
         return UpdatingView
-    from kaji_nb.notebook.display.views.card import CardView
+    with collector_paused():
+        from kaji_nb.notebook.display.views.card import CardView
 
     return CardView
 

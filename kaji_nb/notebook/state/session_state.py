@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import dropwhile
 from typing import Literal
 
@@ -69,6 +70,7 @@ class SessionState:
     def __init__(self, log: Session) -> None:
         self.log = log
         self.lineage = Lineage(log)
+        self._origin = cache(lambda turn_id: origin(log.turn(turn_id)))
         self.steps: list[Step] = []
         """The last run of each cell, oldest first."""
         self.always: set[str] = set()
@@ -82,12 +84,12 @@ class SessionState:
         return next((step for step in reversed(self.steps) if turn_id in step.turn_ids), None) or Step("", 0)
 
     def origins(self, turn_ids: Collection[str]) -> set[str]:
-        return {origin(self.log.turn(id)) for id in turn_ids}
+        return set(map(self._origin, turn_ids))
 
     def drop_earlier_run(self, turn: Turn) -> bool:
         """Without cell ids, only a replay of the same record shows that a cell has run again."""
-        steps = (step for step in self.steps if step.request and not step.cell_id)
-        old = [step for step in steps if origin(turn) in self.origins(step.turn_ids + step.undone_ids)]
+        steps, wanted = (step for step in self.steps if step.request and not step.cell_id), origin(turn)
+        old = [step for step in steps if wanted in self.origins(step.turn_ids + step.undone_ids)]
         for step in old:
             self.withdraw(step.turn_ids, "rerun")
             self.steps.remove(step)

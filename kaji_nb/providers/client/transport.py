@@ -18,6 +18,7 @@ from pydantic_core import to_json
 
 from kaji_nb.core.errors import KajiError
 from kaji_nb.core.http import NETWORK_VARIABLES, TOO_LARGE, is_direct, new_client, origin, unlogged
+from kaji_nb.core.imports import collector_paused
 from kaji_nb.providers.client import credentials
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.settings import protect_client, protect_headers
@@ -37,7 +38,8 @@ async def load(name: str) -> ModuleType:
     """An import can take seconds, and Stop has to work meanwhile."""
     if name not in _modules:
         _refuse_namesake(name)
-        _modules[name] = await anyio.to_thread.run_sync(import_module, name, abandon_on_cancel=True)
+        with collector_paused():
+            _modules[name] = await anyio.to_thread.run_sync(import_module, name, abandon_on_cancel=True)
     return _modules[name]
 
 
