@@ -39,6 +39,7 @@ def isolated(tmp_path_factory):
             patch.delenv(name)
         for name in ("IPYTHONDIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "KAJI_DATA_DIR"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
+        patch.setenv("GOMP_SPINCOUNT", "0")  # The model shares its cores with the other tests.
         yield
 
 
