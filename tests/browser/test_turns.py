@@ -24,7 +24,9 @@ def kernel_name(request, lab):
 
 
 @pytest.mark.parametrize(
-    ("app", "kernel_name"), [("lab", 7), ("lab", 6), ("notebook", 7)], indirect=["kernel_name"]
+    ("app", "kernel_name"),
+    [("lab", 7), pytest.param("lab", 6, marks=pytest.mark.extended), ("notebook", 7)],
+    indirect=["kernel_name"],
 )
 def test_run_all_with_every_button_and_a_reload(lab, model, app, kernel_name):
     model.answer(*(python(f"ran.append({n})") for n in range(1, 6)))

@@ -37,6 +37,8 @@ class Cell:
     order: list = field(default_factory=list)
     replayed: bool = False
     """The page was told to mark the card as a replay. The saved output does not say so."""
+    skipped: list = field(default_factory=list)
+    """What the page alone says of the calls that did not run again."""
 
     @property
     def status(self):
@@ -51,7 +53,7 @@ class Cell:
     def text(self):
         """As the page shows it."""
         texts = [o.get("text") or o.get("data", {}).get("text/plain", "") for o in self.outputs]
-        return "\n".join([*texts, "Replayed" * self.replayed]).strip()
+        return "\n".join([*texts, *self.skipped, "Replayed" * self.replayed]).strip()
 
     @property
     def html(self):
@@ -201,6 +203,8 @@ class Kernel:
             cell.apply(patch)
         elif kind == "comm_msg" and "ended" in patch:
             cell.replayed = patch["replayed"]
+            if skipped := patch["skipped"]:
+                cell.skipped = list(filter(None, [*skipped["reasons"], skipped["remark"]]))
 
 
 @contextmanager

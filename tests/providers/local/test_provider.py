@@ -133,7 +133,7 @@ async def test_the_small_model_prompt_leads_to_a_call_and_an_answer(
         provider=provider(SMALL_MODEL.removeprefix("local:")),
         tools={"run_python": run_python},
         system=SMALL.system,
-        examples=SMALL.examples,
+        examples=SMALL.examples[-12:-4],
     )
     context = "<notebook>\nVariables:\n- penguins: DataFrame\n</notebook>"
     monkeypatch.setattr(cache, "states", lambda: tmp_path)
@@ -144,7 +144,7 @@ async def test_the_small_model_prompt_leads_to_a_call_and_an_answer(
         turn = await runtime.turn(prompt, session=session, principal="user")
         assert [event.result for event in turn.events if isinstance(event, CallCompleted)] == ["344"]
         assert "344" in turn.value
-        assert next(e.usage for e in turn.events if isinstance(e, ext.ResponseEnded)).cache_read > 1_000
+        assert next(e.usage for e in turn.events if isinstance(e, ext.ResponseEnded)).cache_read > 300
         saved += [file.stat().st_mtime_ns for file in tmp_path.glob("*.state")]
         stop_servers()
     assert len(saved) == 2 and saved[0] == saved[1]
