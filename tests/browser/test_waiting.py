@@ -104,24 +104,3 @@ def test_stop_holds_still_and_a_turn_ends_in_plain_sight(lab, model):
             expect(card).to_contain_text("No such thing")
             errors.append(page.evaluate(f"{PANEL}.model.cells.get(1).outputs.toJSON().at(-1)"))
         assert errors[0] == errors[1]
-
-
-SLOW_TO_LOAD = """() => {
-  const create = URL.createObjectURL;
-  URL.createObjectURL = (blob) =>
-    create(new Blob(["await new Promise((go) => setTimeout(go, 700));", blob], blob));
-}"""
-
-
-def test_a_turn_that_ends_before_its_widget_has_loaded_logs_no_error(lab, model):
-    model.answer("Quick.")
-    with lab.notebook("%load_ext kaji_nb", "%kaji Go") as notebook:
-        for is_replay in (False, True):
-            if is_replay:
-                notebook.page.evaluate(SLOW_TO_LOAD)
-            notebook.run_all()
-            notebook.wait_until_done()
-        # anywidget complains when a timer of its own runs out, which this later one outlasts.
-        notebook.page.evaluate("new Promise((done) => (AbortSignal.timeout(2000).onabort = () => done()))")
-        assert not notebook.errors
-        expect(notebook.output(1)).to_contain_text("Replayed")

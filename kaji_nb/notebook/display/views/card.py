@@ -106,8 +106,7 @@ class CardView(UpdatingView):
             super().release()
 
     def _close_widget(self) -> None:
-        """A quick turn ends before the page has loaded its widget. Closing that now would make anywidget log
-        "Failed to initialize model", so it is closed once it says hello."""
+        """A quick turn ends before the page has loaded its widget, which is closed once it says hello."""
         widget, loading = self._widget, self._loading
         if self._has_loaded or not (self._live and self.request.cell_id):
             widget.close()
