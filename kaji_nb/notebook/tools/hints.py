@@ -54,9 +54,9 @@ class _Run:
         self._variables = user_variables(shell)
         nodes = list(ast.walk(self._tree))
         self._texts = [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
-        named = {node.id for node in nodes if isinstance(node, ast.Name)}
+        self._names = dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name))
         self._all_tables = {n: v for n, v in self._variables.items() if kind_of(v) == "table"}
-        self._tables = {name: table for name, table in self._all_tables.items() if name in named}
+        self._tables = {name: table for name, table in self._all_tables.items() if name in self._names}
 
     def values(self) -> str:
         secrets, printed = find_secrets(self._shell), set(_printed(self._tree))
@@ -132,8 +132,7 @@ class _Run:
 
     def _about_name(self, name: str) -> str:
         if name in _IMPORTS:
-            used = dict.fromkeys(n.id for n in ast.walk(self._tree) if isinstance(n, ast.Name))
-            absent = [each for each in used if each in _IMPORTS and each not in self._shell.user_ns]
+            absent = [each for each in self._names if each in _IMPORTS and each not in self._shell.user_ns]
             return " ".join(f"Begin with `{_IMPORTS[each]}`." for each in absent)
         if name in sys.stdlib_module_names or name in sys.modules:
             return f"Begin with `import {name}`."
