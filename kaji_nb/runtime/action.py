@@ -18,10 +18,11 @@ from kaji_nb.events.extensions import TurnEnded
 from kaji_nb.events.models import CallNotes, Event, SessionCreated
 from kaji_nb.events.session import Session
 from kaji_nb.runtime.approval import Approver, Policy, check_approver
+from kaji_nb.runtime.call import Call
 from kaji_nb.runtime.cancellation import Cancellation
 from kaji_nb.runtime.ledger import Ledger, Settlement
 from kaji_nb.runtime.limits import Limits, check_positive
-from kaji_nb.runtime.pipeline import Authorizer, Call, Pipeline
+from kaji_nb.runtime.pipeline import Authorizer, Pipeline
 from kaji_nb.runtime.portal import SharedSemaphore
 from kaji_nb.runtime.provider import ToolCall
 from kaji_nb.runtime.sessions import Sessions
