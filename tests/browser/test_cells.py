@@ -15,11 +15,14 @@ from tests.support.book import python
 from tests.support.lab import PANEL
 from tests.support.page import edit, insert
 from tests.support.vendor import Call, Gate
-from tests.support.waiting import until
 
 LOAD = "%load_ext kaji_nb"
 PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, 2]);"
 TABLE = "from IPython.display import HTML\nHTML('<b style=\"position: relative\">bold</b>')"
+# Between frames, JupyterLab attaches cells that are out of view. An observer runs just before the paint.
+PAINTED_TOP = """node => new Promise(resolve => requestAnimationFrame(() => {
+    new ResizeObserver(() => resolve(node.getBoundingClientRect().y)).observe(document.body)
+}))"""
 
 
 def sources(page):
@@ -101,10 +104,11 @@ def test_a_long_windowed_notebook_two_tabs_and_a_reload(lab, model):
         typed.click()
         page.keyboard.press("End")
         prompt = page.locator(".jp-Cell", has_text="%%kaji --write")
-        top = prompt.bounding_box()["y"]
+        top = prompt.evaluate(PAINTED_TOP)
         gate.open()
         expect(notebook.button("Approve")).to_be_visible()
-        until(lambda: abs(prompt.bounding_box()["y"] - top) < 3, 10)
+        # The new cell is 64 px tall. Until it has drawn it, JupyterLab takes it for 56.
+        assert abs(prompt.evaluate(PAINTED_TOP) - top) < 20
         page.keyboard.type("9")  # This may scroll to the cursor, which the card has pushed down.
         assert "step_152 = 1529" in sources(page)
         notebook.button("Approve").click()
