@@ -14,7 +14,7 @@ from weakref import WeakSet
 from kaji_nb.core import keys
 from kaji_nb.core.errors import KajiError
 from kaji_nb.notebook.config.lines import prompt_cell
-from kaji_nb.notebook.context.code import Code
+from kaji_nb.notebook.context.code import Code, names_file
 from kaji_nb.notebook.kernel.pump import cell_request
 
 if TYPE_CHECKING:
@@ -125,6 +125,10 @@ class Activity:
         """The newest first, with nothing masked."""
         failed = [self._failure.source] if failed_first and self._failure else []
         return [*failed, *(cell.source for cell in reversed(self._cells))] or [""]
+
+    def has_named(self, file: str) -> bool:
+        """Whether the user's own code has, in a cell that worked."""
+        return any(code.has_succeeded and names_file(code.source, file) for code in self._code)
 
     def since(self, total: int, without_failure: bool = False) -> list[Cell]:
         """The cells after the first `total` that may be sent. The last failure may be sent apart."""

@@ -58,6 +58,7 @@ class KernelState:
         self.undo_history = UndoHistory(shell, lambda: settings.value("undo_memory"))
         self.toolbox = Toolbox(shell, self.undo_history)
         self.toolbox.withheld_cells = activity.withheld
+        self.toolbox.has_named = activity.has_named
         self.toolbox.history = lambda name: self.logs.open(name, self.limits()).history()
         self.on_screen: list[Turn] = []
         """Turns that `ask` has returned to the running cell, which must not show their cards twice."""

@@ -5,6 +5,8 @@ import builtins
 import inspect
 import linecache
 import zlib
+from collections.abc import Callable
+from functools import partial
 from traceback import extract_tb
 from typing import Annotated, Any
 
@@ -12,6 +14,7 @@ from pydantic import Field
 
 from kaji_nb.core.text import as_printed, cut_middle
 from kaji_nb.notebook.config.prompts import SMALL, Profile
+from kaji_nb.notebook.context.code import names_file
 from kaji_nb.notebook.kernel.tracebacks import MODEL_CODE, short_traceback
 from kaji_nb.notebook.tools.awaiting import OTHER_LOOP, Awaiter, is_other_loop
 from kaji_nb.notebook.tools.capture import Capture, replaced
@@ -19,7 +22,7 @@ from kaji_nb.notebook.tools.hints import hint_for, with_values
 from kaji_nb.notebook.tools.toolbox import Toolbox
 from kaji_nb.runtime.guidance import PYTHON, guided
 from kaji_nb.runtime.results import Verbatim
-from kaji_nb.runtime.tools import Tool, ToolTraits, tool
+from kaji_nb.runtime.tools import Tool, ToolContext, ToolTraits, tool
 
 MAX_TRACEBACK = 10_000
 _WHOLE = "__kaji_whole__"
@@ -31,18 +34,28 @@ Code = Annotated[str, Field(json_schema_extra={**PYTHON})]
 
 def tools(toolbox: Toolbox, profile: Profile) -> list[Tool]:
     def run_titled(code: str, title: Title = "") -> Verbatim:
-        return _run(toolbox.shell, code, toolbox.capture, toolbox.awaiter)
+        return _run(toolbox, code)
 
-    def run_for_small_model(code: Code) -> Verbatim:
+    def run_for_small_model(code: Code, context: ToolContext) -> Verbatim:
         with toolbox.capture.warnings_unread():  # It would answer a warning, and not the question.
-            return _run(toolbox.shell, code, toolbox.capture, toolbox.awaiter, guides=True)
+            return _run(toolbox, code, partial(_hint, toolbox, context.session_id, code))
 
     declare = tool(risk="write", name="run_python", description=profile.run_python)
     return [ToolTraits(undo="code").declare(declare(run_for_small_model if profile is SMALL else run_titled))]
 
 
-def _run(shell: Any, code: str, capture: Capture, awaiter: Awaiter, guides: bool = False) -> Verbatim:
+def _hint(toolbox: Toolbox, session: str, code: str, error: BaseException) -> str:
+    """None for a missing file that the user asked for and never read: another try would use other data."""
+    if isinstance(error, FileNotFoundError) and not toolbox.has_named(file := str(error.filename)):
+        prompts = (message.content for message in toolbox.history(session).messages if message.role == "user")
+        if any(names_file(prompt, file) for prompt in prompts):
+            return ""
+    return hint_for(toolbox.shell, code, error)
+
+
+def _run(toolbox: Toolbox, code: str, guide: Callable[[BaseException], str] | None = None) -> Verbatim:
     """Code that fails is an ordinary result, which the model can learn from."""
+    shell, capture = toolbox.shell, toolbox.capture
     problem, stopped_at, hint = "", None, ""
     # Once `for _ in …` has set `_`, IPython stops keeping the last output there.
     with (
@@ -51,7 +64,7 @@ def _run(shell: Any, code: str, capture: Capture, awaiter: Awaiter, guides: bool
         replaced(builtins, _WHOLE, capture.whole),
     ):
         try:
-            _execute(shell, code, capture, awaiter)
+            _execute(shell, code, capture, toolbox.awaiter)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -59,12 +72,12 @@ def _run(shell: Any, code: str, capture: Capture, awaiter: Awaiter, guides: bool
             problem = _EXITED if exited else cut_middle(short_traceback(shell, error), MAX_TRACEBACK)
             problem += f"\n{OTHER_LOOP}" if is_other_loop(error) else ""
             stopped_at = _position(error)
-            hint = hint_for(shell, code, error) if guides else ""
+            hint = guide(error) if guide else ""
     capture.flush_figures()
     if problem:
         capture.error(problem, stopped_at)
     text = as_printed(capture.text())
-    if guides:
+    if guide:
         text = guided(text, "", hint) if problem else with_values(shell, code, text)
     return Verbatim(text or "(no output)", is_error=bool(problem))
 

@@ -64,6 +64,8 @@ class Toolbox:
         self.ran_cells: dict[str, str] = {}
         """By a cell's id, the source with which it last ran."""
         self.withheld_cells: Callable[[], set[str]] = set
+        self.has_named: Callable[[str], bool] = lambda file: False
+        """Whether a cell of the user's has named this file, and worked."""
         self.stays_here: Callable[[Turn], bool] = lambda turn: False
         """Whether a turn with a model on this machine is kept from the running one."""
         self.previewed: dict[Path, dict[tuple[str, ...], str | None]] = {}

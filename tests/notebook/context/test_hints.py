@@ -66,3 +66,28 @@ def test_a_replay_compares_values_if_the_record_has_them_and_never_hints():
     assert split_hint(failed)[1] == "Two lines."
     assert not same_result("4\n", guided("5", "x = 1", ""))
     assert not same_result(guided("", "x = 2", ""), guided("", "x = 1", ""))
+
+
+def test_a_loaded_table_never_stands_in_for_a_file_that_the_user_asked_for_and_has_not_read(book):
+    book.add("""
+import pandas as pd, kaji_nb
+from dataclasses import replace
+from kaji_nb.testing import ScriptedProvider, call
+def told(prompt, file):
+    model = ScriptedProvider(call("run_python", code=f"pd.read_csv({file!r})['units']"), "Done.")
+    model.info = replace(model.info, small=True)
+    kaji_nb.ask(prompt, model=model, allow="write", session=prompt)
+    return model.requests[-1].messages[-1].content
+""")
+    book.add("import os\nos.mkdir('data')\npd.DataFrame({'units': [1]}).to_csv('data/sales_2025.csv')")
+    book.add("df = pd.read_csv('data/sales_2025.csv')")
+    book.add("pd.read_csv('sales_2026.csv')")
+    for prompt, file, stands_in in [
+        ("How many units?", "made_up.csv", True),
+        ("How many units in Sales_2025.csv?", "Sales_2025.csv", True),
+        ("How many units in sales_2026.csv?", "sales_2026.csv", False),
+    ]:
+        book.add(f"result = told({prompt!r}, {file!r})")
+        result = book.kernel.value("result")
+        assert "FileNotFoundError" in result and ("Write `df.copy()`" in result) == stands_in
+        assert bool(split_hint(result)[1]) == stands_in
