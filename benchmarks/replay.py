@@ -5,6 +5,7 @@ import random
 import statistics
 import tempfile
 import time
+from contextlib import chdir
 from pathlib import Path
 
 import nbformat
@@ -15,6 +16,7 @@ import kaji_nb
 from kaji_nb.events.models import MessageDelta, ReasoningStarted, UserMessage
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.display.player.frame_renderer import FrameRenderer
+from kaji_nb.notebook.undo.file_watch import MAX_LISTED
 from kaji_nb.testing import ScriptedProvider, call
 
 SENTENCE = "Revenue fell most in the north, by about a fifth. "
@@ -78,6 +80,13 @@ def replay_time(shell, path, turns):
     return min(times)
 
 
+def listing(shell, folder):
+    """Undo lists the working folder before and after each call."""
+    for number in range(MAX_LISTED):
+        Path(f"{number}.csv").touch()
+    return replay_time(shell, folder / "listing.ipynb", 50)
+
+
 def player():
     session = Session()
     words = (MessageDelta(delta=f"word{n}" + ("\n\n" if n % 50 == 0 else " ")) for n in range(9_998))
@@ -98,7 +107,7 @@ def player():
 
 
 def main():
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, tempfile.TemporaryDirectory() as empty, chdir(empty):
         os.environ.update(KAJI_DATA_DIR=name, IPYTHONDIR=name, KAJI_REPLAY="auto")
         shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
         shell.kernel = Headless()
@@ -106,6 +115,8 @@ def main():
         few, many = (replay_time(shell, Path(name, f"{turns}.ipynb"), turns) for turns in (50, 500))
         print(f"Loading and replaying 50 turns: {few:.2f} s of CPU; 500: {many:.2f} s.")
         print(f"  That is {many / few:.1f} times as long. Target: 12.")
+        added = (listing(shell, Path(name)) - few) / 50
+        print(f"  With {MAX_LISTED:,} files in the working folder, a call takes {added * 1000:.0f} ms more.")
         shell.run_line_magic("unload_ext", "kaji_nb")
     player()
 

@@ -42,8 +42,7 @@ def sign_notebook(path: Path, yes: bool) -> bool:
         print("Nothing was signed.")
         return False
     for entry, record in unsigned:
-        signer.sign(record.data)
-        entry |= record.data
+        entry |= signer.signed(record.data)
     if signer.problem:
         hint = "Set KAJI_DATA_DIR to a folder that you can write to."
         raise usage(f"No signing key can be kept: {signer.problem}", hint)

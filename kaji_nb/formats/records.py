@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
@@ -75,18 +75,20 @@ Place = tuple[str, int]
 """A cell's id, and how often the cell had asked the same before. Without an id, how often the kernel had."""
 
 
-@dataclass(eq=False)
 class Record:
-    data: dict[str, Any]
-    pictures: dict[str, str] = field(default_factory=dict)
-    """By their place in the turn. A notebook has them in the card, or in the outputs that follow it."""
-    filed_at: Place | None = None
-    """Its place on a tape, if that is not where it was asked."""
-    notebook: str = ""
-    """On a tape: the path, from there, of the notebook that it was recorded in."""
+    """A kernel keeps every record, so one is held as JSON text: its objects would take five times as much."""
+
+    def __init__(self, data: dict[str, Any], pictures: dict[str, str]) -> None:
+        self.data = data
+        self.pictures = pictures
+        """By their place in the turn. A notebook has them in the card, or in the outputs that follow it."""
+        self.filed_at: Place | None = None
+        """Its place on a tape, if that is not where it was asked."""
+        self.notebook = ""
+        """On a tape: the path, from there, of the notebook that it was recorded in."""
 
     @classmethod
-    def of(cls, turn: Turn) -> Self:
+    def of(cls, turn: Turn, **more: object) -> Self:
         events = [_trimmed(event) for event in _lasting(turn.events)]
         pictures = {}
         for place, bundle in _bundles(events):
@@ -95,25 +97,35 @@ class Record:
             if place in pictures:
                 bundle[shown] = ""
         head = {"format": TURN, "version": VERSIONS[TURN], "session": turn.session_id, "turn": turn.id}
-        return cls({**head, "events": list(map(_packed, events))}, pictures)
+        return cls({**head, "events": list(map(_packed, events)), **more}, pictures)
 
     @classmethod
     def read(cls, entry: Mapping[str, Any]) -> Self:
         data = dict(entry)
-        record = cls(data, data.pop("pictures", {}), notebook=str(data.pop("notebook", "")))
+        pictures, notebook, place = data.pop("pictures", {}), data.pop("notebook", ""), data.pop("place", ())
         try:
-            record.filed_at = tuple(data.pop("place", ())) or None
+            record = cls(data, pictures)
+            record.notebook, record.filed_at = str(notebook), tuple(place) or None
             hash((record.key, record.place, record.id + "", *record.pictures.values()))
-        except (LookupError, TypeError, AttributeError, ValueError):
+        except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
             raise _damaged("It has no prompt, session or id") from None
         return record
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """A new copy each time."""
+        return json.loads(self._json)  # type: ignore[no-any-return]
+
+    @data.setter
+    def data(self, data: dict[str, Any]) -> None:
+        self._json = json.dumps(data, separators=(",", ":"))
 
     def to_json(self, place: Place | None = None) -> dict[str, Any]:
         """As it stands outside a notebook."""
         beside = {"pictures": self.pictures, "place": place or self.filed_at}
         return self.data | {name: value for name, value in beside.items() if value}
 
-    @property
+    @cached_property
     def id(self) -> str:
         return self.data["turn"]  # type: ignore[no-any-return]
 
@@ -125,7 +137,7 @@ class Record:
     def _metadata(self) -> dict[str, Any]:
         return self.data["events"][0].get("metadata", {})  # type: ignore[no-any-return]
 
-    @property
+    @cached_property
     def time(self) -> float:
         moment = self.data["events"][0].get("timestamp")
         return moment if isinstance(moment, int | float) else 0.0
@@ -152,8 +164,18 @@ class Record:
 
     @property
     def place(self) -> Place:
-        cell_id, count = self.filed_at or self._metadata.get("place", ("", 0))
+        cell_id, count = self.filed_at or self._asked_at
         return cell_id, count
+
+    @cached_property
+    def _asked_at(self) -> Place:
+        return self._metadata.get("place", ("", 0))  # type: ignore[no-any-return]
+
+    @cached_property
+    def file_digests(self) -> tuple[tuple[str, str], ...]:
+        """Each file that its calls changed, with the digest that it had afterwards."""
+        changes = (event for event in self.data["events"] if event.get("type") == "tool.file.changed")
+        return tuple((str(event.get("path")), str(event.get("after"))) for event in changes)
 
     @cached_property
     def map_entries(self) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.getipython import get_ipython
 
 from kaji_nb.core.errors import usage
+from kaji_nb.core.imports import collector_paused
 from kaji_nb.notebook.commands import completion
 from kaji_nb.notebook.commands.magics import Kaji
 from kaji_nb.notebook.config import lines
@@ -99,8 +100,9 @@ def ask(
     variables = [variables] if isinstance(variables, str) else variables
     files = [fspath(file) for file in ([files] if isinstance(files, str | PathLike) else files)]
     options = dict(locals())
-    from kaji_nb.notebook.turn.options import TurnOptions
-    from kaji_nb.notebook.turn.run import run_turn
+    with collector_paused():
+        from kaji_nb.notebook.turn.options import TurnOptions
+        from kaji_nb.notebook.turn.run import run_turn
 
     turn = run_turn(kernel := current(), TurnOptions(**options))
     turn._is_on_screen = True

@@ -175,8 +175,7 @@ class Tape:
     def later_digests(self, record: Record) -> set[tuple[str, str]]:
         """Each file that this record or a later one changed, with its digest as that left it."""
         records = (r for places in self.records.values() for r in places.values() if r.time >= record.time)
-        changes = (e for r in records for e in r.data["events"] if e.get("type") == "tool.file.changed")
-        return {(str(event.get("path")), str(event.get("after"))) for event in changes}
+        return {change for later in records for change in later.file_digests}
 
     def recover(self, key: Key, place: Place) -> None:
         """Look for a cell's record among those that were cached under other names of its notebook."""

@@ -20,9 +20,10 @@ class RecordSigner:
         self.problem: OSError | None = None
         """Why the key will not outlive this process."""
 
-    def sign(self, data: dict[str, Any]) -> None:
-        if (signature := self._signature(data)) and not self.has_signed(data):
-            data["signatures"] = [*_signatures(data), signature][-MAX_SIGNATURES:]
+    def signed(self, data: dict[str, Any]) -> dict[str, Any]:
+        if (signature := self._signature(data)) and signature not in _signatures(data):
+            return data | {"signatures": [*_signatures(data), signature][-MAX_SIGNATURES:]}
+        return data
 
     def has_signed(self, data: dict[str, Any]) -> bool:
         ours = _signatures(data) and self._signature(data)

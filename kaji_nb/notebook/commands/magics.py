@@ -91,7 +91,9 @@ Settings: %config Kaji
         def run(line: str) -> None:
             options, words = parse_command(name, line)
             module, function = command.function.split(".")
-            getattr(import_module(f"{__package__}.{module}"), function)(self.notebook, *words, **options)
+            with collector_paused():
+                perform = getattr(import_module(f"{__package__}.{module}"), function)
+            perform(self.notebook, *words, **options)
 
         words = "[a hint in your own words]" if command.takes_text else command.arguments
         run.__doc__ = f"{command.help}\n\n%{name} [options] {words}\n\n{describe(command.options)}"

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import cache
 from typing import Any
 
 from traitlets import Any as Anything
@@ -147,12 +148,12 @@ def check_attempts(settings: Settings, shell: Any) -> None:
     """Refuse to go on after a mistyped `%config` line or variable, until that setting is really set."""
     failed: dict[str, str] = {}
     for variable in (name for name, text in os.environ.items() if text and name[:4].upper() == "KAJI"):
-        name = _meant(settings, "Kaji", variable[4:].lstrip("_"))
+        name = _meant("Kaji", variable[4:].lstrip("_"))
         if name and not os.environ.get(f"KAJI_{name.upper()}"):
             failed[name] = variable
     for section, traits in shell.config.items():
         for trait in traits if isinstance(traits, dict) else getattr(traits, "__dict__", ()):
-            if (name := _meant(settings, section, trait)) and (section, trait) != ("Kaji", name):
+            if (name := _meant(section, trait)) and (section, trait) != ("Kaji", name):
                 failed[name] = f"{section}.{trait}"
     failed = {name: said for name, said in failed.items() if name not in settings.config.get("Kaji", {})}
     if isinstance(share := shell.config.get("Kaji", {}).get("share"), str) and share != settings.share:
@@ -161,7 +162,7 @@ def check_attempts(settings: Settings, shell: Any) -> None:
     history = shell.history_manager.input_hist_raw if shell.history_manager else ()
     cells = (s for s in history if ("%config" in s or "aji" in s) and not s.lstrip().startswith(_NOT_CODE))
     for line in (line for source in cells for line in _CONFIG.finditer(source)):
-        if name := _meant(settings, line["section"] or "Kaji", line["trait"]):
+        if name := _meant(line["section"] or "Kaji", line["trait"]):
             last_lines[name] = line
     for name, line in last_lines.items():
         is_spelt_right = line["magic"] and (line["section"], line["trait"], line["sign"].strip()) == (
@@ -177,7 +178,8 @@ def check_attempts(settings: Settings, shell: Any) -> None:
         raise usage(f"Nothing was sent, as `{said}` has not set {name}", hint)
 
 
-def _meant(settings: Settings, section: str, trait: str) -> str | None:
+@cache
+def _meant(section: str, trait: str) -> str | None:
     """The guarded setting that these names spell, or nearly."""
     if "kaj" not in section.lower() and not closest(section.lower(), ["kaji"]):
         return None

@@ -124,7 +124,8 @@ def after_turn(
         )
     if not step.is_recorded and replaced.has_reverted:
         return "Run All will differ: this cell's earlier turn was taken back, and this one is not recorded."
-    undoers = (other for other in others if origin(turn) in other.undone and other.run >= cells.beginning)
+    its_origin = origin(turn)
+    undoers = (other for other in others if its_origin in other.undone and other.run >= cells.beginning)
     if not all(has_lost_its_cell(other, cells) for other in undoers):
         return "Run All will differ: another cell takes this turn back. Delete that cell to keep the turn."
     if replaced.left:

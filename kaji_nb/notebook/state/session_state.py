@@ -89,7 +89,7 @@ class SessionState:
     def drop_earlier_run(self, turn: Turn) -> bool:
         """Without cell ids, only a replay of the same record shows that a cell has run again."""
         steps, wanted = (step for step in self.steps if step.request and not step.cell_id), origin(turn)
-        old = [step for step in steps if wanted in self.origins(step.turn_ids + step.undone_ids)]
+        old = [step for step in steps if wanted in map(self._origin, step.turn_ids + step.undone_ids)]
         for step in old:
             self.withdraw(step.turn_ids, "rerun")
             self.steps.remove(step)
@@ -101,6 +101,11 @@ class SessionState:
         leaving = [step for step in without if step in talks]
         kept = talks[: len(talks) - len(leaving)]
         return (kept and not set(kept) & set(leaving) and kept[-1].told) or Told()
+
+    def note_request(self, step: Step, request: RequestSnapshot) -> None:
+        """Most turns have the same, and share it."""
+        last = next((each.request for each in reversed(self.steps) if each.request), None)
+        step.request = last if last == request else request
 
     def note_told(self, step: Step, told: Told | None) -> None:
         step.told = told

@@ -191,7 +191,7 @@ class Tapes:
 
     def keep(self, record: Record, place: Place) -> None:
         """Sign a turn that the user has seen run, and put it on the tape."""
-        self.signer.sign(record.data)
+        record.data = self.signer.signed(record.data)
         if self.signer.problem:
             self._warn_once(f"No signing key can be kept, so replay will ask again: {self.signer.problem}")
         self.remember(record, place, is_new=True)

@@ -84,9 +84,8 @@ class Live:
         """Without a new one, the cell keeps the one that it had."""
         if not can_replay(turn) or (turn.shortfall and self.setup.options.takes_value):
             return None if self.found.is_anothers else self.found.record
-        record = Record.of(turn)
-        if observed := self._observation.to_json():
-            record.data["observed"] = observed
+        observed = self._observation.to_json()
+        record = Record.of(turn, observed=observed) if observed else Record.of(turn)
         self.setup.kernel.tapes.adopt(self.found)  # The record that this one replaces must not come back.
         self.setup.kernel.tapes.keep(record, self.found.place)
         self.step.is_recorded = True

@@ -121,8 +121,7 @@ class Replayed:
             return None
         self.tapes.adopt(self.found)
         if runtime.was_edited and self.step.is_recorded:
-            record = Record.of(turn)
-            record.data |= {"observed": self._observation.to_json(), "edited": bool(runtime.differences)}
+            record = Record.of(turn, observed=self._observation.to_json(), edited=bool(runtime.differences))
         keep = self.tapes.keep if runtime.vouched_for else self.tapes.remember
         keep(record, self.found.place)
         if turn.status == self.record.turn.status and not (runtime.differences or runtime.has_new_warning):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from kaji_nb.core.errors import usage
@@ -213,18 +213,19 @@ class TurnSetup:
 
     def local_turns(self) -> list[Turn]:
         """Those of this conversation that stayed on this machine, if this turn's model is elsewhere."""
-        turns = () if self.provider.info.is_agent else self.session.lineage.turns
-        return [turn for turn in turns if own_agent_of(turn) == self.own_agent and self._would_leave(turn)]
+        turns = self.session.lineage.turns if self._is_elsewhere and not self.provider.info.is_agent else ()
+        return [turn for turn in turns if _was_local(turn) and own_agent_of(turn) == self.own_agent]
 
     def stays_here(self, turn: Turn) -> bool:
         """Whether its cell, of whichever session, is kept from this turn's model."""
         sessions = self.kernel.sessions.values()
-        return self._would_leave(turn) and not any(each.may_leave.get(origin(turn)) for each in sessions)
+        would_leave = self._is_elsewhere and _was_local(turn)
+        return would_leave and not any(each.may_leave.get(origin(turn)) for each in sessions)
 
-    def _would_leave(self, turn: Turn) -> bool:
-        info, prompts = self.provider.info, (e for e in turn.events[:2] if isinstance(e, UserMessage))
-        is_elsewhere = bool(info.host) and not _is_local(info.spec, info.host)
-        return is_elsewhere and any(_is_local(e.notes.model, e.notes.host) for e in prompts)
+    @property
+    def _is_elsewhere(self) -> bool:
+        info = self.provider.info
+        return bool(info.host) and not _is_local(info.spec, info.host)
 
     def leave_out(self, turns: Sequence[Turn]) -> None:
         """The model is not shown these, and so must be told of the kernel anew."""
@@ -258,6 +259,12 @@ def asked_of(kernel: KernelState, options: TurnOptions) -> Asked:
     return Asked(agent._named_model, short_digest(agent._runtime.system), name)
 
 
+def _was_local(turn: Turn) -> bool:
+    asked = (event.notes for event in turn.events[:2] if isinstance(event, UserMessage))
+    return any(_is_local(notes.model, notes.host) for notes in asked)
+
+
+@cache
 def _is_local(spec: str, host: str) -> bool:
     """A loopback address under a hosted vendor's name may as well be a tunnel, so the spec counts too."""
     vendor = VENDORS.get(name := spec.partition(":")[0])
