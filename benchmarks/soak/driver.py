@@ -17,6 +17,7 @@ from benchmarks.soak import checks
 from benchmarks.soak.checks import Broken, Census, require
 from benchmarks.soak.script import MODELS, Job, Model
 from tests.support.kernel import Cell, Kernel, start_kernel
+from tests.support.vendor import Call
 
 CHECKOUT = Path(__file__).parents[2]
 PATIENCE = 60
@@ -66,6 +67,8 @@ class Soak:
         for spec in specs:  # Each imports its SDK. The loop for top-level `await` is made once, and kept.
             job = self.job(spec)
             job.answer(job.call(code="import asyncio\nawait asyncio.sleep(0)"))
+            # The first file that is read loads chardet's models, which take 25 MB.
+            job.answer(Call("read_file", {"path": MARKS}))
             job.answer()
             self.finish(job, self.start(job, allow=True), "completed")
         self.run("gc.collect(); gc.freeze(); gc.enable()")
