@@ -11,6 +11,7 @@ from kaji_nb.events.turn import Turn
 from kaji_nb.formats.receipts import ActedOn
 from kaji_nb.formats.records import origin
 from kaji_nb.notebook.commands.receipts import CommandRun, recorded
+from kaji_nb.notebook.document.bridge import Bridge
 from kaji_nb.notebook.kernel.main_thread import on_main_thread
 from kaji_nb.notebook.state.kernel_state import KernelState
 from kaji_nb.notebook.state.reruns import has_changed_since
@@ -28,6 +29,7 @@ _ABOVE = (
 _NOT_RECORDED = (
     "Run All will differ: that turn is not recorded, so this cell will not undo it. Delete the turn's cell."
 )
+_KEPT = "Run All will differ: the cells that hold that turn's code stay. Delete them, and this cell."
 _ONCE_MORE = " To undo the last turn, run this cell once more right away."
 
 
@@ -97,10 +99,20 @@ def _undo(kernel: KernelState, state: SessionState, run: CommandRun, acted_on: A
     is_above = cells.position(run.step.cell_id, run.step.run) < cells.position(step.cell_id, step.run)
     is_unrecorded = made and not step.is_recorded and origin(turn) == turn.id
     run.lines += _caveats(kernel, turn, made)
-    if not step.is_cell_gone:
+    if changes and (step.is_copied or _has_left_the_page(kernel, step)):
+        run.lines.append(_KEPT)
+    elif not step.is_cell_gone:
         run.lines.append(_NOT_RECORDED if is_unrecorded else _ABOVE if is_above else _AGAIN)
     step.once_changed, step.undone_in = step.names, cells.count
     step.changes = TurnChanges(inputs=step.changes.inputs)
+
+
+def _has_left_the_page(kernel: KernelState, step: Step) -> bool:
+    """A cell that was kept is not reported as deleted, and the button that keeps it needs no kernel."""
+    if not step.cell_id or step.cell_id in kernel.cells.deleted:
+        return False
+    page = Bridge.connect(kernel.shell, to_write=False)
+    return page is not None and all(cell.id != step.cell_id for cell in page.cells)
 
 
 def _ask(disturbed: list[Change]) -> bool | None:

@@ -14,6 +14,15 @@ def test_keep_at_once(sheet):
     assert sheet.kernel.value("log") == [1]
 
 
+def test_an_undo_says_that_kept_cells_stay(sheet):
+    sheet.type("log = []")
+    sheet.type(ASK, python("log.append(1)"), "One.")
+    assert "this cell then undoes it" in sheet.type("%kaji_undo").text
+    sheet.type("%%kaji --keep --allow write\nAgain.", python("log.append(2)"), "Two.")
+    assert "Run All will differ: the cells that hold" in sheet.type("%kaji_undo").text
+    assert sheet.kernel.value("log") == [] and "log.append(2)" in sheet.sources
+
+
 def test_the_command_keeps_a_turn_or_all_and_removes_itself(sheet):
     for n in (1, 2, 3):
         sheet.type(f"{ASK} {n}", python(f"x = {n}"), f"Answer {n}.")
