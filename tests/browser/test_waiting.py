@@ -18,8 +18,8 @@ def test_a_question_out_of_sight_can_be_found_and_answered_by_keyboard(lab, mode
     model.answer(Call("ask_user", {"question": "Which **year**?", "choices": ["2023", "<2024>"]}))
     model.answer(Call("ask_user", {"question": "And why?"}))
     model.answer("Done.")
-    long = nbformat.v4.new_markdown_cell("text\n\n" * 80)
-    with lab.notebook(LOAD, long, "%kaji Go", long) as notebook:
+    above, below = (nbformat.v4.new_markdown_cell("text\n\n" * 80) for _ in range(2))
+    with lab.notebook(LOAD, above, "%kaji Go", below) as notebook:
         page, keys, sign = notebook.page, notebook.page.keyboard, notebook.page.locator(".k-sign")
         notebook.run_all()
         notebook.button("Approve").wait_for(state="attached")

@@ -19,7 +19,7 @@ def _cells() -> str:
     if any(Path(folder, "kaji-nb/package.json").is_file() for folder in jupyter_path("labextensions")):
         return (
             "read and written live, by JupyterLab or Notebook 7 from this environment. A server that runs in "
-            "another one needs `pip install kaji-nb` there too"
+            "another one needs kaji-nb installed there too"
         )
     return (
         "read from the saved file; written as one new cell. No Jupyter folder here has the kaji-nb "

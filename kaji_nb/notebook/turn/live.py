@@ -21,7 +21,7 @@ from kaji_nb.runtime.provider import Message
 from kaji_nb.transcript.fold import Transcript
 
 _NO_EXTENSION = (
-    "This page lacks the kaji-nb extension, which reads and writes its cells. Run `pip install kaji-nb` "
+    "This page lacks the kaji-nb extension, which reads and writes its cells. Install kaji-nb "
     "where the Jupyter server runs, and reload the page. That also brings the card's buttons."
 )
 _NO_WRITING = (
