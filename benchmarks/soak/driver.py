@@ -17,7 +17,6 @@ from benchmarks.soak import checks
 from benchmarks.soak.checks import Broken, Census, require
 from benchmarks.soak.script import MODELS, Job, Model
 from tests.support.kernel import Cell, Kernel, start_kernel
-from tests.support.vendor import Call
 
 CHECKOUT = Path(__file__).parents[2]
 PATIENCE = 60
@@ -38,6 +37,8 @@ __import__("sys").path.insert(0, {str(CHECKOUT)!r})
 from benchmarks.soak.inside import *
 # For a longer traceback, IPython parses and keeps each file that an interrupt happens to land in.
 %xmode Minimal
+# Its first use loads 25 MB of models. That would come whenever a stopped turn first gets to replace a file.
+__import__("chardet").detect(b"text")
 print("x" * 100_000)  # pyzmq starts a thread of its own for the first large message.
 """
 
@@ -67,8 +68,6 @@ class Soak:
         for spec in specs:  # Each imports its SDK. The loop for top-level `await` is made once, and kept.
             job = self.job(spec)
             job.answer(job.call(code="import asyncio\nawait asyncio.sleep(0)"))
-            # The first file that is read loads chardet's models, which take 25 MB.
-            job.answer(Call("read_file", {"path": MARKS}))
             job.answer()
             self.finish(job, self.start(job, allow=True), "completed")
         self.run("gc.collect(); gc.freeze(); gc.enable()")
