@@ -20,24 +20,39 @@ _SCALES = {
 }
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:[a-z]{1,6}|\.)?"
 _YEAR = r"(?:19|20)\d\d(?![.,]?\d)"
+_DAY_AND_YEAR = rf"(?: \d\d?(?:st|nd|rd|th)?,?)? {_YEAR}"
+_FROM_A_LETTER = "|".join(
+    [
+        r"(?i:step|table|figure|turn|cell|option) \d{1,3}\b(?![.,]\d)",
+        rf"{_MONTH}(?:{_DAY_AND_YEAR}| \d\d?\b(?![.,]\d|%))",
+        rf"(?i:in|since|from|until|during|between|years?|[QH]\d) {_YEAR}(?:(?: and | to |[–-]){_YEAR})?",
+    ]
+)
+_FROM_A_DIGIT = "|".join(
+    [
+        r"\d{4}-\d\d(?:-\d\dT?)?\b|\d{1,4}/\d\d?/\d{1,4}\b|\d+(?:\.\d+){2}(?<!\.\d{3})\b",
+        r"\d\d?:\d\d(?::\d\d)?\b",
+        rf"\d\d?(?:st|nd|rd|th)? {_MONTH}{_DAY_AND_YEAR}|\d\d? {_MONTH}\b",
+        r"\d+(?:st|nd|rd|th)\b",
+    ]
+)
+# All of these are tried at each character of an answer, so each group first rules itself out cheaply.
 _NO_CLAIM = "|".join(
     [
-        r"^[ \t]*(?P<fence>```|~~~)(?s:.*?)(?:(?P=fence)|\Z)",
-        r"`(?=[^`\n]*[A-Za-z_]{2})[^`\n]*`|`[^`\n\d]*`|\b\w+://\S+",  # Code and addresses.
-        r"^[ \t>#*_-]*\d{1,3}[.)](?=[*_]*\s)|\[\^?\d{1,3}\]|(?<=\s)\(\d\)",  # List numbers and notes.
-        r"\b(?i:step|table|figure|turn|cell|option) \d{1,3}\b(?![.,]\d)",
-        r"\b\d{4}-\d\d(?:-\d\dT?)?\b|\b\d{1,4}/\d\d?/\d{1,4}\b|\b\d+(?:\.\d+){2}(?<!\.\d{3})\b",
-        r"\b\d\d?:\d\d(?::\d\d)?\b",
-        rf"\b(?:\d\d?(?:st|nd|rd|th)? )?{_MONTH}(?: \d\d?(?:st|nd|rd|th)?,?)? {_YEAR}",
-        rf"\b\d\d? {_MONTH}\b|\b{_MONTH} \d\d?\b(?![.,]\d|%)",
-        rf"\b(?i:in|since|from|until|during|between|years?|[QH]\d) {_YEAR}(?:(?: and | to |[–-]){_YEAR})?",
-        r"(?<![A-Za-z_])[A-Za-z_]+(?:-(?=\d))?\d[\w.]*|\b\d+(?:st|nd|rd|th)\b|\^\{?-?\d+",  # Q3, 2nd, x^2.
+        # Blocks of code, and the numbers of a list.
+        r"^(?:[ \t]*(?P<fence>```|~~~)(?s:.*?)(?:(?P=fence)|\Z)|[ \t>#*_-]*\d{1,3}[.)](?=[*_]*\s))",
+        r"`(?=[^`\n]*[A-Za-z_]{2})[^`\n]*`|`[^`\n\d]*`",  # Code.
+        r"\[\^?\d{1,3}\]|\((?<=\s\()\d\)|\^\{?-?\d+",  # Notes, and x^2.
+        rf"\b(?=\w)(?:\w++://\S+|(?=\d)(?:{_FROM_A_DIGIT})|(?=[\w.]++ \d)(?:{_FROM_A_LETTER}))",
+        r"[A-Za-z_](?<![A-Za-z_].)[A-Za-z_]*+-?\d[\w.]*",  # Q3.
     ]
 )
 _DIGITS = r"\d+(?:(?:[.,]|\{,\})\d+|['’_\u00a0\u202f ]\d{3}(?![\d%]))*(?:[eE][-+]?\d+)?|\.\d+"
 _UNIT = r"\s?\\?%|\s?(?i:per ?cent(?:age)?|pp|thousand|[mb]illion|trillion|[mb]n)\b|[kKMBTm]\b"
 _SIGN = r"(?:(?<![\w%)])[-−])?"
-NUMBER = re.compile(rf"{_NO_CLAIM}|(?P<number>{_SIGN}(?P<digits>{_DIGITS})(?P<unit>{_UNIT})?)", re.MULTILINE)
+_CLAIM = rf"(?=[-−.\d])(?P<number>{_SIGN}(?P<digits>{_DIGITS})(?P<unit>{_UNIT})?)"
+_NO_START = r"(?<=[A-Za-z])[A-Za-z]|(?<=.) "
+NUMBER = re.compile(rf"(?!{_NO_START})(?:{_NO_CLAIM}|{_CLAIM})", re.MULTILINE)
 """A match with no `number` is digits that claim nothing, such as a date."""
 _GIVEN = re.compile(rf"(?=[\d.])(?P<digits>{_DIGITS})(?P<unit>{_UNIT})?")
 _PLAIN = re.compile(r"\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from kaji_nb.core.collector import collector_paused
 from kaji_nb.core.errors import Code, KajiError, usage
 from kaji_nb.core.keys import protect_environment, redact
 from kaji_nb.events.extensions import TurnEnded
@@ -35,7 +36,7 @@ def load(path: str | os.PathLike[str], session: str | None = None) -> Session:
     file, remarks = Path(path).expanduser(), list[str]()
     protect_environment()
     try:
-        with limits.bounded_memory(), containers.opened(file) as sources:
+        with collector_paused(), limits.bounded_memory(), containers.opened(file) as sources:
             loaded = _read(file, sources, session, remarks.append)
     except OSError as error:
         message = f"Cannot read {file}: {error.strerror or error}"

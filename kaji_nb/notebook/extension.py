@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 
+from kaji_nb.core.collector import collector_paused
 from kaji_nb.core.errors import usage
-from kaji_nb.core.imports import collector_paused
 from kaji_nb.notebook.commands import completion
 from kaji_nb.notebook.commands.magics import Kaji
 from kaji_nb.notebook.config import lines

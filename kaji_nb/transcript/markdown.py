@@ -28,7 +28,8 @@ _BREAK = re.compile(r"<br ?/?>\n?")
 _BETWEEN_BLOCKS = re.compile(r"(<br>|</?(?:p|li|[ou]l|h\d|t[rdh]|thead|tbody|table|blockquote)>)\n")
 _FENCE = re.compile(r"\n*(?P<marker>`{3,}|~{3,})(?P<language>[\w+#-]*)\n")
 _PRICE = re.compile(rf"\$\d[^$]{{0,{MAX_TEX}}}[(\[\"“]\$")
-_CJK = re.compile("[\u1100-\u11ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
+_CJK = "[\u1100-\u11ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]"
+"""Slow to compile, so that waits until it is needed."""
 _FENCED_OR_TABLE = re.compile(
     r"^[ >]*(?P<fence>```|~~~)(?s:.*?)(?:^[ >]*(?P=fence)|\Z)"
     r"|^.+\n(?P<rule>(?=.*\|)(?=.*-)[ >|:-]+)$(?:\n.*\|.*)*",
@@ -125,7 +126,7 @@ def _emphasis(state: StateInline, silent: bool) -> bool:
     if not emphasis.tokenize(state, silent):
         return False
     before, after = state.src[start - 1 : start], state.src[state.pos : min(state.pos + 1, state.posMax)]
-    if state.src[start] == "*" and _CJK.search(before + after):
+    if state.src[start] == "*" and not (before + after).isascii() and re.search(_CJK, before + after):
         for delimiter in state.delimiters[known:]:
             delimiter.open, delimiter.close = bool(after.strip()), bool(before.strip())
     return True

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 from traitlets import observe
 
-from kaji_nb.core.imports import collector_paused
+from kaji_nb.core.collector import collector_paused
 from kaji_nb.notebook.config.lines import parse_command, parse_turn
 from kaji_nb.notebook.config.options import COMMANDS, TURN, describe
 from kaji_nb.notebook.config.settings import Settings

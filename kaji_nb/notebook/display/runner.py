@@ -11,8 +11,8 @@ from typing import Any, ClassVar, TypeVar
 from anyio import CapacityLimiter, to_thread
 from IPython.core.displaypub import CapturingDisplayPublisher
 
+from kaji_nb.core.collector import collector_paused
 from kaji_nb.core.errors import KajiError, usage
-from kaji_nb.core.imports import collector_paused
 from kaji_nb.events.session import Session
 from kaji_nb.notebook.display.views.base import Panel, Seal, View, ViewContext
 from kaji_nb.notebook.display.views.terminal import TerminalView

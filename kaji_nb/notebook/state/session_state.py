@@ -71,6 +71,8 @@ class SessionState:
         self.log = log
         self.lineage = Lineage(log)
         self._origin = cache(lambda turn_id: origin(log.turn(turn_id)))
+        self._have_run: set[str] = set()
+        """The origins of the turns that cells have run."""
         self.steps: list[Step] = []
         """The last run of each cell, oldest first."""
         self.always: set[str] = set()
@@ -88,7 +90,9 @@ class SessionState:
 
     def drop_earlier_run(self, turn: Turn) -> bool:
         """Without cell ids, only a replay of the same record shows that a cell has run again."""
-        steps, wanted = (step for step in self.steps if step.request and not step.cell_id), origin(turn)
+        if (wanted := origin(turn)) not in self._have_run:
+            return False
+        steps = (step for step in self.steps if step.request and not step.cell_id)
         old = [step for step in steps if wanted in map(self._origin, step.turn_ids + step.undone_ids)]
         for step in old:
             self.withdraw(step.turn_ids, "rerun")
@@ -102,8 +106,10 @@ class SessionState:
         kept = talks[: len(talks) - len(leaving)]
         return (kept and not set(kept) & set(leaving) and kept[-1].told) or Told()
 
-    def note_request(self, step: Step, request: RequestSnapshot) -> None:
-        """Most turns have the same, and share it."""
+    def note_turn(self, step: Step, turn: Turn, request: RequestSnapshot) -> None:
+        """Most turns have the same request, and share it."""
+        step.turn_ids = [turn.id]
+        self._have_run.add(origin(turn))
         last = next((each.request for each in reversed(self.steps) if each.request), None)
         step.request = last if last == request else request
 

@@ -91,8 +91,7 @@ def _seal(
     if not (transcript.prompt and (first := session.log.page(start, 1))):
         return {}
     turn = session.log.turn(first[0].turn_id or "")
-    step.turn_ids = [turn.id]
-    session.note_request(step, setup.snapshot())
+    session.note_turn(step, turn, setup.snapshot())
     kernel.activity.turn_ended(turn)
     may_forget = turn.status == "failed" or any(isinstance(event, Compacted) for event in turn.events)
     session.note_told(step, None if may_forget else source.context.told)

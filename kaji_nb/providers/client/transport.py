@@ -16,9 +16,9 @@ from typing import Any
 import anyio
 from pydantic_core import to_json
 
+from kaji_nb.core.collector import collector_paused
 from kaji_nb.core.errors import KajiError
 from kaji_nb.core.http import NETWORK_VARIABLES, TOO_LARGE, is_direct, new_client, origin, unlogged
-from kaji_nb.core.imports import collector_paused
 from kaji_nb.providers.client import credentials
 from kaji_nb.providers.failures import Failure
 from kaji_nb.providers.settings import protect_client, protect_headers

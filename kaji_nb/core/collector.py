@@ -1,4 +1,4 @@
-"""Heavy imports, which are most of what a first answer costs."""
+"""Python's garbage collector, which heavy imports and large logs would keep busy."""
 
 import gc
 import sys
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """An import makes many objects and little garbage, so searching them is wasted."""
+    """For work that makes many objects and little garbage, so that searching them is wasted."""
     was_enabled, modules = gc.isenabled(), len(sys.modules)
     gc.disable()
     try:
