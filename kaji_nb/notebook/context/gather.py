@@ -32,6 +32,7 @@ RECENT_CELLS = 5
 
 _SECTIONS = ("setting", "outline", "markdown", "cells", "imports", "list", "rest", "gone", "named")
 _BLOCK = "<notebook>\n{}\n</notebook>"
+_DATA_FILE = re.compile(r"(?i)(?<![\w.-])[\w.-]+\.(?:csv|tsv|xlsx?|parquet|json)\b")
 _NAME = re.compile(r"[^\W\d]\w*")
 _BACKTICKED = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 
@@ -68,7 +69,7 @@ def gather(
         provenance.review(conversation.said(messages))
     report = _Report(shell, prompt, limit, values=share == "all", provenance=provenance)
     if brief:
-        report.list_briefly()
+        report.list_briefly([file for file in _DATA_FILE.findall(prompt) if not activity.has_named(file)])
         told = replace(told, marks={})
     else:
         # With no marks, the earlier turns were loaded or undone, and only their text says what they knew.
@@ -100,12 +101,16 @@ class _Report:
         self.tables = 0
         """How many are to be described in brief."""
 
-    def list_briefly(self) -> None:
+    def list_briefly(self, unread: Sequence[str]) -> None:
         """A small model needs all variables beside each prompt, and nothing else."""
         data = {n: v for n, v in self.variables.items() if kind_of(v) not in ("module", "function", "class")}
         self.tables = sum(kind_of(value) == "table" for value in data.values())
         if rest := self._list("Variables:", variables.ranked(data, self.wanted), reserve=40):
             self._add("rest", f"({len(rest):,} older variables left out)")
+        if unread and self.tables:  # It would take any table for the file that is asked about.
+            self._add(
+                "gone", f"Not loaded yet: {clip(', '.join(unread), 200)}. Read a file before you use it."
+            )
 
     def tell_gone(self, known: Iterable[str]) -> None:
         if gone := [name for name in known if name not in self.namespace and self._may_name(name)]:

@@ -77,7 +77,7 @@ def told(prompt, file):
     model = ScriptedProvider(call("run_python", code=f"pd.read_csv({file!r})['units']"), "Done.")
     model.info = replace(model.info, small=True)
     kaji_nb.ask(prompt, model=model, allow="write", session=prompt)
-    return model.requests[-1].messages[-1].content
+    return model.requests[0].messages[-1].content, model.requests[-1].messages[-1].content
 """)
     book.add("import os\nos.mkdir('data')\npd.DataFrame({'units': [1]}).to_csv('data/sales_2025.csv')")
     book.add("df = pd.read_csv('data/sales_2025.csv')")
@@ -88,6 +88,7 @@ def told(prompt, file):
         ("How many units in sales_2026.csv?", "sales_2026.csv", False),
     ]:
         book.add(f"result = told({prompt!r}, {file!r})")
-        result = book.kernel.value("result")
+        asked, result = book.kernel.value("result")
+        assert (f"Not loaded yet: {file}." in asked) != stands_in
         assert "FileNotFoundError" in result and ("Write `df.copy()`" in result) == stands_in
         assert bool(split_hint(result)[1]) == stands_in
