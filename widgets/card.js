@@ -111,6 +111,12 @@ function replaceCard(model, [first, ...rest]) {
   for (const output of rest) card?.outputs.add(output);
 }
 
+/** In a shared notebook, the page that ran the cell may still be there. Two that wrote at once would leave two cards. */
+function finishForAnotherPage(model, outputs) {
+  if (notebookOf(model)?.collaborative) setTimeout(() => replaceCard(model, outputs), 3000 + 2000 * Math.random());
+  else replaceCard(model, outputs);
+}
+
 /** Without its kernel, a card keeps what it had shown and says that the turn is over. */
 function endedCard(live) {
   const card = live.cloneNode(true);
@@ -303,6 +309,8 @@ export default () => {
     if (patch.order) watch();
   }
 
+  const isAsking = () => order.some((key) => parts.get(key).startsWith('<div class="k-ask'));
+
   /** Looks after a turn until it ends, so that nobody waits for a card that is gone or dead. Gives the way to end. */
   function supervise(model) {
     const question = () => [...views.keys()].map((root) => root.querySelector(".k-ask")).find(Boolean);
@@ -311,7 +319,7 @@ export default () => {
     let goneSince;
     watch = () => {
       const isOpen = !model.widget_manager?.context?.isDisposed;
-      const waits = isOpen && order.some((key) => parts.get(key).startsWith('<div class="k-ask'));
+      const waits = isOpen && isAsking();
       const isGone = waits && notebookOf(model) && !views.size && !findCard(model);
       goneSince = isGone ? (goneSince ?? Date.now()) : undefined;
       callUser(waits && !isGone);
@@ -348,16 +356,19 @@ export default () => {
       const page = (document.kajiPage ??= Math.random().toString(36).slice(2));
       const end = supervise(model);
       let reloaded = false;
+      let restore;
       const receive = (message) => {
         if (message.parts) apply(message, model);
         if (message.reloaded === page && !reloaded) {
           reloaded = true;
-          restoreCard(model, message.source);
+          restore = () => restoreCard(model, message.source);
         }
+        // In a shared notebook, only while the turn stands still: the page that ran the cell writes there too.
+        if (!notebookOf(model)?.collaborative || isAsking()) restore = void restore?.();
         if (message.ended === undefined) return;
         end();
         serial = -2;
-        if (message.outputs && reloaded) replaceCard(model, message.outputs);
+        if (message.outputs && reloaded) finishForAnotherPage(model, message.outputs);
         adorn(message, lastView);
       };
       const hello = () => model.send({ action: "hello", page });

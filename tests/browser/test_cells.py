@@ -182,4 +182,14 @@ def test_with_jupyter_collaboration(lab, model, tmp_path):
             "Seven.",
             "End",
         ]
+
+        # A page that did not run the cell finishes its card, if the one that did is gone.
+        answers(model, python("x"), "Six.")
+        notebook.set_source(1, "%kaji Once more.")
+        notebook.run(1)
+        expect(second.button("Approve")).to_be_visible()
+        notebook.page.close()
+        second.button("Approve").click()
+        expect(second.output(1).locator(".kaji:not(.kaji-live)")).to_contain_text("Six.")
+        assert second.output(1).locator(".jp-OutputArea-child").count() == 1
         other.close()
