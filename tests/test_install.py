@@ -55,7 +55,7 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", [pytest.param("wheel", marks=pytest.mark.extended), "git"])
 def test_a_turn_with_the_widget(source, repository, no_node, tmp_path, lab, model):
     def uv(*arguments):
         run(find_uv_bin(), *arguments, env=no_node, cwd=tmp_path)

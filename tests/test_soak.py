@@ -67,6 +67,7 @@ def test_every_requirement_holds_through_each_kind_of_fault(soak, capsys):
     assert soak.endings.keys() >= {"completed", "cancelled"}
 
 
+@pytest.mark.extended
 def test_and_on_the_oldest_ipykernel(ipykernel_6, tmp_path):
     with soaking(tmp_path, seed=2, variables=ipykernel_6, specs=MODELS[:1]) as soak:
         assert soak.major == 6

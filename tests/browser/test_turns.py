@@ -25,7 +25,10 @@ def kernel_name(request, lab):
 
 @pytest.mark.parametrize(
     ("app", "kernel_name"),
-    [("lab", 7), pytest.param("lab", 6, marks=pytest.mark.extended), ("notebook", 7)],
+    [
+        ("lab", 7),
+        *(pytest.param(*each, marks=pytest.mark.extended) for each in [("lab", 6), ("notebook", 7)]),
+    ],
     indirect=["kernel_name"],
 )
 def test_run_all_with_every_button_and_a_reload(lab, model, app, kernel_name):
