@@ -28,10 +28,12 @@ FIRST_LOAD = 15.0
 """Seconds that a notebook gets to load the widget's code for the first time."""
 NO_WIDGET_EXPECTED = 2.0
 MAX_LOADING = 200
+SCRIPTS = ("drawing", "copying", "outputs", "finished", "attention", "input", "widget")
+"""The files of `widgets/card/`. anywidget cannot import one from another."""
 
 
 class CardWidget(anywidget.AnyWidget):
-    _esm = asset("card.js")
+    _esm = "\n".join(asset(f"card/{name}.js") for name in SCRIPTS)
     _css = asset("card.css") + asset("live.css")
     layout = None  # It would be a second widget to keep and to close.
     cell = traitlets.Dict().tag(sync=True)
@@ -260,7 +262,7 @@ def _error_output(error: BaseException) -> dict[str, Any]:
 
 
 class Patches:
-    """Writes the `Patch` messages of `widgets/card.js`."""
+    """Writes the `Patch` messages of `widgets/card/widget.js`."""
 
     def __init__(self) -> None:
         self._sent: dict[str, str] | None = None
