@@ -158,9 +158,10 @@ class Record:
 
     @cached_property
     def key(self) -> Key:
-        prompt, notes = self.data["events"][0]["content"], self._metadata
+        data = self.data
+        prompt, notes = data["events"][0]["content"], data["events"][0].get("metadata", {})
         attachments = tuple(notes.get("attachments", ()))
-        return Key(self.data["session"], prompt, attachments, notes.get("type", ""), "cell" in notes)
+        return Key(data["session"], prompt, attachments, notes.get("type", ""), "cell" in notes)
 
     @property
     def place(self) -> Place:

@@ -21,7 +21,7 @@ class RecordSigner:
         """Why the key will not outlive this process."""
 
     def signed(self, data: dict[str, Any]) -> dict[str, Any]:
-        if (signature := self._signature(data)) and signature not in _signatures(data):
+        if (signature := self._signature(data)) and not self.has_signed(data):
             return data | {"signatures": [*_signatures(data), signature][-MAX_SIGNATURES:]}
         return data
 
